@@ -16,5 +16,5 @@ pub use fence::Fence;
 pub use kind::Kind;
 pub use label::ActiveLabel;
 pub use lease::{ApiHealth, Attempt, Lease, NAME as LEASE_NAME};
-pub use object::Object;
+pub use object::{Object, items};
 pub use storage::{Ownership, OwnershipError, SecretStorage};

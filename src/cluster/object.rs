@@ -66,6 +66,11 @@ impl Object {
     }
 }
 
+/// Go leaves an empty list out, so one that is absent has no items.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// Drops what no controller reads.
 fn slim(kind: Kind, value: &mut Value) {
     if !value["metadata"].is_object() {

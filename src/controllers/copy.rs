@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::api::{RawSpec, labels};
-use crate::cluster::Object;
+use crate::cluster::{Object, items};
 use crate::plan::{CopyReport, MAX_SPEC_BYTES};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -62,10 +62,6 @@ impl Copy {
             .filter(|entry| !(is_ours(entry) && manages_spec(entry)))
             .collect()
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn is_ours(entry: &Value) -> bool {

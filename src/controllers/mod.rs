@@ -24,15 +24,17 @@ use self::projection::Projection;
 use self::reporter::{Outbox, Reporter, Sender};
 use self::standing::Standing;
 use self::stretchcluster::Leader;
-use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership};
+use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership, fence};
 use crate::consensus::Handle;
 use crate::names::{ClusterKey, MemberName};
 use crate::observability::metrics::QueueMetrics;
 use crate::plan::Records;
-use crate::queue::{Queue, Settings};
+use crate::queue::{Outcome, Queue, Settings};
 use crate::transport::{InboundReport, Reports};
 
 const PERIOD: Duration = Duration::from_secs(60);
+/// The watch brings a change that got in our way sooner than this.
+const AFTER_A_CONFLICT: Duration = Duration::from_secs(1);
 
 pub struct Parts {
     pub member: MemberName,
@@ -149,5 +151,13 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         never = leader.serve(parts.inbox) => match never {},
         () = sender.run() => bail!("consensus has ended"),
         () = follow_standing => bail!("consensus has ended"),
+    }
+}
+
+/// A pass that lost a race for an object has not failed: it only has to look again.
+fn retry_a_conflict(error: anyhow::Error) -> anyhow::Result<Outcome> {
+    match error.downcast_ref() {
+        Some(fence::Error::Changed(_)) => Ok(Outcome::RequeueAfter(AFTER_A_CONFLICT)),
+        _ => Err(error),
     }
 }

@@ -8,7 +8,7 @@ use futures::future::join_all;
 
 use super::{Admin, Halt, Link, Reach};
 use crate::names::BrokerId;
-use crate::plan::{BrokerView, Identity};
+use crate::plan::{BrokerView, Identity, majority};
 
 /// Long enough for a handshake and a quorum read between continents.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -140,10 +140,6 @@ impl<A> Survey<A> {
             down.join(" or ")
         )))
     }
-}
-
-fn majority(voters: usize) -> usize {
-    voters / 2 + 1
 }
 
 #[cfg(test)]

@@ -33,6 +33,7 @@ pub use planner::plan;
 pub use record::{Engine, Record};
 pub use report::{CopyReport, Holdings, PodReport, Report};
 pub use situation::{Member, Presence, Situation};
+pub use survey::majority;
 pub use view::{Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Traits};
 #[cfg(test)]
 pub use {record::Origin, roster::template_of};

@@ -11,6 +11,7 @@ mod secrets;
 #[cfg(test)]
 mod tests;
 
+use kube::Resource;
 use serde_json::json;
 
 pub use self::pod::CONTAINER;
@@ -18,7 +19,7 @@ pub use self::pool::{Pool, claim_name};
 pub use self::secrets::{
     client_secret, client_secret_name, read_shared_secret, shared_secret, shared_secret_name,
 };
-use crate::api::{NodePoolSpec, labels};
+use crate::api::{NodePool, NodePoolSpec, labels};
 use crate::engine::Site;
 use crate::names::ClusterKey;
 use crate::plan::Layout;
@@ -49,7 +50,7 @@ fn budget(cluster: &ClusterKey, min_available: u32) -> Object {
 
 fn node_pool(cluster: &ClusterKey, pool: &NodePoolSpec) -> Object {
     let name = cluster.pool_name(&pool.pool);
-    let mut object = object(cluster, "stretchplane.dev/v1alpha1", "NodePool", &name);
+    let mut object = object(cluster, &NodePool::api_version(&()), "NodePool", &name);
     object["metadata"]["labels"] = pool_labels(pool);
     object["spec"] = json!(pool);
     object

@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
+use kube::Resource;
 use serde_json::{Value, json};
 
 use super::secrets::{login, secret};
 use super::{Object, certificate, object, pod, pool_labels};
-use crate::api::{BrokerTemplate, Digest, NodePoolSpec};
+use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::Secrets;
@@ -124,7 +125,7 @@ impl Pool<'_> {
     fn owned(&self, mut object: Object) -> Object {
         object["metadata"]["labels"] = pool_labels(self.spec);
         object["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": "stretchplane.dev/v1alpha1",
+            "apiVersion": NodePool::api_version(&()),
             "kind": "NodePool",
             "name": self.name(),
             "uid": self.uid,

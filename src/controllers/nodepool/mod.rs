@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::repair::Repair;
+use super::retry_a_conflict;
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
-use crate::cluster::{Cache, Fence, Kind, Object, fence};
+use crate::cluster::{Cache, Fence, Kind, Object};
 use crate::engine::Site;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Secrets;
@@ -25,8 +26,6 @@ use crate::{queue, render};
 /// A step is tried again after a tenth of the time that it has waited, within these bounds.
 const SOONEST_RETRY: Duration = Duration::from_millis(300);
 const LATEST_RETRY: Duration = Duration::from_secs(10);
-/// The watch brings a change that got in our way sooner than this.
-const AFTER_A_CONFLICT: Duration = Duration::from_secs(1);
 
 pub struct Controller {
     cache: Cache,
@@ -81,15 +80,9 @@ impl Controller {
         let passed = async {
             let status = self.act(&pool).await?;
             self.fence.set_status(&pool, &status).await?;
-            anyhow::Ok(status)
+            Ok(self.next_pass(key, status.step.as_ref()))
         };
-        match passed.await {
-            Ok(status) => Ok(self.next_pass(key, status.step.as_ref())),
-            Err(error) if matches!(error.downcast_ref(), Some(fence::Error::Changed(_))) => {
-                Ok(queue::Outcome::RequeueAfter(AFTER_A_CONFLICT))
-            }
-            Err(error) => Err(error),
-        }
+        passed.await.or_else(retry_a_conflict)
     }
 
     async fn act(&self, pool: &Object) -> anyhow::Result<NodePoolStatus> {

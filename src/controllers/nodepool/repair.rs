@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::api::{Digest, Problem, Quantity, Reason, labels};
-use crate::cluster::{Cache, Fence, Kind, Object, fence};
+use crate::cluster::{Cache, Fence, Kind, Object, fence, items};
 use crate::names::{ClusterKey, Revision};
 use crate::render;
 
@@ -260,8 +260,4 @@ impl Pod {
         let volumes = items(&self.value["spec"]["volumes"]);
         volumes.filter_map(|volume| volume["configMap"]["name"].as_str())
     }
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

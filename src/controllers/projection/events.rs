@@ -68,7 +68,7 @@ impl Events {
         };
         for (type_, reason, note) in news(&before, record) {
             let regarding = ObjectReference {
-                api_version: Some("stretchplane.dev/v1alpha1".to_owned()),
+                api_version: Some(copy.kind.resource().api_version),
                 kind: Some(copy.kind.to_string()),
                 namespace: Some(copy.cluster.namespace.to_string()),
                 name: Some(copy.name.to_string()),

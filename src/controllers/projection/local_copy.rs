@@ -1,10 +1,11 @@
 //! The StretchCluster object itself: our finalizer, the mirror, and the status.
 
 use jiff::Timestamp;
+use kube::Resource;
 use serde_json::json;
 
 use super::{Decision, Projection, problem_of};
-use crate::api::{Problem, Reason, Status, labels};
+use crate::api::{Problem, Reason, Status, StretchCluster, labels};
 use crate::cluster::{Kind, fence};
 use crate::controllers::copy::Copy;
 use crate::controllers::standing::Standing;
@@ -73,8 +74,8 @@ impl Projection<'_> {
                 return Ok(None);
             }
             let mirror = json!({
-                "apiVersion": "stretchplane.dev/v1alpha1",
-                "kind": "StretchCluster",
+                "apiVersion": StretchCluster::api_version(&()),
+                "kind": StretchCluster::kind(&()),
                 "metadata": {"name": key.name, "labels": {labels::MIRROR: "true"}, "annotations": annotations},
                 "spec": spec,
             });

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 pub use self::events::Events;
 use super::reporter::Reporter;
+use super::retry_a_conflict;
 use super::standing::Standing;
 use crate::api::Problem;
 use crate::cluster::{Cache, Fence, fence};
@@ -20,8 +21,6 @@ use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Record, Records};
 use crate::queue::Outcome;
 
-/// The watch brings a change that got in our way sooner than this.
-const AFTER_A_CONFLICT: Duration = Duration::from_secs(1);
 /// An object that is not ours is not watched, so nothing tells us when it has made way.
 const WHILE_HINDERED: Duration = Duration::from_secs(10);
 
@@ -56,12 +55,7 @@ struct Written {
 impl Projection<'_> {
     pub async fn reconcile(&self, key: ClusterKey) -> anyhow::Result<Outcome> {
         self.cache.until_current().await;
-        match self.project(&key).await {
-            Err(error) if matches!(error.downcast_ref(), Some(fence::Error::Changed(_))) => {
-                Ok(Outcome::RequeueAfter(AFTER_A_CONFLICT))
-            }
-            outcome => outcome,
-        }
+        self.project(&key).await.or_else(retry_a_conflict)
     }
 
     async fn project(&self, key: &ClusterKey) -> anyhow::Result<Outcome> {
