@@ -1607,7 +1607,7 @@ spec:
                             maxLength: 32
                             minimum: 0.0
                             pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                            x-kubernetes-int-or-string: true
+                            x-kubernetes-preserve-unknown-fields: true
                           description: As in a container.
                           type: object
                         requests:
@@ -1615,7 +1615,7 @@ spec:
                             maxLength: 32
                             minimum: 0.0
                             pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                            x-kubernetes-int-or-string: true
+                            x-kubernetes-preserve-unknown-fields: true
                           description: As in a container.
                           type: object
                       type: object
@@ -1668,7 +1668,7 @@ spec:
                       maxLength: 32
                       minimum: 0.0
                       pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                     description: As in a container.
                     type: object
                   requests:
@@ -1676,7 +1676,7 @@ spec:
                       maxLength: 32
                       minimum: 0.0
                       pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
-                      x-kubernetes-int-or-string: true
+                      x-kubernetes-preserve-unknown-fields: true
                     description: As in a container.
                     type: object
                 type: object

@@ -105,6 +105,10 @@ fn constrain_overridable(parent: &mut Value) {
         "a volume's size must be above zero",
     );
 
+    for amounts in ["requests", "limits"] {
+        allow_fractions(&mut fields["resources"]["properties"][amounts]["additionalProperties"]);
+    }
+
     let pod = &mut fields["podTemplate"]["properties"];
     for field in pod
         .as_object_mut()
@@ -136,6 +140,15 @@ fn constrain_overridable(parent: &mut Value) {
         "self.all(key, !key.startsWith('stretchplane.dev/'))",
         "labels under stretchplane.dev/ are set by the operator",
     );
+}
+
+/// A pod takes `cpu: 0.5` unquoted. No schema has a type for a number or a string, so this one
+/// goes without, and what is neither is left to the planner to refuse.
+fn allow_fractions(quantity: &mut Value) {
+    if let Value::Object(fields) = quantity {
+        fields.remove("x-kubernetes-int-or-string");
+        fields.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
+    }
 }
 
 fn validate(schema: &mut Value, rule: &str, message: &str) {

@@ -71,7 +71,10 @@ fn parse_millis(text: &str) -> Option<u128> {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged)]
+#[serde(
+    untagged,
+    expecting = "a quantity is a number or text, such as 1, 500m or 10Gi"
+)]
 enum Written {
     Text(String),
     Number(serde_json::Number),
@@ -128,6 +131,7 @@ mod tests {
             (json!("1"), Some(1000)),
             (json!("500m"), Some(500)),
             (json!("0.5"), Some(500)),
+            (json!(0.5), Some(500)),
             (json!(".5"), Some(500)),
             (json!("1n"), Some(1)),
             (json!("1k"), Some(1_000_000)),
@@ -137,6 +141,7 @@ mod tests {
             (json!("10Gi"), Some((10 << 30) * 1000)),
             (json!(""), None),
             (json!(-1), None),
+            (json!(true), None),
             (json!("10GB"), None),
             (json!("1.2.3"), None),
             (json!("1e99"), None),

@@ -72,6 +72,10 @@ async fn a_bad_manifest_is_refused_with_its_cause(lab: Lab) -> Result {
             "spec.resources.limits.cpu",
         ),
         (
+            spec("resources", json!({"limits": {"cpu": -0.5}})),
+            "spec.resources.limits.cpu",
+        ),
+        (
             spec("tls", json!({"extraNames": ["two words"]})),
             "spec.tls.extraNames[0]",
         ),
@@ -108,7 +112,7 @@ async fn a_bad_manifest_is_refused_with_its_cause(lab: Lab) -> Result {
 
     let mut as_people_write = named(&"a".repeat(46));
     as_people_write["spec"]["resources"] =
-        json!({"requests": {"cpu": "500m"}, "limits": {"cpu": 1}});
+        json!({"requests": {"cpu": "500m"}, "limits": {"cpu": 1.5, "memory": 1_000_000_000}});
     as_people_write["spec"]["config"] =
         json!({"snapshot-count": 5000, "enable-pprof": true, "log-level": "warn"});
     as_people_write["spec"]["tls"] =
