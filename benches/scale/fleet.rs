@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::MEMBERS;
-use crate::lab::{Group, Member, Result};
+use crate::lab::{Group, Member, PATIENCE, Result, condition, eventually};
 
 const NAMESPACE: &str = "data";
 const AT_ONCE: usize = 4;
@@ -31,40 +31,75 @@ pub const WRITTEN: [&str; 9] = [
 pub struct Fleet<'a> {
     group: &'a Group,
     size: usize,
+    /// How many of them are not paused.
+    with_pools: usize,
 }
 
 impl<'a> Fleet<'a> {
     pub async fn new(group: &'a Group) -> Result<Self> {
         group.create_namespace(NAMESPACE).await?;
-        Ok(Self { group, size: 0 })
+        Ok(Self {
+            group,
+            size: 0,
+            with_pools: 0,
+        })
     }
 
     /// Authors them in one member, and returns how many it added once all have settled.
     pub async fn grow_to(&mut self, size: usize) -> Result<usize> {
-        let pools = MEMBERS.map(|member| json!({"name": member, "member": member, "replicas": 1}));
-        let author = &self.group.members[0].cluster;
-        let create = async |number| {
-            let manifest = json!({
-                "apiVersion": "stretchplane.dev/v1alpha1",
-                "kind": "StretchCluster",
-                "metadata": {"name": format!("orders-{number}")},
-                // No pod runs here, and the deadline must not pass while we measure.
-                "spec": {"engine": "etcd", "image": "etcd:v3.6.11", "pools": pools, "progressDeadlineSeconds": 86_400},
-            });
-            author
-                .create("stretchclusters", NAMESPACE, &manifest)
-                .await
-                .map(drop)
-        };
-        let added = self.size..size;
-        stream::iter(added.clone())
-            .map(create)
+        let added = size - self.size;
+        self.with_pools += added;
+        self.add(added, false).await?;
+        Ok(added)
+    }
+
+    /// A paused StretchCluster takes a place in the group, and costs the API servers little.
+    pub async fn pad_to(&mut self, size: usize) -> Result {
+        self.add(size - self.size, true).await
+    }
+
+    /// How long one more takes to be `Stalled`, and its message.
+    pub async fn refusal(&self) -> Result<(Duration, String)> {
+        let (started, author) = (Instant::now(), &self.group.members[0].cluster);
+        let name = self.create(self.size, false).await?;
+        eventually("a refusal", PATIENCE, async || {
+            let copy = author.get("stretchclusters", NAMESPACE, &name).await?;
+            let stalled = condition(&copy, "Stalled");
+            ensure!(stalled["status"] == "True", "{}", copy["status"]);
+            Ok((started.elapsed(), stalled["message"].to_string()))
+        })
+        .await
+    }
+
+    async fn add(&mut self, count: usize, paused: bool) -> Result {
+        stream::iter(self.size..self.size + count)
+            .map(|number| self.create(number, paused))
             .buffer_unordered(AT_ONCE)
-            .try_collect::<()>()
+            .try_for_each(async |_| Ok(()))
             .await?;
-        self.size = size;
-        self.until_settled().await?;
-        Ok(added.len())
+        self.size += count;
+        self.until_settled().await
+    }
+
+    async fn create(&self, number: usize, paused: bool) -> Result<String> {
+        let name = format!("orders-{number}");
+        let pools = MEMBERS.map(|member| json!({"name": member, "member": member, "replicas": 1}));
+        let manifest = json!({
+            "apiVersion": "stretchplane.dev/v1alpha1",
+            "kind": "StretchCluster",
+            "metadata": {"name": name},
+            "spec": {
+                "engine": "etcd",
+                "image": "etcd:v3.6.11",
+                "pools": pools,
+                "paused": paused,
+                // No pod runs here, and the deadline must not pass while we measure.
+                "progressDeadlineSeconds": 86_400,
+            },
+        });
+        let author = &self.group.members[0].cluster;
+        (author.create("stretchclusters", NAMESPACE, &manifest)).await?;
+        Ok(name)
     }
 
     /// Half of them pods and half Secrets, in the StretchClusters' own namespace.
@@ -127,7 +162,7 @@ impl<'a> Fleet<'a> {
             .map(|sample| sample.value)
             .sum();
         let published = page.select("operator_stretchcluster_stalled").len();
-        Ok(pools == self.size as f64 && published == self.size && waiting == 0.0)
+        Ok(pools == self.with_pools as f64 && published == self.size && waiting == 0.0)
     }
 
     /// The version of every object that belongs to a StretchCluster.

@@ -19,6 +19,7 @@ use self::lab::{Group, Member, Result};
 const MEMBERS: [&str; 3] = ["east", "north", "west"];
 const FEW: usize = 100;
 const MANY: usize = 1000;
+const LIMIT: usize = 2000;
 const STRANGERS: usize = 10_000;
 /// Every object has a pass in this time.
 const PERIOD: Duration = Duration::from_secs(61);
@@ -79,6 +80,10 @@ fn main() -> ExitCode {
             memory(&group.members).await?,
             128.0,
         );
+
+        fleet.pad_to(LIMIT).await?;
+        let (took, message) = fleet.refusal().await?;
+        println!("one past the limit is refused after {took:.0?}: {message}");
 
         ensure!(table.missed == 0, "{} targets were missed", table.missed);
         Ok(())

@@ -25,7 +25,7 @@ mod tests;
 mod transport;
 mod wire;
 
-pub use config::{Config, MAX_COMMAND_BYTES, MAX_MESSAGE_BYTES};
+pub use config::{Config, MAX_COMMAND_BYTES, MAX_MESSAGE_BYTES, MAX_SNAPSHOT_BYTES};
 pub use driver::Driver;
 pub use error::{Error, ProposeError, RequestError};
 pub use handle::{Handle, Inbox};

@@ -6,9 +6,14 @@ use std::collections::BTreeMap;
 
 use super::{Fleet, Record, Situation, roster};
 use crate::api::{Digest, Problem, Quantity, RawSpec, Reason, Spec};
+use crate::consensus::MAX_SNAPSHOT_BYTES;
 
 /// For the spec and all its pod templates. The rest of a record is left to its brokers.
 pub const MAX_SPEC_BYTES: usize = Record::MAX_BYTES / 2;
+/// So many of the largest records still fit one snapshot. Plans run side by side, so a few more
+/// may get in together.
+pub const MAX_STRETCH_CLUSTERS: usize = 2000;
+const _: () = assert!((MAX_STRETCH_CLUSTERS * Record::MAX_BYTES) < MAX_SNAPSHOT_BYTES as usize);
 
 pub fn admit<'a>(
     raw: Option<&'a RawSpec>,
@@ -19,6 +24,10 @@ pub fn admit<'a>(
     let spec = raw.parse().map_err(unreadable)?;
     let rules = (now.rules)(spec.engine);
     rules.check_spec(&spec).map_err(invalid)?;
+
+    if record.spec.is_none() && (now.managed)() >= MAX_STRETCH_CLUSTERS {
+        return Err(no_room());
+    }
 
     let fleet = record.engine.as_ref().map(|engine| &engine.fleet);
     check_size(raw, &spec, fleet, now)?;
@@ -115,6 +124,14 @@ fn too_large() -> Problem {
         Reason::RecordTooLarge,
         "with its pods' templates, old and new, it passes 64 KiB; shorten config and podTemplate",
     )
+}
+
+fn no_room() -> Problem {
+    let message = format!(
+        "a group manages {MAX_STRETCH_CLUSTERS} StretchClusters at most, and this one is full; \
+         delete another, and this one is accepted within a minute"
+    );
+    Problem::new(Reason::RecordTooLarge, message)
 }
 
 fn unreadable(error: serde_json::Error) -> Problem {

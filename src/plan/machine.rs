@@ -207,6 +207,13 @@ impl Records {
         self.0.state.borrow().revision
     }
 
+    /// How many have a spec in force. One that this version cannot read is taken to have one.
+    pub fn managed(&self) -> usize {
+        let is_refused = |stored: &Stored| stored.record().is_ok_and(|it| it.spec.is_none());
+        let state = self.state();
+        state.records.values().filter(|it| !is_refused(it)).count()
+    }
+
     /// Whether the command just applied at `revision` was made from an older record.
     pub fn was_refused(&self, revision: Revision) -> bool {
         self.0.refused.lock().contains(&revision)

@@ -36,4 +36,4 @@ pub use situation::{Member, Presence, Situation};
 pub use survey::majority;
 pub use view::{Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Traits};
 #[cfg(test)]
-pub use {record::Origin, roster::template_of};
+pub use {admission::MAX_STRETCH_CLUSTERS, record::Origin, roster::template_of};

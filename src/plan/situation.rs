@@ -16,6 +16,8 @@ pub struct Situation<'a> {
     pub members: BTreeMap<MemberName, Member>,
     /// How long this leader has seen the record's barrier stand still.
     pub idle: Duration,
+    /// Counts the StretchClusters with a spec in force. Called only to admit a first spec.
+    pub managed: &'a dyn Fn() -> usize,
     pub rules: fn(EngineKind) -> &'static dyn Rules,
     /// Called only to found an engine. With `None`, a later plan asks again.
     pub fresh_secrets: &'a dyn Fn(Shape) -> Option<Secrets>,

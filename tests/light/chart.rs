@@ -69,6 +69,7 @@ async fn refuses_a_wrong_value_by_name(lab: Lab) -> Result {
             json!({"peers": [peer("east"), peer("East")]}),
             "names east twice",
         ),
+        (json!({"peers": vec![peer("east"); 65]}), "got 65, want 64"),
         (
             json!({"service": {"nodePort": 30443}}),
             "service.type is ClusterIP",

@@ -10,7 +10,7 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{FaultTolerant, Progressing, Ready, SpecSynced, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::Reason;
-use crate::plan::MAX_SPEC_BYTES;
+use crate::plan::{MAX_SPEC_BYTES, MAX_STRETCH_CLUSTERS};
 
 #[test]
 fn a_change_applied_minutes_apart_rolls_once_after_the_last_member_has_it() {
@@ -103,6 +103,27 @@ fn a_first_spec_that_can_never_work_is_stalled_at_its_own_generation() {
 
     world.set("config", json!({}));
     world.settle();
+}
+
+#[test]
+fn a_full_group_refuses_a_new_stretch_cluster_and_still_serves_those_that_it_has() {
+    let mut world = World::new(Etcd, &[1, 1, 1]);
+    world.neighbours = MAX_STRETCH_CLUSTERS;
+    world.apply(EAST);
+    world.until("Stalled", |world| world.copy(EAST).says(Stalled));
+    assert!(world.now < 20, "a pipeline must fail at once");
+    let message = world.until_reason(Stalled, Reason::RecordTooLarge);
+    assert!(
+        message.contains("2000 StretchClusters at most"),
+        "{message}"
+    );
+    assert_eq!((world.pods_made, world.records.managed()), (0, 0));
+
+    world.neighbours -= 1;
+    world.settle();
+    assert_eq!(world.records.managed(), 1);
+    world.set("image", world.image(1));
+    assert_eq!(world.settle().len(), 3);
 }
 
 #[test]

@@ -35,6 +35,8 @@ pub struct World {
     pub ledger: Ledger,
     pub machine: Machine,
     pub records: Records,
+    /// The other StretchClusters that the group manages.
+    pub neighbours: usize,
     revision: Revision,
     pub pods_made: u64,
     /// Of records and of statuses.
@@ -51,7 +53,7 @@ pub struct Leader {
     /// Counts the reports that were news.
     news: u64,
     /// Like the real one, it plans only when something has changed.
-    planned_from: Option<(Revision, u64, Vec<u64>, bool)>,
+    planned_from: Option<(Revision, u64, Vec<u64>, bool, usize)>,
 }
 
 pub struct Heard {
@@ -93,6 +95,7 @@ impl World {
             ledger: Ledger::default(),
             machine,
             records,
+            neighbours: 0,
             revision: Revision {
                 epoch: Epoch(1),
                 index: 0,
@@ -180,7 +183,7 @@ impl World {
         let silences = group().map(|(index, _)| leader.silence(index, self.now).min(DARK_AFTER));
         let roll = Vec::from_iter(silences.map(|silence| silence / UNSEEN_AFTER));
         let is_late = idle >= self.ledger.progress_deadline;
-        let inputs = Some((self.revision, leader.news, roll, is_late));
+        let inputs = Some((self.revision, leader.news, roll, is_late, self.neighbours));
         if leader.planned_from == inputs {
             return;
         }
@@ -192,11 +195,13 @@ impl World {
             (member.name.clone(), plan::Member { votes, presence })
         };
         let (key, token) = (self.key.clone(), self.revision.to_string());
+        let (neighbours, records) = (self.neighbours, self.records.clone());
         let situation = Situation {
             key: &key,
             read: stored.as_ref().map_or(self.revision, |it| it.revision),
             members: group().map(member).collect(),
             idle: Duration::from_secs(idle),
+            managed: &|| neighbours + records.managed(),
             rules: |kind| engine::of(kind),
             fresh_secrets: &|_| {
                 Some(Secrets {
