@@ -14,7 +14,8 @@ use serde_json::json;
 use self::lab::full::{Stretch, World};
 use self::lab::{PATIENCE, Result, condition, eventually};
 
-const ROUNDS: usize = 3;
+/// etcd takes from 1 to 6 s to stop, whoever stops it, so a few rounds would measure luck.
+const ROUNDS: usize = 9;
 /// How many times as long as the script we may take.
 const TARGET: f64 = 1.25;
 

@@ -78,7 +78,8 @@ impl Cache {
             .await;
     }
 
-    pub(super) async fn until(&self, holds: impl Fn() -> bool) {
+    /// Waits for a change after which `holds` does.
+    pub async fn until(&self, holds: impl Fn() -> bool) {
         loop {
             let changed = self.0.changed.notified();
             if holds() {

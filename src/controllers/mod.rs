@@ -99,6 +99,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         standing: current_standing.clone(),
         reporter: &reporter,
         events: projection::Events::new(client.clone(), &member),
+        pace: projection::Pace::default(),
     };
     let projections: Queue<ClusterKey> = Queue::new(settings("projection", 8), &metrics);
     let nodepool = nodepool::Controller::new(cache.clone(), fence.clone());

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::api::{Digest, Problem, Quantity, Reason, labels};
 use crate::cluster::{Cache, Fence, Kind, Object, fence, items};
@@ -16,6 +18,9 @@ use crate::render;
 /// On a pod: the digest of its files. A kubelet refreshes a pod's volumes at once when the pod
 /// changes, and otherwise only after a minute or so.
 const FILES: &str = "stretchplane.dev/files";
+/// To end the pass instead would cost a write of status, a commit, and a write in every member.
+/// It is short, since the engine's consent to the restart ages meanwhile.
+const TIME_TO_TAKE_UP: Duration = Duration::from_secs(1);
 
 pub struct Repair<'a> {
     cache: &'a Cache,
@@ -23,8 +28,8 @@ pub struct Repair<'a> {
     pub pool: &'a render::Pool<'a>,
     pub revision: Revision,
     pub pods: Vec<Pod>,
-    /// Kubernetes has seen the StatefulSet as it should be, so a new pod gets the pool's template.
-    pub set_is_current: bool,
+    /// The StatefulSet, once it is as it should be.
+    set: Option<Arc<Object>>,
     pub growing_volumes: u32,
     /// The first that was met.
     pub problem: Option<Problem>,
@@ -54,7 +59,7 @@ impl<'a> Repair<'a> {
             pool,
             revision,
             pods: Vec::new(),
-            set_is_current: false,
+            set: None,
             growing_volumes: 0,
             problem: None,
         }
@@ -69,7 +74,7 @@ impl<'a> Repair<'a> {
         self.pods = self.find_pods();
         self.mark_pods(&mounts).await?;
         self.grow_claims().await?;
-        if self.set_is_current {
+        if self.is_set_taken_up() {
             self.prune_config_maps(&mounts).await?;
         }
         Ok(())
@@ -77,6 +82,21 @@ impl<'a> Repair<'a> {
 
     pub fn ready_pods(&self) -> u32 {
         self.pods.iter().map(|pod| u32::from(pod.is_ready())).sum()
+    }
+
+    /// Waits a moment for Kubernetes to see the StatefulSet as it should be, and says whether it
+    /// has. Only then does a new pod get the pool's template.
+    pub async fn set_gets_taken_up(&self) -> bool {
+        let taken_up = self.cache.until(|| self.is_set_taken_up());
+        timeout(TIME_TO_TAKE_UP, taken_up).await.is_ok()
+    }
+
+    fn is_set_taken_up(&self) -> bool {
+        let live = self.ours(Kind::StatefulSet, &self.pool.name());
+        live.zip(self.set.as_ref()).is_some_and(|(live, written)| {
+            let observed = live.value()["status"]["observedGeneration"].as_i64();
+            live.uid == written.uid && observed == written.generation
+        })
     }
 
     async fn write_mounts(&mut self) -> anyhow::Result<Mounts> {
@@ -115,10 +135,7 @@ impl<'a> Repair<'a> {
         let template = template.context("the NodePool does not hold the template that it names")?;
         let live = self.ours(Kind::StatefulSet, &pool.name());
         let wanted = pool.stateful_set(template, live.map(|set| set.value()).as_ref());
-        if let Some(set) = self.ensure(&wanted).await? {
-            let observed = set.value()["status"]["observedGeneration"].as_i64();
-            self.set_is_current = observed >= set.generation;
-        }
+        self.set = self.ensure(&wanted).await?;
         Ok(())
     }
 

@@ -41,22 +41,17 @@ async fn restart(
     pod: &Pod,
     broken: bool,
 ) -> anyhow::Result<Outcome> {
-    if !repair.set_is_current {
+    let (is_taken_up, objection) = tokio::join!(
+        repair.set_gets_taken_up(),
+        objection(repair, action, pod, broken)
+    );
+    if let Some(outcome) = objection? {
+        return Ok(outcome);
+    }
+    if !is_taken_up {
         let name = repair.pool.name();
         let why = format!("Kubernetes has not yet taken up the latest StatefulSet {name}");
         return Ok(Outcome::Waiting { why });
-    }
-    // The leader may have another broker down, and will choose anew when it hears of this.
-    if broken && is_healthy(repair, pod).await? {
-        let why = format!("{} has become healthy", pod.object.name);
-        return Ok(Outcome::Waiting { why });
-    }
-    if !broken {
-        // The others are asked by name, which shows that the new pod will be able to find them.
-        let outcome = ask_engine(repair, action, [pod].into_iter()).await?;
-        if !matches!(outcome, Outcome::Done { .. }) {
-            return Ok(outcome);
-        }
     }
     match repair.fence.delete(&pod.object, repair.revision).await {
         Ok(()) => Ok(Outcome::Done { id: None }),
@@ -67,6 +62,23 @@ async fn restart(
             None => Err(error.into()),
         },
     }
+}
+
+/// Why the pod may not go now, if it may not.
+async fn objection(
+    repair: &Repair<'_>,
+    action: &Action,
+    pod: &Pod,
+    broken: bool,
+) -> anyhow::Result<Option<Outcome>> {
+    if broken {
+        // The leader may have another broker down, and will choose anew when it hears of this.
+        let why = format!("{} has become healthy", pod.object.name);
+        return Ok((is_healthy(repair, pod).await?).then_some(Outcome::Waiting { why }));
+    }
+    // The others are asked by name, which shows that the new pod will be able to find them.
+    let outcome = ask_engine(repair, action, [pod].into_iter()).await?;
+    Ok(Some(outcome).filter(|outcome| !matches!(outcome, Outcome::Done { .. })))
 }
 
 async fn is_healthy(repair: &Repair<'_>, pod: &Pod) -> anyhow::Result<bool> {

@@ -1,5 +1,7 @@
 //! The StretchCluster object itself: our finalizer, the mirror, and the status.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use kube::Resource;
 use serde_json::json;
@@ -107,15 +109,16 @@ impl Projection<'_> {
         problem_of(self.fence.replace(&object, value).await)
     }
 
+    /// Returns how long a newer status has to wait, if it was held back.
     pub(super) async fn publish(
         &self,
         key: &ClusterKey,
         stored: Option<&Stored>,
         standing: Standing,
         is_caught_up: bool,
-    ) -> Result<(), fence::Error> {
+    ) -> Result<Option<Duration>, fence::Error> {
         let Some(object) = self.cache.copy(key) else {
-            return Ok(());
+            return Ok(None);
         };
         let mut copy = Copy::of(&object);
         let before: Status =
@@ -149,14 +152,19 @@ impl Projection<'_> {
             ),
             (Standing::Informed, None) => None,
         };
-        let Some(status) = status else { return Ok(()) };
-        self.fence.set_status(&object, &status).await?;
+        let Some(status) = status else {
+            return Ok(None);
+        };
+        let delay = self.pace.delay(key, &before, &status);
+        if delay.is_none() {
+            self.fence.set_status(&object, &status).await?;
+        }
 
         if let (Standing::Informed, Some(Ok(record))) = (standing, record) {
             self.events
                 .tell(&object, record, before.conditions.is_empty())
                 .await;
         }
-        Ok(())
+        Ok(delay)
     }
 }

@@ -5,12 +5,14 @@
 mod children;
 mod events;
 mod local_copy;
+mod pace;
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 
 pub use self::events::Events;
+pub use self::pace::Pace;
 use super::reporter::Reporter;
 use super::retry_a_conflict;
 use super::standing::Standing;
@@ -33,6 +35,7 @@ pub struct Projection<'a> {
     pub standing: watch::Receiver<Standing>,
     pub reporter: &'a Reporter,
     pub events: Events,
+    pub pace: Pace,
 }
 
 /// A committed record that this member may act on.
@@ -64,6 +67,7 @@ impl Projection<'_> {
         let stored = self.records.get(key);
         if stored.is_none() && self.cache.copy(key).is_none() {
             self.events.forget(key);
+            self.pace.forget(key);
             return Ok(Outcome::Gone);
         }
         let decision = stored.as_ref().filter(|_| is_caught_up).and_then(|stored| {
@@ -74,40 +78,53 @@ impl Projection<'_> {
             })
         });
 
-        // A failure in one part must not keep the other from being done: status is owed most
-        // when objects cannot be written.
-        let copy = async {
-            self.hold(key, decision).await?;
-            let refused = match decision {
-                Some(decision) => self.mirror(decision).await?,
-                None => None,
-            };
-            self.publish(key, stored.as_deref(), standing, is_caught_up)
-                .await?;
-            anyhow::Ok(refused)
+        // Status comes last, so that no step waits for the news of it. It is written whatever has
+        // failed, since it is owed most when objects cannot be written.
+        let carried_out = match decision {
+            Some(decision) => self.carry_out(decision).await,
+            None => self.stand_by(key, standing, is_caught_up).await,
         };
-        let copy = copy.await;
-        if standing == Standing::CutOff && !is_caught_up {
-            self.forbid_evictions(key).await?;
-        }
-        let Some(decision) = decision else {
-            return copy.map(|_| Outcome::Settled);
-        };
+        let published = self.publish(key, stored.as_deref(), standing, is_caught_up);
+        let status_delay = published.await;
+        let outcome = carried_out?;
+        Ok(status_delay?.map_or(outcome, Outcome::RequeueAfter))
+    }
 
-        let written = self.write_children(decision).await?;
-        let refused = copy?;
-        let problem = written.problem.or(refused);
+    async fn carry_out(&self, decision: Decision<'_>) -> anyhow::Result<Outcome> {
+        let Decision { key, revision, .. } = decision;
+        let copy = async {
+            self.hold(key, Some(decision)).await?;
+            self.mirror(decision).await
+        };
+        let (written, refused) = tokio::join!(self.write_children(decision), copy);
+        let written = written?;
+        let problem = written.problem.or(refused?);
         let outcome = match &problem {
             Some(_) => Outcome::RequeueAfter(WHILE_HINDERED),
             None => Outcome::Settled,
         };
         self.reporter.note_projection(key, |projected| {
             if !written.has_stale_pool {
-                projected.written = Some(decision.revision);
+                projected.written = Some(revision);
             }
-            projected.problem = problem.map(|problem| (decision.revision, problem));
+            projected.problem = problem.map(|problem| (revision, problem));
         });
         Ok(outcome)
+    }
+
+    /// What is done with no decision to act on.
+    async fn stand_by(
+        &self,
+        key: &ClusterKey,
+        standing: Standing,
+        is_caught_up: bool,
+    ) -> anyhow::Result<Outcome> {
+        let held = self.hold(key, None).await;
+        if standing == Standing::CutOff && !is_caught_up {
+            self.forbid_evictions(key).await?;
+        }
+        held?;
+        Ok(Outcome::Settled)
     }
 }
 

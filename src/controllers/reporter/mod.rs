@@ -27,8 +27,8 @@ use crate::names::{ClusterKey, Revision};
 use crate::plan::{Records, Report, Stored};
 
 const PROBE_AT_REST: Duration = Duration::from_secs(2);
-/// While a change waits on a broker, every probe interval adds to the length of the rollout.
-const PROBE_IN_A_CHANGE: Duration = Duration::from_millis(200);
+/// While a change waits on one of our brokers, every interval adds to the length of the rollout.
+const PROBE_IN_A_CHANGE: Duration = Duration::from_millis(100);
 const EAGER_FOR: Duration = Duration::from_secs(30);
 /// How long a new replica holds its first report back for the projection's findings.
 const FIRST_PROJECTION: Duration = Duration::from_secs(5);
@@ -158,7 +158,10 @@ impl Lookout {
             let Some((report, round)) = self.look(&mut probes, last.as_ref()).await else {
                 continue;
             };
-            let has_brokers = !probes::targets(&report).is_empty();
+            let targets = probes::targets(&report);
+            let has_brokers = !targets.is_empty();
+            let is_one_awaited =
+                (targets.iter()).any(|it| !probes::has_arrived(&round.answers, it));
             if self.publish(report, &round) {
                 last_news = Instant::now();
             }
@@ -174,7 +177,7 @@ impl Lookout {
                     .record()
                     .is_ok_and(|record| record.summary.holds(ConditionType::Progressing))
             });
-            let is_eager = is_changing && last_news.elapsed() < EAGER_FOR;
+            let is_eager = is_changing && is_one_awaited && last_news.elapsed() < EAGER_FOR;
             tokio::select! {
                 _ = self.news.changed() => {}
                 () = sleep(if is_eager { PROBE_IN_A_CHANGE } else { PROBE_AT_REST }), if has_brokers => {}

@@ -32,6 +32,12 @@ pub fn targets(report: &Report) -> Vec<Target> {
         .collect()
 }
 
+/// Whether a change has nothing more to wait for from this broker.
+pub fn has_arrived(answers: &Answers, target: &Target) -> bool {
+    let view = answers.get(target).map(|answer| &answer.view);
+    view.is_some_and(|view| view.healthy && view.settled && !view.is_learner)
+}
+
 /// Adds to a report what its running pods have answered.
 pub fn fill_in(report: &mut Report, answers: &Answers) {
     for target in targets(report) {
