@@ -7,10 +7,11 @@ INSTALL := tests/lab/install.sh
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 HOST = $(shell rustc --print host-tuple)
 BINARY = target/$(HOST)/release/stretchplane
+PREFIX ?= $(HOME)/.cargo
 DOCKER ?= docker
 IMAGE ?= localhost/stretchplane:$(VERSION)
 
-.PHONY: help demo test e2e soak lint binary image crds dashboard bench bench-wrapper audit release-check tools
+.PHONY: help demo test e2e soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -46,6 +47,9 @@ lint: ## Check formatting, Clippy, rustdoc, shell, Lua, the chart, and that the 
 
 binary: ## Build the static release binary
 	RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target $(HOST)
+
+install: binary ## Put that binary in PREFIX/bin, which is Cargo's by default
+	install -D $(BINARY) $(PREFIX)/bin/stretchplane
 
 image: binary ## Build the container image as target/stretchplane-image.tar, with no Docker
 	tests/lab/image.sh target/stretchplane-image.tar $(BINARY) stretchplane $(IMAGE)

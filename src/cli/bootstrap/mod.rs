@@ -60,6 +60,10 @@ pub struct Args {
     #[arg(long, value_name = "REPOSITORY[:TAG]")]
     image: Option<String>,
 
+    /// A file of chart values for every member, for the printed commands
+    #[arg(long = "values", value_name = "FILE")]
+    shared_values: Vec<PathBuf>,
+
     #[command(flatten)]
     target: Target,
 }
@@ -105,11 +109,12 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         });
     }
 
+    let earlier = directory.members();
     let verb = if existing.is_some() { "Kept" } else { "Made" };
     let authority = existing.map_or_else(|| directory.create_authority(), Ok)?;
     say(format!("{verb} the CA in {}", args.output_dir.display()))?;
-    let mut group = directory.members();
-    group.extend(names.cloned());
+    let group = BTreeSet::from_iter(earlier.iter().chain(names.clone()).cloned());
+    let mut left_blanks = false;
     for (Member { name, context }, secret) in args.members.iter().zip(secrets) {
         let now = Timestamp::now();
         let issued = authority.issue(&pki::member_leaf(name, args.lifetime), now)?;
@@ -117,6 +122,7 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         // Addresses that were filled in by hand outlive a renewal.
         if !peers.is_empty() || !directory.values_path(name).exists() {
             directory.write_values(name, &values_file(name, &peers, &group))?;
+            left_blanks |= peers.is_empty() && group.len() > 1;
         }
         let until = (now + args.lifetime).strftime("%F");
         say(format!("Issued {name}'s certificate, valid until {until}"))?;
@@ -130,8 +136,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         }
     }
 
-    if peers.is_empty() && group.len() > 1 {
+    if left_blanks {
         say("\nEach values.yaml needs every member's address: fill them in, or pass --peer.")?;
+    }
+    if names.clone().any(|name| earlier.contains(name)) {
+        say("\nAn operator that runs takes a new certificate from its Secret with no restart.")?;
     }
     say("\nTo install the operator:")?;
     let mut commands = args
@@ -194,11 +203,14 @@ fn commands(args: &Args, directory: &Directory, member: &Member) -> Vec<String> 
     let image = image.map_or(String::new(), |values| {
         format!(" --set-string {}", quote(&values))
     });
+    // The member's own come last, and so win.
+    let own_values = directory.values_path(&member.name);
+    let values = args.shared_values.iter().chain([&own_values]);
+    let values = String::from_iter(values.map(|file| format!(" --values {}", path(file))));
     let helm = |context: &str| {
         format!(
-            "helm install stretchplane {}{kubeconfig}{context} --namespace {namespace} --values {}{image}",
+            "helm install stretchplane {}{kubeconfig}{context} --namespace {namespace}{values}{image}",
             quote(&args.chart),
-            path(&directory.values_path(&member.name)),
         )
     };
     if let Some(context) = &member.context {

@@ -1,5 +1,6 @@
 //! Installs the operator in the full tier as a user would: `bootstrap`, and then Helm in each member.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -8,7 +9,8 @@ use futures::future::try_join_all;
 use super::{Node, OPERATOR_NAMESPACE, World};
 use crate::lab::{PATIENCE, Result, Run, eventually, tools};
 
-const NODE_PORT: u16 = 30443;
+/// Where each member's operator is reached.
+pub const NODE_PORT: u16 = 30443;
 const RELEASE: &str = "stretchplane";
 
 impl World {
@@ -18,9 +20,8 @@ impl World {
         if done.exists() {
             return Ok(());
         }
-        let kubeconfigs = std::env::join_paths(self.nodes.iter().map(|node| node.kubeconfig()))?;
         let mut bootstrap = self.lab.stretchplane();
-        bootstrap.env("KUBECONFIG", kubeconfigs);
+        bootstrap.env("KUBECONFIG", self.kubeconfigs()?);
         bootstrap
             .arg("bootstrap")
             .arg("--output-dir")
@@ -71,7 +72,7 @@ impl World {
     pub async fn uninstall(&self, node: &Node) -> Result {
         let mut helm = node.tool("helm")?;
         helm.args(["uninstall", RELEASE, "--namespace", OPERATOR_NAMESPACE]);
-        helm.run().await?;
+        helm.arg("--ignore-not-found").run().await?;
         eventually("the operator's pods to go", PATIENCE, async || {
             ensure!(node.list("pods", OPERATOR_NAMESPACE, "").await?.is_empty());
             Ok(())
@@ -79,7 +80,14 @@ impl World {
         .await
     }
 
-    fn bootstrap_dir(&self) -> PathBuf {
+    /// A value for `KUBECONFIG` that has a context for each member.
+    pub fn kubeconfigs(&self) -> Result<OsString> {
+        let files = self.nodes.iter().map(|node| node.kubeconfig());
+        Ok(std::env::join_paths(files)?)
+    }
+
+    /// Holds the group's CA.
+    pub fn bootstrap_dir(&self) -> PathBuf {
         self.site.dir().join("bootstrap")
     }
 }

@@ -20,6 +20,7 @@ use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use serde_json::json;
 
+pub use self::chart::NODE_PORT;
 use self::disk::Disk;
 pub use self::etcd::{EtcdClient, Writer, Writes};
 pub use self::images::Images;

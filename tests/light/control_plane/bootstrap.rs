@@ -40,6 +40,12 @@ async fn a_second_run_keeps_the_ca_and_adds_or_renews_members(lab: Lab) -> Resul
         ensure!(mode == 0o600, "{key} has mode {mode:o}");
     }
 
+    for (member, has_blanks) in [("east", false), ("south", true)] {
+        let arguments = ["bootstrap", "--output-dir=pki", "--member", member];
+        let said = lab.stretchplane().args(arguments).run().await?;
+        assert_eq!(said.contains("fill them in"), has_blanks, "{said}");
+    }
+
     for lost in ["ca.key", "ca.crt"] {
         fs::remove_file(pki.join(lost))?;
         let before = all();
@@ -76,9 +82,10 @@ async fn contexts_get_their_secret_and_the_printed_command_works(lab: Lab) -> Re
     };
     let members = ["east=east", &format!("west={arn}")];
 
-    for _first_then_renewal in 0..2 {
+    for is_renewal in [false, true] {
         let output = bootstrap("pki", &members).await?;
         ensure!(output.code == Some(0), "{output:?}");
+        assert_eq!(output.stdout.contains("with no restart"), is_renewal);
         for cluster in [&east, &west] {
             for file in ["ca.crt", "tls.crt", "tls.key"] {
                 let written = fs::read(lab.dir().join(format!("pki/{}/{file}", cluster.name)))?;

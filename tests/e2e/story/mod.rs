@@ -1,13 +1,17 @@
 //! The main job: one manifest, one etcd across three clusters, and the loss of any one of them.
 
+mod readme;
+
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
+use self::readme::the_readme_leads_to_a_healthy_stretch_cluster;
 use crate::lab::monitoring::items;
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, condition, eventually};
 
 pub fn tests() -> Vec<Test> {
     lab::tests![
+        the_readme_leads_to_a_healthy_stretch_cluster,
         data_is_served_and_status_is_true_when_the_leaders_cluster_dies,
         brokers_without_tls_are_named_before_they_are_ready_and_survive_a_cold_start,
     ]
