@@ -45,6 +45,15 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     }
 }
 
+pub fn is_not_found(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404)
+}
+
+/// The object has changed since it was read, or exists already.
+pub fn is_conflict(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 409)
+}
+
 /// What to do about `error`, if waiting would not mend it.
 pub fn remedy(error: &kube::Error) -> Option<&'static str> {
     // An `io::Error` skips what it wraps when asked for its source.

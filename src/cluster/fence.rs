@@ -15,8 +15,9 @@ use kube::core::request;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::client::is_not_found;
 use super::covers::covers;
-use super::watch::{is_not_found, list};
+use super::watch::list;
 use super::{Cache, Kind, Object, Ownership, OwnershipError};
 use crate::api::{Digest, Problem, Reason, labels};
 use crate::names::{ClusterKey, Epoch, Revision};

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client};
 
-use super::client::describe;
+use super::client::{describe, is_conflict, is_not_found};
 use crate::consensus::{Handle, HeadVersion, Storage, StorageError, StoredHead, Swap};
 
 const HEAD: &str = "stretchplane-raft-head";
@@ -54,9 +54,9 @@ impl Storage for SecretStorage {
         };
         match written {
             Ok(head) => Ok(Swap::Done(version(&head.metadata))),
-            Err(error) if has_code(&error, 409) => Ok(Swap::Conflict),
+            Err(error) if is_conflict(&error) => Ok(Swap::Conflict),
             // On a create it is the namespace that is missing.
-            Err(error) if has_code(&error, 404) && expected.is_some() => Ok(Swap::Conflict),
+            Err(error) if is_not_found(&error) && expected.is_some() => Ok(Swap::Conflict),
             Err(error) => Err(failure(error)),
         }
     }
@@ -65,7 +65,7 @@ impl Storage for SecretStorage {
         let mut chunk = secret(format!("{CHUNK_PREFIX}{name}"), "chunk", bytes);
         chunk.immutable = Some(true);
         match self.0.create(&PostParams::default(), &chunk).await {
-            Err(error) if !has_code(&error, 409) => Err(failure(error)),
+            Err(error) if !is_conflict(&error) => Err(failure(error)),
             _ => Ok(()),
         }
     }
@@ -86,7 +86,7 @@ impl Storage for SecretStorage {
     async fn delete_chunk(&self, name: &str) -> Result<(), StorageError> {
         let name = format!("{CHUNK_PREFIX}{name}");
         match self.0.delete(&name, &DeleteParams::default()).await {
-            Err(error) if !has_code(&error, 404) => Err(failure(error)),
+            Err(error) if !is_not_found(&error) => Err(failure(error)),
             _ => Ok(()),
         }
     }
@@ -146,10 +146,6 @@ fn version(metadata: &ObjectMeta) -> HeadVersion {
         uid: metadata.uid.clone().unwrap_or_default(),
         resource_version: metadata.resource_version.clone().unwrap_or_default(),
     }
-}
-
-fn has_code(error: &kube::Error, code: u16) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == code)
 }
 
 fn failure(error: kube::Error) -> StorageError {

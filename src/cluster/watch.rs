@@ -17,6 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
+use super::client::is_not_found;
 use super::{Cache, Kind, Object};
 
 const WATCH_SECONDS: u32 = 20;
@@ -161,8 +162,4 @@ pub(super) async fn list(
             return Ok(page.metadata.resource_version.unwrap_or_default());
         }
     }
-}
-
-pub(super) fn is_not_found(error: &kube::Error) -> bool {
-    matches!(error, kube::Error::Api(status) if status.code == 404)
 }

@@ -8,7 +8,7 @@ use crate::plan::{CopyReport, MAX_SPEC_BYTES};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-pub struct Copy {
+pub struct CopyObject {
     pub spec: RawSpec,
     pub is_mirror: bool,
     pub has_mirror_label: bool,
@@ -18,7 +18,7 @@ pub struct Copy {
     pub value: Value,
 }
 
-impl Copy {
+impl CopyObject {
     pub fn of(object: &Object) -> Self {
         let value = object.value();
         let metadata = &value["metadata"];

@@ -16,11 +16,11 @@ use serde_json::{Value, json};
 use crate::api::{Command, labels};
 use crate::cli::check::Site;
 use crate::cli::contexts::Reached;
-use crate::cli::listing::{self, is_not_found, items, text};
+use crate::cli::listing::{self, items, text};
 use crate::cli::waiting::announced;
 use crate::cli::{OPERATOR_LABEL, request};
 use crate::cluster::Kind;
-use crate::cluster::client::describe;
+use crate::cluster::client::{describe, is_not_found};
 
 /// Logs are held in memory until every secret is known.
 const MOST_LOGS: usize = 200;

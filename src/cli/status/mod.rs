@@ -21,7 +21,7 @@ use super::waiting::interruptible;
 use super::{Reported, listing, request, say, screen};
 use crate::api::Command;
 use crate::cluster::Kind;
-use crate::cluster::client::{describe, remedy};
+use crate::cluster::client::{describe, is_not_found, remedy};
 use crate::operator::Survey;
 
 const EXAMPLES: &str = "\
@@ -114,7 +114,7 @@ pub async fn copies(client: &Client) -> Result<Vec<Value>, String> {
     let resource = Kind::StretchCluster.resource();
     let listed = listing::list(client, &resource, None, "").await;
     listed.map_err(|error| match (&error, remedy(&error)) {
-        (error, _) if listing::is_not_found(error) => "their CRD is not installed".to_owned(),
+        (error, _) if is_not_found(error) => "their CRD is not installed".to_owned(),
         (kube::Error::Api(status), _) if status.is_forbidden() => describe(&error),
         (_, Some(remedy)) => format!("{}; {remedy}", describe(&error)),
         (_, None) => describe(&error),

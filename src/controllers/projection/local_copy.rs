@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Decision, Projection, problem_of};
 use crate::api::{Problem, Reason, Status, StretchCluster, labels};
 use crate::cluster::{Kind, fence};
-use crate::controllers::copy::Copy;
+use crate::controllers::copy::CopyObject;
 use crate::controllers::standing::Standing;
 use crate::names::ClusterKey;
 use crate::plan::{LocalCopy, Stored};
@@ -24,7 +24,7 @@ impl Projection<'_> {
         let Some(object) = self.cache.copy(key) else {
             return Ok(());
         };
-        let copy = Copy::of(&object);
+        let copy = CopyObject::of(&object);
         let mut finalizers = copy.other_finalizers();
         let ours = json!(labels::FINALIZER);
 
@@ -87,13 +87,13 @@ impl Projection<'_> {
                     .await,
             );
         };
-        let Copy {
+        let CopyObject {
             is_mirror: true,
             terminating: false,
             spec: held,
             mut value,
             ..
-        } = Copy::of(&object)
+        } = CopyObject::of(&object)
         else {
             return Ok(None);
         };
@@ -120,7 +120,7 @@ impl Projection<'_> {
         let Some(object) = self.cache.copy(key) else {
             return Ok(None);
         };
-        let mut copy = Copy::of(&object);
+        let mut copy = CopyObject::of(&object);
         let before: Status =
             serde_json::from_value(copy.value["status"].take()).unwrap_or_default();
         let local = LocalCopy {

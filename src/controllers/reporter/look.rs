@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::api::{NodePoolStatus, labels};
 use crate::cluster::{Cache, Kind, Object};
-use crate::controllers::copy::Copy;
+use crate::controllers::copy::CopyObject;
 use crate::engine::{self, Engine};
 use crate::names::{ClusterKey, Revision};
 use crate::plan::{self, Holdings, PodReport, Record, Report};
@@ -17,7 +17,7 @@ pub fn read(cache: &Cache, key: &ClusterKey, record: Option<&Record>) -> (Report
     let mut report = Report {
         copy: cache
             .copy(key)
-            .and_then(|object| Copy::of(&object).report()),
+            .and_then(|object| CopyObject::of(&object).report()),
         ..Report::default()
     };
     let Some(record) = record else {
