@@ -51,7 +51,7 @@ impl Authority {
         let mut params = params(common_name, Vec::new(), now, lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let key = KeyPair::generate()?;
+        let key = fresh_key()?;
         Ok(Self {
             certificate_pem: params.self_signed(&key)?.pem(),
             issuer: Issuer::new(params, key),
@@ -100,12 +100,17 @@ impl Authority {
         if leaf.usage == Usage::ServerAndClient {
             params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ServerAuth);
         }
-        let key = KeyPair::generate()?;
+        let key = fresh_key()?;
         Ok(Issued {
             certificate_pem: params.signed_by(&key, &self.issuer)?.pem(),
             key_pem: key.serialize_pem(),
         })
     }
+}
+
+/// rcgen's own choice is P-384, which makes a handshake with etcd many times dearer.
+fn fresh_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn params(
@@ -166,6 +171,29 @@ mod tests {
 
         let refused = authority.issue(&leaf(&["two words"]), now);
         assert!(matches!(refused, Err(Error::InvalidName(_))));
+    }
+
+    #[test]
+    fn new_keys_are_p256_and_an_authority_with_a_p384_key_still_issues() {
+        let now = Timestamp::now();
+        let new = Authority::generate("new", now, HOUR).unwrap();
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap();
+        let mut params = params("stored", Vec::new(), now, HOUR).unwrap();
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        let certificate = params.self_signed(&key).unwrap().pem();
+        let stored = Authority::from_pem(certificate.as_bytes(), key.serialize_pem().as_bytes());
+
+        let is_p256 = |pem: &str| {
+            KeyPair::from_pem(pem).unwrap().algorithm() == &rcgen::PKCS_ECDSA_P256_SHA256
+        };
+        assert!(is_p256(&new.key_pem()));
+        for authority in [new, stored.unwrap()] {
+            let issued = authority.issue(&leaf(&["a"]), now).unwrap();
+            assert!(is_p256(&issued.key_pem));
+            let chain = pem::certificates(issued.certificate_pem.as_bytes()).unwrap();
+            let trust = crate::pki::Trust::from_pem(authority.certificate_pem().as_bytes());
+            trust.unwrap().verify_client(&chain).unwrap();
+        }
     }
 
     #[test]

@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::ByteString;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256,
+};
 use serde_json::json;
 
 use super::Result;
@@ -23,10 +26,13 @@ impl Credentials {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "lab");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-        let key = KeyPair::generate()?;
+        let authority = CertifiedIssuer::self_signed(
+            authority,
+            KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?,
+        )?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let certificate = CertificateParams::new(names)?.signed_by(&key, &authority)?;
-        let accounts = KeyPair::generate()?;
+        let accounts = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let token = format!("{:032x}", rand::random::<u128>());
 
         std::fs::create_dir_all(dir)?;
