@@ -67,10 +67,10 @@ impl ReconcileMetrics {
                 running.for_each(|controller, series| {
                     let labels = &[controller];
                     let active = series.active_workers.get() as f64;
-                    active_workers.with_label_values(labels).set(active);
+                    active_workers.set(labels, active);
                     let time = series.last_success.get();
                     if time > 0.0 {
-                        last_success.with_label_values(labels).set(time);
+                        last_success.set(labels, time);
                     }
                 });
             },
@@ -162,7 +162,7 @@ mod operator {
 
     use http::{Method, StatusCode};
     use prometheus::{
-        GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+        Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
     };
 
     use super::{CONTROLLER, Sampled, Sources, counter, histogram};
@@ -299,13 +299,13 @@ mod operator {
             move |[workers, objects, failing, depth, unfinished, longest]| {
                 running.for_each(|controller, sample| {
                     let sample = sample();
-                    set(workers, &[controller], sample.workers as f64);
-                    set(objects, &[controller], sample.objects as f64);
-                    set(failing, &[controller], sample.failing_objects as f64);
+                    workers.set(&[controller], sample.workers as f64);
+                    objects.set(&[controller], sample.objects as f64);
+                    failing.set(&[controller], sample.failing_objects as f64);
                     let queue = &[controller, controller];
-                    set(depth, queue, sample.depth as f64);
-                    set(unfinished, queue, sample.unfinished_work.as_secs_f64());
-                    set(longest, queue, sample.longest_pass.as_secs_f64());
+                    depth.set(queue, sample.depth as f64);
+                    unfinished.set(queue, sample.unfinished_work.as_secs_f64());
+                    longest.set(queue, sample.longest_pass.as_secs_f64());
                 });
             },
         )))
@@ -378,15 +378,15 @@ mod operator {
             move |[healthy, tolerant, stalled, reachable, brokers, ready, drift]| {
                 for cluster in sample() {
                     let (name, namespace) = (cluster.name.as_str(), cluster.namespace.as_str());
-                    set(healthy, &[name, namespace], cluster.replication_healthy);
-                    set(tolerant, &[name, namespace], cluster.fault_tolerant);
-                    set(stalled, &[name, namespace], cluster.stalled);
+                    healthy.set(&[name, namespace], cluster.replication_healthy);
+                    tolerant.set(&[name, namespace], cluster.fault_tolerant);
+                    stalled.set(&[name, namespace], cluster.stalled);
                     for member in &cluster.members {
                         let labels = &[name, namespace, member.name.as_str()];
-                        set(reachable, labels, member.reachable);
-                        set(brokers, labels, member.brokers);
-                        set(ready, labels, member.brokers_ready);
-                        set(drift, labels, member.spec_drift);
+                        reachable.set(labels, member.reachable);
+                        brokers.set(labels, member.brokers);
+                        ready.set(labels, member.brokers_ready);
+                        drift.set(labels, member.spec_drift);
                     }
                 }
             },
@@ -427,9 +427,5 @@ mod operator {
             prometheus::process_collector::ProcessCollector::for_self(),
         ))?;
         registry.register(Box::new(build))
-    }
-
-    fn set(gauge: &GaugeVec, labels: &[&str], value: impl Into<f64>) {
-        gauge.with_label_values(labels).set(value.into());
     }
 }

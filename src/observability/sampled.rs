@@ -2,47 +2,84 @@
 //!
 //! Every scrape starts from empty families, so a series exists only while somebody vouches for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use prometheus::core::{Collector, Desc};
-use prometheus::proto::MetricFamily;
-use prometheus::{GaugeVec, Opts};
+use prometheus::proto::{self, LabelPair, Metric, MetricFamily, MetricType};
 
 /// The name, help text and label names of one gauge.
 pub(super) type Definition = (&'static str, &'static str, &'static [&'static str]);
 
 /// A collector of `N` gauges, which `fill` sets anew for every scrape.
 pub(super) struct Sampled<F, const N: usize> {
-    definitions: [Definition; N],
-    described: [GaugeVec; N],
+    descriptions: [Desc; N],
     fill: F,
 }
 
-impl<F: Fn(&[GaugeVec; N]), const N: usize> Sampled<F, N> {
+/// One gauge's series in one scrape. A `GaugeVec` would keep a copy of the help text and more for
+/// each, which with many StretchClusters is a good part of all our memory.
+pub(super) struct Gauge<'a> {
+    description: &'a Desc,
+    series: Vec<Metric>,
+}
+
+impl<F: Fn(&mut [Gauge<'_>; N]), const N: usize> Sampled<F, N> {
     pub fn new(definitions: [Definition; N], fill: F) -> Self {
+        let describe = |(name, help, labels): Definition| {
+            let labels = labels.iter().map(ToString::to_string).collect();
+            Desc::new(name.into(), help.into(), labels, HashMap::new())
+                .expect("our metric and label names are valid")
+        };
         Self {
-            definitions,
-            described: definitions.map(empty),
+            descriptions: definitions.map(describe),
             fill,
         }
     }
 }
 
-impl<F: Fn(&[GaugeVec; N]) + Send + Sync, const N: usize> Collector for Sampled<F, N> {
+impl<F: Fn(&mut [Gauge<'_>; N]) + Send + Sync, const N: usize> Collector for Sampled<F, N> {
     fn desc(&self) -> Vec<&Desc> {
-        self.described.iter().flat_map(Collector::desc).collect()
+        self.descriptions.iter().collect()
     }
 
     fn collect(&self) -> Vec<MetricFamily> {
-        let gauges = self.definitions.map(empty);
-        (self.fill)(&gauges);
-        gauges.iter().flat_map(Collector::collect).collect()
+        let mut gauges = self.descriptions.each_ref().map(|description| Gauge {
+            description,
+            series: Vec::new(),
+        });
+        (self.fill)(&mut gauges);
+        gauges.map(Gauge::into_family).into()
     }
 }
 
-fn empty((name, help, labels): Definition) -> GaugeVec {
-    GaugeVec::new(Opts::new(name, help), labels).expect("our metric and label names are valid")
+impl Gauge<'_> {
+    /// Adds the series with these values for the gauge's labels. Each is to be set once.
+    pub fn set(&mut self, values: &[&str], value: impl Into<f64>) {
+        let pair = |(name, value): (&String, &&str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.clone());
+            pair.set_value((*value).to_owned());
+            pair
+        };
+        let names = &self.description.variable_labels;
+        let mut labels = Vec::from_iter(names.iter().zip(values).map(pair));
+        labels.sort();
+        let mut gauge = proto::Gauge::default();
+        gauge.set_value(value.into());
+        let mut series = Metric::from_gauge(gauge);
+        series.set_label(labels);
+        self.series.push(series);
+    }
+
+    fn into_family(self) -> MetricFamily {
+        let mut family = MetricFamily::default();
+        family.set_name(self.description.fq_name.clone());
+        family.set_help(self.description.help.clone());
+        family.set_field_type(MetricType::GAUGE);
+        family.set_metric(self.series);
+        family
+    }
 }
 
 /// Named sources of gauges. A source is listed for as long as its owners keep it alive.
