@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
+use serde::ser::Error as _;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 
@@ -78,13 +79,15 @@ impl Stored {
             Content::Unknown { cause, .. } => Err(cause),
         }
     }
+}
 
-    fn to_json(&self) -> Box<RawValue> {
-        match &self.content {
-            Content::Known(record) => raw(record),
-            Content::Unknown { json, .. } => {
-                RawValue::from_string(json.clone()).expect("it was JSON when it was stored")
-            }
+impl Serialize for Content {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Known(record) => record.serialize(serializer),
+            Self::Unknown { json, .. } => serde_json::from_str::<&RawValue>(json)
+                .map_err(S::Error::custom)?
+                .serialize(serializer),
         }
     }
 }
@@ -110,10 +113,10 @@ pub fn command(key: &ClusterKey, read: Option<Revision>, record: Option<&Record>
 }
 
 #[derive(Serialize, Deserialize)]
-struct Snapshot {
+struct Snapshot<R> {
     format: u32,
     revision: Revision,
-    records: Vec<(ClusterKey, Revision, Box<RawValue>)>,
+    records: Vec<(ClusterKey, Revision, R)>,
 }
 
 fn raw(value: &impl Serialize) -> Box<RawValue> {
@@ -165,7 +168,7 @@ impl StateMachine for Machine {
             let snapshot = Snapshot {
                 format: SNAPSHOT_FORMAT,
                 revision: state.revision,
-                records: (records.map(|(key, s)| (key.clone(), s.revision, s.to_json()))).collect(),
+                records: (records.map(|(key, s)| (key.clone(), s.revision, &s.content))).collect(),
             };
             serde_json::to_vec(&snapshot).expect("our types serialize as JSON")
         })
@@ -174,7 +177,7 @@ impl StateMachine for Machine {
     fn restore(&mut self, snapshot: &[u8]) -> Result<(), Box<dyn Error + Send + Sync>> {
         let mut state = State::default();
         if !snapshot.is_empty() {
-            let snapshot: Snapshot = serde_json::from_slice(snapshot)?;
+            let snapshot: Snapshot<&RawValue> = serde_json::from_slice(snapshot)?;
             if snapshot.format > SNAPSHOT_FORMAT {
                 return Err(
                     format!("its records have the newer format {}", snapshot.format).into(),
@@ -184,7 +187,7 @@ impl StateMachine for Machine {
             for (key, revision, json) in snapshot.records {
                 state
                     .records
-                    .insert(key, Arc::new(Stored::new(revision, &json)));
+                    .insert(key, Arc::new(Stored::new(revision, json)));
             }
         }
         let state = Arc::new(state);
@@ -283,7 +286,7 @@ mod tests {
             let (mut other, restored) = Machine::new();
             other.restore(&machine.snapshot()()).unwrap();
             assert_eq!(
-                restored.get(&key()).unwrap().to_json().get(),
+                raw(&restored.get(&key()).unwrap().content).get(),
                 record.to_string()
             );
         }
