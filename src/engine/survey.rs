@@ -158,6 +158,7 @@ mod tests {
             broker: Some(format!("b{index}")),
             started: true,
             drained: false,
+            leaving: false,
         });
         let answering = states.char_indices().filter(|(_, state)| *state != 'd');
         let answers = answering.map(|(index, state)| Answer {

@@ -93,7 +93,7 @@ fn check_size(
     let in_use = fleet.into_iter().flat_map(|fleet| fleet.templates.values());
     let templates: BTreeMap<_, _> = wanted
         .iter()
-        .chain(in_use)
+        .chain(in_use.map(AsRef::as_ref))
         .map(|t| (Digest::of(t), t))
         .collect();
     // Live settings are held once as they were applied, and once in the step that applies them.

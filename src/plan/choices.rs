@@ -27,6 +27,7 @@ pub fn choices(
         actions.extend(chooser.promotions());
         actions.extend(chooser.configuration(spec));
         actions.extend(chooser.additions());
+        actions.extend(chooser.removals_that_make_way());
         actions.extend(chooser.removals_under_way());
         actions.extend(chooser.removals());
         actions.extend(chooser.rolling_restarts());
@@ -62,24 +63,33 @@ impl<'a> Chooser<'a> {
         stays && !look.broker.is_uninvited() && !look.has_stale_pod() && look.wants_restart()
     }
 
+    /// Voters go first: without their quorum, one that is joining could never prove its template.
     fn restarts_of_broken(&self) -> impl Iterator<Item = Action> {
-        self.brokers(|look| Self::is_due_for_restart(look) && self.is_broken(look))
+        let mut due: Vec<_> = self
+            .brokers(|look| Self::is_due_for_restart(look) && self.is_broken(look))
             .filter(|look| self.survey.trusts_target(look.pool, Some(look.name)))
-            .filter_map(|look| restart(look, true))
+            .collect();
+        due.sort_by_key(|look| !look.broker.votes());
+        due.into_iter().filter_map(|look| restart(look, true))
     }
 
-    /// The old identity may still run in such a pod, if the engine adds before it removes.
+    /// The old identity may still run in such a pod, if the engine adds before it removes, and it
+    /// may vote without answering us.
     fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Action> {
+        let survey = self.survey;
+        let may_run_predecessor = |look: &Look<'_>| {
+            look.runs_predecessor(survey.fleet) || (look.has_worked && look.is_running())
+        };
         self.brokers(|look| look.has_stale_pod())
-            .filter_map(|look| match look.runs_predecessor(self.survey.fleet) {
-                true => restart(look, false).filter(|_| self.survey.holds_without(look)),
+            .filter_map(move |look| match may_run_predecessor(look) {
+                true => restart(look, false).filter(|_| survey.holds_without(look)),
                 false => restart(look, !look.claims_health()),
             })
     }
 
     /// A process that started with a permit may yet join, though the permit has been withdrawn.
     fn restarts_of_uninvited(&self) -> impl Iterator<Item = Action> {
-        self.brokers(|look| look.may_join_uninvited() && look.view.is_none())
+        self.brokers(|look| look.may_join_uninvited() && self.survey.shows_no_membership(look))
             .filter_map(|look| restart(look, true))
     }
 
@@ -103,12 +113,7 @@ impl<'a> Chooser<'a> {
     fn resumptions(&self, current: Option<&Action>) -> impl Iterator<Item = Action> {
         let draining = current.filter(|action| matches!(action, Action::Restart { .. }));
         let draining = draining.and_then(Action::broker);
-        let is_drained = |id: &BrokerId| {
-            let membership = self.survey.membership.as_ref();
-            membership
-                .and_then(|known| known.get(id))
-                .is_some_and(|known| known.drained)
-        };
+        let is_drained = |id: &BrokerId| self.survey.identity(id).is_some_and(|it| it.drained);
         // A healthy broker that a person drained is theirs to resume. A dead one would block every
         // later drain.
         let is_ours_to_resume = |look: &Look<'_>| match look.broker.is_restarted() {
@@ -195,6 +200,19 @@ impl<'a> Chooser<'a> {
     fn is_growing(&self) -> bool {
         let is_coming = |look: &Look<'_>| look.broker.is_waiting() || look.broker.is_joining();
         self.brokers(|look| !look.is_surplus()).any(is_coming)
+    }
+
+    /// A removal that has begun must be finished, even if others have died since. Those of them
+    /// that are surplus go first, which makes the quorum smaller.
+    fn removals_that_make_way(&self) -> impl Iterator<Item = Action> {
+        let survey = self.survey;
+        let is_blocked = self
+            .brokers(|look| look.broker.phase == Phase::Leaving && look.is_healthy_voter())
+            .any(|look| !survey.holds_after_removing(look));
+        self.brokers(move |look| is_blocked && look.is_surplus() && !look.is_running())
+            .filter(|look| survey.can_remove(look))
+            .filter_map(identity)
+            .map(|(broker, id)| Action::Remove { broker, id })
     }
 
     fn removals_under_way(&self) -> impl Iterator<Item = Action> {

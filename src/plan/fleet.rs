@@ -3,6 +3,7 @@
 //! Every member keeps a copy in the shared Secret, from which a new group can adopt the engine.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +21,8 @@ pub struct Fleet {
     /// Its StretchCluster was deleted, and only volumes were to be kept.
     pub abandoned: bool,
     pub pools: BTreeMap<String, PoolState>,
-    pub templates: BTreeMap<Digest, BrokerTemplate>,
+    /// A map keeps room for eleven values, and a template is large.
+    pub templates: BTreeMap<Digest, Arc<BrokerTemplate>>,
     pub brokers: BTreeMap<String, Broker>,
     /// Identities that the engine still counts and no broker will use again, with their brokers.
     pub retired: BTreeMap<BrokerId, String>,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::fleet::{Broker, Phase, PoolState};
 use super::{Fleet, Record, Secrets};
-use crate::api::{NodePoolSpec, PoolBroker, Shape, Spec};
+use crate::api::{BrokerTemplate, NodePoolSpec, PoolBroker, Shape, Spec};
 use crate::names::{ClusterKey, MemberName};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,7 +116,7 @@ fn node_pool(
             .templates
             .iter()
             .filter(|(digest, _)| is_in_use(*digest)))
-        .map(|(digest, template)| (digest.clone(), template.clone()))
+        .map(|(digest, template)| (digest.clone(), BrokerTemplate::clone(template)))
         .collect(),
         brokers: fleet.brokers_of(name).map(broker).collect(),
         peers: fleet.peers(),

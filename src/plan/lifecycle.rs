@@ -28,6 +28,7 @@ pub fn observe(record: &mut Record, now: &Situation<'_>) {
             fleet.retired.insert(former, look.name.to_owned());
         }
         note_phase(&mut broker, look);
+        note_removal(&mut broker, &survey);
         if in_step != Some(look.name) {
             note_recovery(&mut broker, look);
         }
@@ -46,6 +47,7 @@ pub fn observe(record: &mut Record, now: &Situation<'_>) {
 
     if decided {
         record.barrier = now.read;
+        record.delivered = false;
     }
     if let Some(engine) = &mut record.engine {
         engine.fleet = fleet;
@@ -153,6 +155,15 @@ fn note_phase(broker: &mut Broker, look: &Look<'_>) {
     if has_lost_data {
         broker.phase = Phase::Lost;
         broker.absence = None;
+    }
+}
+
+/// A member that was cut off may begin a removal after it has been called off. Once noted, it is
+/// called off again.
+fn note_removal(broker: &mut Broker, survey: &Survey<'_>) {
+    let known = broker.id.as_ref().and_then(|id| survey.identity(id));
+    if broker.phase == Phase::Voter && known.is_some_and(|known| known.leaving) {
+        broker.phase = Phase::Leaving;
     }
 }
 

@@ -46,6 +46,7 @@ fn manage_engine(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
     steps::finish(record, now);
     lifecycle::observe(record, now);
     roster::follow_spec(record, spec, now);
+    roster::take_back_untried_templates(record, now);
     if !spec.is_paused() {
         roster::call_off_joins(record, now);
         roster::write_off(record, now);

@@ -42,16 +42,18 @@ pub fn follow_spec(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
             let template = BrokerTemplate {
                 image: spec.image.clone(),
                 config: start_settings(spec, traits),
-                ..last.clone()
+                ..BrokerTemplate::clone(last)
             };
             state.target = Digest::of(&template);
-            fleet.templates.insert(state.target.clone(), template);
+            fleet
+                .templates
+                .insert(state.target.clone(), template.into());
         }
     }
     for pool in &spec.pools {
         let template = template_of(spec, pool, traits);
         let target = Digest::of(&template);
-        fleet.templates.insert(target.clone(), template);
+        fleet.templates.insert(target.clone(), template.into());
         let before = fleet.pools.remove(&pool.name);
         let storage = match &before {
             Some(before) if spec.is_paused() => before.storage.clone(),
@@ -84,7 +86,12 @@ pub fn call_off_joins(record: &mut Record, now: &Situation<'_>) {
     };
     let knows_membership = survey.is_fresh() && survey.membership.is_some();
     let changed = survey.brokers.iter().filter_map(|look| {
-        let is_outside = knows_membership && look.view.is_none() && !look.may_join_uninvited();
+        // A member that we cannot see may still hold the permit.
+        let is_known = look.seen || !now.members.contains_key(&look.pool.member);
+        let is_outside = is_known
+            && knows_membership
+            && survey.shows_no_membership(look)
+            && !look.may_join_uninvited();
         let (incarnation, phase) = match look.broker.phase {
             _ if look.broker.id.is_some() => return None,
             Phase::Joining { .. } if look.is_surplus() => (look.broker.incarnation, Phase::Leaving),
@@ -118,12 +125,15 @@ pub fn write_off(record: &mut Record, now: &Situation<'_>) {
     let dispensable = || survey.brokers.iter().filter(is_dispensable);
     let lost = dispensable().filter(|look| look.broker.phase == Phase::Lost);
     let mut names: Vec<_> = lost.map(|look| look.name.to_owned()).collect();
-    if names.is_empty() && record.step.is_none() {
+    if names.is_empty() && record.step.is_none() && survey.fleet.retired.is_empty() {
         let traits = (now.rules)(survey.fleet.shape.engine).traits();
         let asked = dispensable().find(|look| {
+            // It may be taking an id just now, which we would then not know to give up.
+            let is_nameless = look.broker.is_joining() && look.broker.id.is_none();
             look.broker.is_to_be_replaced()
+                && !is_nameless
                 && !survey.is_replaced_by_removal(look, traits)
-                && (!look.is_running() || survey.can_stop(look))
+                && ((look.seen && !look.is_running()) || survey.can_stop(look))
         });
         names.extend(asked.map(|look| look.name.to_owned()));
     }
@@ -151,10 +161,7 @@ pub fn move_idle_templates(record: &mut Record, now: &Situation<'_>) {
         return;
     };
     let movable = survey.fleet.pools.iter().find_map(|(name, pool)| {
-        let looks = || {
-            (survey.brokers.iter())
-                .filter(|look| look.broker.pool == *name && look.broker.has_pod())
-        };
+        let looks = || survey.with_pods_in(name);
         let podless: Vec<_> = looks()
             .filter(|look| look.pod.is_none())
             .map(|look| look.name.to_owned())
@@ -186,6 +193,31 @@ pub fn move_idle_templates(record: &mut Record, now: &Situation<'_>) {
     }
 }
 
+/// Gives a pool its former template back if the restart that moved it was called off. Otherwise it
+/// would hold a template that no broker is trying, while another pool took the same.
+pub fn take_back_untried_templates(record: &mut Record, now: &Situation<'_>) {
+    let Some(survey) = Survey::of(record, now) else {
+        return;
+    };
+    let untried = survey.fleet.pools.iter().filter_map(|(name, pool)| {
+        let mut running = survey.with_pods_in(name).map(|look| {
+            let is_left_alone = look.fresh && look.claims_health() && !look.broker.is_restarted();
+            look.pod?.template.as_ref().filter(|_| is_left_alone)
+        });
+        let former = running.next()??;
+        let is_untried = *former != pool.template
+            && survey.fleet.templates.contains_key(former)
+            && running.all(|template| template == Some(former));
+        is_untried.then(|| (name.clone(), former.clone()))
+    });
+    for (name, former) in Vec::from_iter(untried) {
+        let pools = record.engine.as_mut().map(|engine| &mut engine.fleet.pools);
+        if let Some(pool) = pools.and_then(|pools| pools.get_mut(&name)) {
+            pool.template = former;
+        }
+    }
+}
+
 /// Forgets the brokers that are neither wanted nor in the engine, and what only they used.
 pub fn prune(record: &mut Record, spec: &Spec) {
     let Some(engine) = &mut record.engine else {
@@ -209,7 +241,9 @@ pub fn prune(record: &mut Record, spec: &Spec) {
         only.request = None;
     }
     fleet.pools.retain(|name, _| {
-        spec.pool(name).is_some() || fleet.brokers.values().any(|broker| broker.pool == *name)
+        let has_step = record.step.as_ref().is_some_and(|step| step.pool == *name);
+        let has_brokers = fleet.brokers.values().any(|broker| broker.pool == *name);
+        spec.pool(name).is_some() || has_brokers || has_step
     });
     record
         .sightings

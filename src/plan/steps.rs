@@ -137,15 +137,21 @@ fn review(
     if is_attained(current, survey) {
         return Turn::End { done: true };
     }
-    if !survey.is_fresh() {
-        return Turn::Hold;
-    }
-
     let target = current.broker().and_then(|name| survey.look(name));
     let is_stopping = matches!(current, Action::Restart { .. })
         && target
             .and_then(|look| look.pod)
             .is_some_and(|pod| pod.terminating);
+    // Nobody has asked the engine whether it can spare this one, so the order must not linger.
+    let has_recovered =
+        target.is_some_and(Look::claims_health) || matches!(outcome, Some(Outcome::Done { .. }));
+    if matches!(current, Action::Restart { broken: true, .. }) && has_recovered && !is_stopping {
+        return Turn::End { done: false };
+    }
+    if !survey.is_fresh() {
+        return Turn::Hold;
+    }
+
     let rank = actions.iter().position(|action| action == current);
     let can_go_on = rank.is_some() && doers(current, survey).any(|pool| pool == step.pool);
     if !can_go_on && !is_stopping {
@@ -189,13 +195,7 @@ fn is_attained(action: &Action, survey: &Survey<'_>) -> bool {
             !survey.fleet.retired.contains_key(id)
                 && target.is_none_or(|look| look.broker.id.as_ref() != Some(id))
         }
-        Action::Resume { id, .. } => {
-            let known = survey
-                .membership
-                .as_ref()
-                .and_then(|membership| membership.get(id));
-            known.is_some_and(|known| !known.drained)
-        }
+        Action::Resume { id, .. } => survey.identity(id).is_some_and(|known| !known.drained),
         Action::Add { .. } | Action::Reinstate { .. } | Action::Configure { .. } => false,
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::fleet::{Absence, Broker, Phase, PoolState, Request};
 use super::{BrokerView, Fleet, Identity, PodReport, Record, Situation, Traits};
+use crate::api::Digest;
 use crate::names::{BrokerId, MemberName};
 
 pub struct Survey<'a> {
@@ -71,6 +72,21 @@ impl<'a> Survey<'a> {
         self.brokers.iter().find(|look| look.name == name)
     }
 
+    pub fn identity(&self, id: &BrokerId) -> Option<&'a Identity> {
+        self.membership.as_ref()?.get(id).copied()
+    }
+
+    /// It does not answer, or answers as an identity that the engine has removed.
+    pub fn shows_no_membership(&self, look: &Look<'_>) -> bool {
+        (look.view)
+            .is_none_or(|view| self.membership.is_some() && self.identity(&view.id).is_none())
+    }
+
+    /// The brokers of a pool that should have a pod.
+    pub fn with_pods_in<'s>(&'s self, pool: &'s str) -> impl Iterator<Item = &'s Look<'a>> {
+        (self.brokers.iter()).filter(move |look| look.broker.pool == pool && look.broker.has_pod())
+    }
+
     pub fn others<'s>(&'s self, than: &'s Look<'_>) -> impl Iterator<Item = &'s Look<'a>> {
         self.brokers.iter().filter(|look| look.name != than.name)
     }
@@ -86,10 +102,13 @@ impl<'a> Survey<'a> {
     }
 
     /// The size of the group that a quorum is a majority of, at the most. A learner that we cannot
-    /// see well may have been promoted by a call that we gave up on.
+    /// see well may have been promoted by a call that we gave up on. One that is to join may have
+    /// its vote already, as a late founder does; while it is seen, no other is stopped.
     pub fn voters(&self) -> usize {
-        let may_vote = |look: &&Look<'_>| {
-            look.broker.votes() || (look.broker.phase == Phase::Learner && !look.is_healthy())
+        let may_vote = |look: &&Look<'_>| match look.broker.phase {
+            Phase::Learner => !look.is_healthy(),
+            Phase::Joining { .. } => !look.seen,
+            _ => look.broker.votes(),
         };
         self.brokers.iter().filter(may_vote).count() + self.fleet.retired.len()
     }
@@ -110,11 +129,14 @@ impl<'a> Survey<'a> {
 
     /// Whether `target` may leave the engine now, the rest being a majority of the smaller group.
     pub fn can_remove(&self, target: &Look<'_>) -> bool {
-        let left = self.healthy_voters_besides(target);
         if !target.is_running() || !target.broker.votes() {
-            return left > 0;
+            return self.healthy_voters_besides(target) > 0;
         }
-        self.is_calm_besides(target) && left >= majority(self.voters().saturating_sub(1))
+        self.is_calm_besides(target) && self.holds_after_removing(target)
+    }
+
+    pub fn holds_after_removing(&self, target: &Look<'_>) -> bool {
+        self.healthy_voters_besides(target) >= majority(self.voters().saturating_sub(1))
     }
 
     /// Whether the other voters are a quorum by themselves.
@@ -146,29 +168,33 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether a pool's target template may be given to a broker that is down anyway. It may not
-    /// while the last broker that got its target has not shown that it works.
+    /// while another that got its target has not shown that it works.
     pub fn trusts_target(&self, pool: &PoolState, besides: Option<&str>) -> bool {
-        let proves_it = |look: &Look<'_>| {
-            look.is_healthy()
-                && look.pod.and_then(|pod| pod.template.as_ref()) == Some(&pool.target)
+        let with_it = || self.brokers.iter().filter(|look| look.has(&pool.target));
+        let has_started_anywhere = with_it().any(Look::is_ready);
+        let casts_doubt = |look: &Look<'_>| match look.broker.is_restarted() {
+            true => self.is_on_trial(look, pool),
+            // A drain may have given it the target, after a restart that was called off.
+            false => look.fails_to_start_with(&pool.target) && !has_started_anywhere,
         };
-        let casts_doubt = |look: &Look<'_>| {
-            // Without a quorum no broker can be healthy, and a ready pod is all that it can show.
-            let has_shown_enough = !self.has_quorum() && look.is_ready() && look.is_restarted_pod();
-            // A restart that is still to come holds back only the pools that have not begun, or
-            // two brokers could each wait for the other's.
-            let is_still_to_come = pool.template == pool.target
-                && (look.pod.filter(|pod| !pod.terminating))
-                    .is_some_and(|pod| pod.template.as_ref() != Some(&look.pool.target));
-            Some(look.name) != besides
-                && !is_still_to_come
-                && look.broker.is_restarted()
-                && look.pool.template == look.pool.target
-                && !has_shown_enough
-        };
-        !self.fleet.founded
-            || self.brokers.iter().any(proves_it)
-            || !self.brokers.iter().any(casts_doubt)
+        let mut others = self.brokers.iter().filter(|it| Some(it.name) != besides);
+        !self.fleet.founded || with_it().any(Look::is_healthy) || !others.any(casts_doubt)
+    }
+
+    /// Whether `pool` must wait for what becomes of a broker that we have restarted.
+    fn is_on_trial(&self, look: &Look<'_>, pool: &PoolState) -> bool {
+        // Without a quorum no broker can be healthy, and a ready pod is all that it can show. One
+        // that has yet to join can only run.
+        let has_shown_enough = !self.has_quorum()
+            && look.is_restarted_pod()
+            && look.has(&look.pool.target)
+            && (look.is_ready() || (look.broker.is_joining() && look.is_running()));
+        // A restart that is still to come holds back only the pools that have not begun, or two
+        // brokers could each wait for the other's.
+        let is_still_to_come = pool.template == pool.target
+            && look.pod.is_some_and(|pod| !pod.terminating)
+            && !look.has(&look.pool.target);
+        look.pool.template == look.pool.target && !is_still_to_come && !has_shown_enough
     }
 }
 
@@ -252,6 +278,16 @@ impl Look<'_> {
             return false;
         };
         self.pod.is_some_and(|pod| pod.uid != *deleted)
+    }
+
+    /// Its pod was made from that template.
+    fn has(&self, template: &Digest) -> bool {
+        self.pod.and_then(|pod| pod.template.as_ref()) == Some(template)
+    }
+
+    fn fails_to_start_with(&self, template: &Digest) -> bool {
+        let is_down = self.pod.is_some_and(|pod| !pod.running && !pod.terminating);
+        self.broker.phase == Phase::Voter && self.has(template) && is_down
     }
 
     pub fn wants_restart(&self) -> bool {

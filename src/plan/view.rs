@@ -58,6 +58,9 @@ pub struct Identity {
     pub started: bool,
     /// It was drained for a restart, and has not been given its work back.
     pub drained: bool,
+    /// Its removal has begun, in an engine where that takes time. Earlier versions do not say.
+    #[serde(default)]
+    pub leaving: bool,
 }
 
 /// Why a broker that is not running last ended, where that says something of its data.

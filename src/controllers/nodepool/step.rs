@@ -30,7 +30,7 @@ pub async fn attempt(repair: &Repair<'_>, order: &StepOrder) -> anyhow::Result<O
         (action, _) => ask_engine(repair, action, repair.pods.iter()).await?,
     };
     if let Outcome::Done { .. } = outcome {
-        tracing::info!(step = %order.id, "done: {}", order.summary);
+        tracing::info!(step = %order.id, "nothing is left to do for: {}", order.summary);
     }
     Ok(outcome)
 }
@@ -64,7 +64,7 @@ async fn restart(
     }
 }
 
-/// Why the pod may not go now, if it may not.
+/// What the step comes to instead, if the pod may not go now.
 async fn objection(
     repair: &Repair<'_>,
     action: &Action,
@@ -72,9 +72,13 @@ async fn objection(
     broken: bool,
 ) -> anyhow::Result<Option<Outcome>> {
     if broken {
-        // The leader may have another broker down, and will choose anew when it hears of this.
-        let why = format!("{} has become healthy", pod.object.name);
-        return Ok((is_healthy(repair, pod).await?).then_some(Outcome::Waiting { why }));
+        // The leader may have another broker down. The step ends here for good, or one probe that
+        // failed later would cost a broker that works.
+        let has_recovered = is_healthy(repair, pod).await?;
+        if has_recovered {
+            tracing::info!("{} has become healthy, so it stays", pod.object.name);
+        }
+        return Ok(has_recovered.then_some(Outcome::Done { id: None }));
     }
     // The others are asked by name, which shows that the new pod will be able to find them.
     let outcome = ask_engine(repair, action, [pod].into_iter()).await?;

@@ -198,6 +198,7 @@ fn identity(site: &Site, member: &Member) -> Identity {
         broker,
         started: !member.client_urls.is_empty(),
         drained: false,
+        leaving: false,
     }
 }
 

@@ -165,6 +165,7 @@ impl Client {
             broker: self.site.broker_at(&broker.internal_rpc_address),
             started: true,
             drained: broker.is_drained(),
+            leaving: broker.is_leaving(),
         };
         Ok(Some(brokers.iter().map(identity).collect()))
     }

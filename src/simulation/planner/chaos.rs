@@ -271,7 +271,16 @@ impl Chaos {
             if quiet > PROGRESS_DEADLINE + REST || (quiet == REST && world.is_ready()) {
                 break;
             }
-            assert!(world.now < deadline, "no rest:\n{}", world.describe());
+            if world.now >= deadline {
+                // Status rightly follows a container that keeps starting and ending.
+                let has_cause = world.has_outcast();
+                assert!(
+                    has_cause && !world.is_ready(),
+                    "no rest:\n{}",
+                    world.describe()
+                );
+                break;
+            }
         }
         if self.world.is_ready() {
             self.world.check_rolled_out();

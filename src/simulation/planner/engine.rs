@@ -401,6 +401,7 @@ impl Engine {
             broker: Some(node.broker.clone()),
             started: node.started,
             drained: node.drained,
+            leaving: node.leaving.is_some(),
         };
         let membership = || cluster.nodes.iter().map(identity).collect();
         Some((view, (healthy && !is_learner).then(membership)))

@@ -4,7 +4,7 @@ use rand::Rng;
 
 use super::engine::Launch;
 use super::world::World;
-use crate::api::{Digest, NodePoolSpec};
+use crate::api::{Digest, EngineKind, NodePoolSpec};
 use crate::plan::Exit;
 
 pub struct Pod {
@@ -41,6 +41,18 @@ impl World {
         if let Some(pod) = self.members[member].pods.get_mut(name) {
             pod.terminating = true;
         }
+    }
+
+    /// Whether a pod holds an identity that etcd has removed, and so ends whenever it has started.
+    pub fn has_outcast(&self) -> bool {
+        let sets = self.members.iter().flat_map(|member| member.pools.values());
+        let mut brokers = sets.flat_map(|pool| &pool.spec.brokers);
+        self.engine.kind == EngineKind::Etcd
+            && brokers.any(|broker| {
+                let volume = self.engine.volumes.get(&broker.name);
+                let data = volume.and_then(|volume| volume.get(&broker.incarnation));
+                data.is_some_and(|it| !self.engine.clusters[it.cluster].nodes.contains_key(&it.id))
+            })
     }
 
     fn set_of(&self, member: usize, pod: &Pod) -> Option<&NodePoolSpec> {

@@ -274,8 +274,7 @@ impl World {
         }
         let answer = self.engine.probe(index, broker);
         if *broken && answer.is_some_and(|(view, _)| view.healthy) {
-            let why = "it has become healthy".to_owned();
-            return Outcome::Waiting { why };
+            return done;
         }
         if !broken {
             let outcome = admin::perform(&mut self.engine, index, peers, action);

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::engine::{CRASHING, HANGING, RESTART_PROPERTY};
 use super::member::Link;
 use super::operate::{ENGINES, PROGRESS_DEADLINE};
-use super::world::{Turn, World};
+use super::world::{MEMBERS, Turn, World};
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Available, Progressing, Ready, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
@@ -42,6 +42,57 @@ fn a_bad_image_breaks_one_broker_and_a_revert_mends_it() {
             assert_eq!(deeds, [deeds[0].as_str(); 2], "{kind:?}{flaw}");
         }
     }
+}
+
+#[test]
+fn a_newcomer_that_cannot_join_does_not_keep_a_good_image_from_the_quorum() {
+    for kind in ENGINES {
+        let mut world = World::running(kind, &[0, 1, 0]);
+        world.members[EAST].lagging.insert(Turn::Kubelet, u64::MAX);
+        world.scale(&[1, 1, 0]);
+        world.run(30);
+        // The only voter is down just then, so nothing speaks against giving it the bad image.
+        world.set("image", world.image(1) + CRASHING);
+        world.members[WEST]
+            .lagging
+            .insert(Turn::Kubelet, world.now + 30);
+        world.ledger.last_fault = u64::MAX;
+        world.engine.stop("db-west-0");
+        world.run(60);
+        world.members[EAST].lagging.clear();
+        world.run(30);
+        assert!(
+            world.members[WEST].pods["db-west-0"]
+                .image
+                .ends_with(CRASHING)
+        );
+
+        world.set("image", world.image(1));
+        world.settle();
+    }
+}
+
+#[test]
+fn a_pool_whose_restart_is_called_off_does_not_keep_the_untried_image() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.set("image", world.image(1) + CRASHING);
+    world.until("a restart", |world| world.record().step.is_some());
+    let pool = world.record().step.unwrap().pool;
+    let member = MEMBERS.iter().position(|name| *name == pool).unwrap();
+    // It never hears of the step, and is back only once no other can start.
+    world.set_link(member, Link::CutOff);
+    world.run(20);
+    world.manifest["paused"] = true.into();
+    world.apply(EAST);
+    world.apply(WEST);
+    world.set_link(member, Link::Up);
+    world.run(60);
+    assert!(world.ledger.deeds.is_empty());
+
+    let broker = format!("db-{pool}-0");
+    world.evict(&broker);
+    world.run(20);
+    assert!(world.engine.is_healthy(&broker));
 }
 
 #[test]

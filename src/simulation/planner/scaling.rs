@@ -2,7 +2,7 @@
 
 use super::member::Link;
 use super::operate::ENGINES;
-use super::world::World;
+use super::world::{Turn, World};
 use super::{EAST, NORTH};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
@@ -72,6 +72,44 @@ fn a_refused_decommission_keeps_the_broker_says_why_and_can_be_called_off() {
 
     world.scale(&[1, 1, 1]);
     assert!(world.settle().is_empty());
+}
+
+#[test]
+fn a_decommission_that_a_returning_member_begins_again_is_called_off_again() {
+    let is_leaving = |world: &World| {
+        let mut nodes = world.engine.clusters[0].nodes.values();
+        nodes.any(|node| node.leaving.is_some())
+    };
+    let mut world = World::running(Redpanda, &[1, 1, 1]);
+    world.engine.replication_factor = 3;
+    world.scale(&[0, 1, 1]);
+    world.until_reason(Stalled, Reason::EngineRefused);
+    assert_eq!(world.record().step.unwrap().pool, "north");
+
+    world.set_link(NORTH, Link::Isolated);
+    world.scale(&[1, 1, 1]);
+    world.until("it to be called off", |world| !is_leaving(world));
+    world.run(30);
+    world.members[NORTH]
+        .lagging
+        .insert(Turn::Project, world.now + 10);
+    world.set_link(NORTH, Link::Up);
+    world.until("north to do its old step", is_leaving);
+    assert!(world.settle().is_empty());
+}
+
+#[test]
+fn a_removal_that_a_lost_member_blocks_goes_on_once_its_brokers_are_surplus() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.scale(&[1, 0, 1]);
+    world.until("a removal", |world| world.record().step.is_some());
+    world.members[EAST].lagging.insert(Turn::Act, world.now + 5);
+    world.remove_member(NORTH);
+    world.run(60);
+    assert!(world.ledger.deeds.is_empty());
+
+    world.scale(&[1, 0, 0]);
+    assert_eq!(world.settle(), ["remove db-north-0", "remove db-west-0"]);
 }
 
 #[test]

@@ -104,6 +104,15 @@ async fn reports_the_state_of_the_broker_and_its_cluster() {
 }
 
 #[tokio::test]
+async fn says_which_brokers_are_being_decommissioned() {
+    let cluster = Cluster::founded(false, 3).await;
+    cluster.model().nodes[2].replicas_left = Some(5);
+    let membership = cluster.probe(0).await.unwrap().membership.unwrap();
+    let leaving = Vec::from_iter(membership.iter().map(|known| known.leaving));
+    assert_eq!(leaving, [false, false, true]);
+}
+
+#[tokio::test]
 async fn raises_what_redpanda_has_raised() {
     let cluster = Cluster::founded(false, 1).await;
     let health = r#"{"controller_id": 0, "high_disk_usage_nodes": [2, 0]}"#;
