@@ -71,10 +71,12 @@ impl<'a> Repair<'a> {
         if self.problem.is_none() {
             self.write_stateful_set().await?;
         }
+        // Asked before the pods are listed: until then, one may yet be made from the old template.
+        let is_taken_up = self.is_set_taken_up();
         self.pods = self.find_pods();
         self.mark_pods(&mounts).await?;
         self.grow_claims().await?;
-        if self.is_set_taken_up() {
+        if is_taken_up {
             self.prune_config_maps(&mounts).await?;
         }
         Ok(())
