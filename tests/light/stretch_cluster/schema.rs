@@ -112,7 +112,9 @@ async fn a_bad_manifest_is_refused_with_its_cause(lab: Lab) -> Result {
 
     let mut as_people_write = named(&"a".repeat(46));
     as_people_write["spec"]["resources"] =
-        json!({"requests": {"cpu": "500m"}, "limits": {"cpu": 1.5, "memory": 1_000_000_000}});
+        json!({"requests": {"cpu": "500m"}, "limits": {"cpu": 1}});
+    as_people_write["spec"]["resources"]["requests"]["memory"] = json!(1_000_000_000.5);
+    as_people_write["spec"]["pools"][0]["resources"] = json!({"limits": {"cpu": 1.5}});
     as_people_write["spec"]["config"] =
         json!({"snapshot-count": 5000, "enable-pprof": true, "log-level": "warn"});
     as_people_write["spec"]["tls"] =
