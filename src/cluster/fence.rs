@@ -15,7 +15,7 @@ use kube::core::request;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::client::is_not_found;
+use super::client::{is_conflict, is_not_found};
 use super::covers::covers;
 use super::watch::list;
 use super::{Cache, Kind, Object, Ownership, OwnershipError};
@@ -299,7 +299,7 @@ impl<'a> Target<'a> {
 
     fn explain(self, error: kube::Error) -> Error {
         match error {
-            kube::Error::Api(status) if matches!(status.code, 404 | 409) => {
+            error if is_not_found(&error) || is_conflict(&error) => {
                 Error::Changed(self.to_string())
             }
             kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) => {

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::client::describe;
+use super::client::{describe, is_conflict, is_not_found};
 
 pub const NAME: &str = "stretchplane";
 /// A standby takes over once the holder has been silent for this long.
@@ -136,7 +136,7 @@ impl Lease {
         lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
         let written = match self.write(&lease).await {
             // A renewal that timed out has landed, or someone has edited or deleted the Lease.
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
+            Err(error) if is_not_found(&error) || is_conflict(&error) => {
                 let current = self.api.get_opt(NAME).await?.unwrap_or_else(blank);
                 if let Some(other) = holder(&current)
                     && tenure(&current) != tenure(&lease)

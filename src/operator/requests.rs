@@ -18,7 +18,7 @@ use tracing::{debug, info, warn};
 use super::commands::{Answer, Commands};
 use crate::api::{Command, OperatorRequest, OperatorRequestStatus, RequestPhase};
 use crate::cluster::Ownership;
-use crate::cluster::client::describe;
+use crate::cluster::client::{describe, is_conflict, is_not_found};
 
 /// Whoever sent an older one has given up. It allows for our clock and the API server's differing.
 const STALE_AFTER: SignedDuration = SignedDuration::from_mins(2);
@@ -177,5 +177,5 @@ fn age(request: &OperatorRequest) -> SignedDuration {
 }
 
 fn is_gone(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409))
+    (error.downcast_ref()).is_some_and(|error| is_not_found(error) || is_conflict(error))
 }

@@ -166,8 +166,7 @@ pub fn move_idle_templates(record: &mut Record, now: &Situation<'_>) {
             .filter(|look| look.pod.is_none())
             .map(|look| look.name.to_owned())
             .collect();
-        let has_old_pod = (looks().filter_map(|look| look.pod))
-            .any(|pod| pod.template.as_ref() != Some(&pool.target));
+        let has_old_pod = looks().any(|look| look.pod.is_some() && !look.has(&pool.target));
         let may_move = pool.template != pool.target
             && looks().all(|look| look.fresh)
             && (!has_old_pod || !podless.is_empty())

@@ -281,7 +281,7 @@ impl Look<'_> {
     }
 
     /// Its pod was made from that template.
-    fn has(&self, template: &Digest) -> bool {
+    pub fn has(&self, template: &Digest) -> bool {
         self.pod.and_then(|pod| pod.template.as_ref()) == Some(template)
     }
 
@@ -292,7 +292,7 @@ impl Look<'_> {
 
     pub fn wants_restart(&self) -> bool {
         self.pod.is_some_and(|pod| {
-            pod.template.as_ref() != Some(&self.pool.target)
+            !self.has(&self.pool.target)
                 || matches!(&self.broker.request, Some(Request::Restart { pod: uid }) if *uid == pod.uid)
                 || self.view.is_some_and(|view| view.needs_restart)
         })
