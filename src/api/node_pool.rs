@@ -118,8 +118,9 @@ pub struct StepOrder {
 pub enum Action {
     /// Deletes a pod, once its StatefulSet has the pool's template.
     ///
-    /// If the leader saw it `broken`, it goes unless it is healthy by now. Otherwise it goes only
-    /// when the engine says that it can spare it. The leader sees for itself when the pod is gone.
+    /// If the leader saw it `broken`, it goes unless it is healthy by now, or the engine has a
+    /// quorum that must include it. Otherwise it goes only when the engine says that it can spare
+    /// it. The leader sees for itself when the pod is gone.
     Restart {
         broker: String,
         pod: String,

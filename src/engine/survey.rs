@@ -111,6 +111,14 @@ impl<A> Survey<A> {
         self.spares(voters, id, needed)
     }
 
+    /// For a broker that runs and seems broken. If the others that answer are too few to make the
+    /// quorum which they have, it is voting after all.
+    pub fn does_without(&self, voters: &[BrokerId], broker: &str) -> Result<(), Halt> {
+        (self.membership.iter())
+            .filter(|identity| identity.broker.as_deref() == Some(broker))
+            .try_for_each(|identity| self.spares_for_restart(voters, &identity.id))
+    }
+
     pub fn spares_for_good(&self, voters: &[BrokerId], id: &BrokerId) -> Result<(), Halt> {
         if voters == std::slice::from_ref(id) {
             return Err(Halt::Refused(format!(

@@ -158,6 +158,19 @@ impl Bench {
         }
     }
 
+    /// Attempts the restart of a broker that the leader saw broken, and that does not answer us.
+    pub async fn attempt_to_mend(&self, index: usize) -> Result<Option<BrokerId>, Halt> {
+        let mut others = self.pool.peers.clone();
+        others.retain(|peer| *peer != self.name(index));
+        let action = Action::Restart {
+            broker: self.name(index),
+            pod: "uid".to_owned(),
+            broken: true,
+        };
+        let (engine, reach) = (super::of(self.site.shape.engine), self.reach());
+        (engine.perform(&action, &reach, &others, &Mandated(true))).await
+    }
+
     fn relocate(&self, index: usize, text: &str) -> String {
         let workload = super::of(self.site.shape.engine).workload();
         let directories = ["/etc/stretchplane", workload.volume];

@@ -269,6 +269,12 @@ impl Pod {
         self.value["status"]["podIP"].as_str()?.parse().ok()
     }
 
+    /// The broker's container is running.
+    pub fn is_running(&self) -> bool {
+        items(&self.value["status"]["containerStatuses"])
+            .any(|it| it["name"] == render::CONTAINER && it["state"]["running"].is_object())
+    }
+
     fn is_ready(&self) -> bool {
         let mut conditions = items(&self.value["status"]["conditions"]);
         !self.object.terminating

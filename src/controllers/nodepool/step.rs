@@ -71,17 +71,17 @@ async fn objection(
     pod: &Pod,
     broken: bool,
 ) -> anyhow::Result<Option<Outcome>> {
-    if broken {
-        // The leader may have another broker down. The step ends here for good, or one probe that
-        // failed later would cost a broker that works.
-        let has_recovered = is_healthy(repair, pod).await?;
-        if has_recovered {
-            tracing::info!("{} has become healthy, so it stays", pod.object.name);
-        }
-        return Ok(has_recovered.then_some(Outcome::Done { id: None }));
+    let outcome = match broken && !pod.is_running() {
+        true => Outcome::Done { id: None },
+        // The others are asked by name, which shows that the new pod will be able to find them.
+        false => ask_engine(repair, action, [pod].into_iter()).await?,
+    };
+    // The leader may have another broker down. The step ends here for good, or one probe that
+    // failed later would cost a broker that works.
+    if broken && is_healthy(repair, pod).await? {
+        tracing::info!("{} has become healthy, so it stays", pod.object.name);
+        return Ok(Some(Outcome::Done { id: None }));
     }
-    // The others are asked by name, which shows that the new pod will be able to find them.
-    let outcome = ask_engine(repair, action, [pod].into_iter()).await?;
     Ok(Some(outcome).filter(|outcome| !matches!(outcome, Outcome::Done { .. })))
 }
 

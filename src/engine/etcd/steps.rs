@@ -15,6 +15,17 @@ pub async fn perform(
     let begin = || Steps::begin(reach, peers, mandate);
     match action {
         Action::Add { broker } => return begin().await?.add(broker).await.map(Some),
+        Action::Restart {
+            broker,
+            broken: true,
+            ..
+        } => {
+            // With no quorum to be found, mending it is the way back to one.
+            if let Ok(steps) = begin().await {
+                let voters = steps.caller()?.voters().await?;
+                steps.survey.does_without(&voters, broker)?;
+            }
+        }
         Action::Restart { broker, .. } => begin().await?.release(broker).await?,
         Action::Promote { id, .. } => begin().await?.promote(id).await?,
         Action::Remove { id, .. } => begin().await?.remove(id).await?,

@@ -238,6 +238,27 @@ async fn lets_a_voter_go_only_while_the_others_answer_and_never_as_the_leader() 
 }
 
 #[tokio::test]
+async fn a_silent_broker_is_mended_unless_the_quorum_shows_that_it_votes() {
+    let mut cluster = Cluster::founded(false, 3).await;
+    eventually("two voters to spare the third", async || {
+        cluster.bench.attempt_to_mend(0).await
+    })
+    .await;
+
+    cluster.kill(2).await;
+    eventually("the quorum to need it", async || {
+        match cluster.bench.attempt_to_mend(0).await {
+            Err(Halt::Waiting(why)) if why.contains("the quorum needs") => Ok(()),
+            other => Err(other),
+        }
+    })
+    .await;
+
+    cluster.kill(0).await;
+    cluster.bench.attempt_to_mend(0).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_broker_returns_on_its_data_and_never_without_it() {
     // Only the leader that saw a broker's log can find it gone, so no stall may depose it.
     let mut bench = Bench::new(EngineKind::Etcd, true, 3);

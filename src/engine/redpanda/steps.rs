@@ -27,12 +27,27 @@ pub async fn perform(
     match action {
         // A broker asks to join when it starts, and Redpanda gives it a vote when it has caught up.
         Action::Add { .. } | Action::Promote { .. } => Ok(()),
+        Action::Restart {
+            broker,
+            broken: true,
+            ..
+        } => does_without(broker, reach, peers).await,
         Action::Restart { broker, .. } => begin().await?.release(broker).await,
         Action::Resume { id, .. } => begin().await?.end_maintenance(id).await,
         Action::Remove { id, .. } => begin().await?.decommission(id).await,
         Action::Reinstate { id, .. } => begin().await?.recommission(id).await,
         Action::Configure { set, unset } => begin().await?.configure(set, unset).await,
     }
+}
+
+/// The controller is not asked, as it may be the very broker that does not answer.
+async fn does_without(broker: &str, reach: &Reach, peers: &[String]) -> Result<(), Halt> {
+    // With no quorum to be found, mending it is the way back to one.
+    let Ok(survey) = Survey::take(reach, peers, Client::new).await else {
+        return Ok(());
+    };
+    let voters = Vec::from_iter(survey.membership.iter().map(|known| known.id.clone()));
+    survey.does_without(&voters, broker)
 }
 
 struct Steps<'a> {

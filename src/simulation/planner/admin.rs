@@ -17,8 +17,17 @@ pub fn perform(engine: &mut Engine, from: usize, peers: &[String], action: &Acti
     if !is_etcd && matches!(action, Action::Add { .. } | Action::Promote { .. }) {
         return Outcome::Done { id: None };
     }
-    let done = Call::begin(engine, from, peers).and_then(|mut call| {
+    let call = Call::begin(engine, from, peers);
+    if call.is_err() && matches!(action, Action::Restart { broken: true, .. }) {
+        return Outcome::Done { id: None };
+    }
+    let done = call.and_then(|mut call| {
         match action {
+            Action::Restart {
+                broker,
+                broken: true,
+                ..
+            } => call.does_without(broker)?,
             Action::Add { broker } => return call.add(broker).map(Some),
             Action::Promote { id, .. } => call.promote(id)?,
             Action::Restart { broker, .. } if is_etcd => call.release(broker)?,
@@ -96,6 +105,12 @@ impl<'a> Call<'a> {
 
     fn spares_for_restart(&self, id: &BrokerId) -> Done {
         self.spares(id, |voters| majority(voters).min(voters - 1))
+    }
+
+    fn does_without(&self, broker: &str) -> Done {
+        let nodes = self.cluster().nodes.iter();
+        (nodes.filter(|(_, node)| node.broker == broker))
+            .try_for_each(|(id, _)| self.spares_for_restart(id))
     }
 
     fn spares_for_good(&self, id: &BrokerId) -> Done {

@@ -276,7 +276,7 @@ impl World {
         if *broken && answer.is_some_and(|(view, _)| view.healthy) {
             return done;
         }
-        if !broken {
+        if !broken || self.engine.processes.contains_key(broker) {
             let outcome = admin::perform(&mut self.engine, index, peers, action);
             if outcome != done {
                 return outcome;

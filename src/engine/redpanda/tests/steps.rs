@@ -105,6 +105,17 @@ async fn a_restart_waits_while_it_would_do_harm() {
 }
 
 #[tokio::test]
+async fn a_silent_broker_is_mended_unless_the_quorum_shows_that_it_votes() {
+    let mut cluster = Cluster::founded(false, 3).await;
+    cluster.bench.attempt_to_mend(1).await.unwrap();
+    cluster.stop(2).await;
+    assert_waiting(cluster.bench.attempt_to_mend(1).await, "the quorum needs");
+    cluster.stop(0).await;
+    cluster.bench.attempt_to_mend(1).await.unwrap();
+    assert_eq!(cluster.changes(), NOTHING);
+}
+
+#[tokio::test]
 async fn an_old_version_and_a_lone_broker_can_be_restarted() {
     let old = Cluster::founded(false, 3).await;
     old.model().is_old = true;
