@@ -54,36 +54,40 @@ impl<'a> Chooser<'a> {
         let survey = self.survey;
         // It may be voting without answering us, if the others alone could not make the quorum.
         let may_be_needed = survey.has_quorum() && !survey.holds_without(look);
-        let is_idle = !look.broker.votes() || !(look.has_worked || may_be_needed);
+        let is_idle = match look.broker.votes() {
+            true => !look.has_worked && !may_be_needed,
+            false => !look.has_worked || !look.broker.is_nameless(),
+        };
         !look.is_running() || (!look.claims_health() && is_idle)
     }
 
-    fn is_due_for_restart(look: &Look<'_>) -> bool {
+    fn is_due_for_restart(&self, look: &Look<'_>) -> bool {
         let stays = !matches!(look.broker.phase, Phase::Waiting | Phase::Lost);
-        stays && !look.broker.is_uninvited() && !look.has_stale_pod() && look.wants_restart()
+        stays && self.survey.takes_target(look) && look.wants_restart()
     }
 
     /// Voters go first: without their quorum, one that is joining could never prove its template.
     fn restarts_of_broken(&self) -> impl Iterator<Item = Action> {
         let mut due: Vec<_> = self
-            .brokers(|look| Self::is_due_for_restart(look) && self.is_broken(look))
+            .brokers(|look| self.is_due_for_restart(look) && self.is_broken(look))
             .filter(|look| self.survey.trusts_target(look.pool, Some(look.name)))
             .collect();
         due.sort_by_key(|look| !look.broker.votes());
         due.into_iter().filter_map(|look| restart(look, true))
     }
 
-    /// The old identity may still run in such a pod, if the engine adds before it removes, and it
-    /// may vote without answering us.
+    /// The old identity may still run in such a pod, if the engine adds before it removes. One that
+    /// is ready and silent is left alone: it votes, and we cannot tell as whom.
     fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Action> {
         let survey = self.survey;
-        let may_run_predecessor = |look: &Look<'_>| {
-            look.runs_predecessor(survey.fleet) || (look.has_worked && look.is_running())
-        };
         self.brokers(|look| look.has_stale_pod())
-            .filter_map(move |look| match may_run_predecessor(look) {
-                true => restart(look, false).filter(|_| survey.holds_without(look)),
-                false => restart(look, !look.claims_health()),
+            .filter_map(move |look| {
+                if !look.has_worked && !look.runs_predecessor(survey.fleet) {
+                    return restart(look, !look.claims_health());
+                }
+                let is_obscure = look.is_ready() && look.answer().is_none();
+                restart(look, !look.answers_as_predecessor(survey.fleet))
+                    .filter(|_| !is_obscure && survey.can_stop_predecessor(look))
             })
     }
 
@@ -95,7 +99,7 @@ impl<'a> Chooser<'a> {
 
     fn rolling_restarts(&self) -> impl Iterator<Item = Action> {
         let mut due: Vec<_> = self
-            .brokers(|look| Self::is_due_for_restart(look) && !self.is_broken(look))
+            .brokers(|look| self.is_due_for_restart(look) && !self.is_broken(look))
             .filter(|look| !look.is_surplus() && self.survey.can_stop(look))
             .collect();
         due.sort_by_key(|look| {
@@ -128,7 +132,7 @@ impl<'a> Chooser<'a> {
     }
 
     fn is_reinstatable(&self, look: &Look<'_>) -> bool {
-        let stays = !look.is_surplus() && !look.broker.is_to_be_replaced();
+        let stays = !look.is_surplus() && !self.survey.is_replaced_by_removal(look, self.traits);
         self.traits.undoes_removals && look.broker.phase == Phase::Leaving && stays
     }
 
@@ -174,14 +178,8 @@ impl<'a> Chooser<'a> {
             .brokers
             .iter()
             .any(|look| look.seen && look.broker.is_restarted() && !look.is_surplus());
-        let is_expected = |look: &Look<'_>| {
-            let mut identities = self
-                .survey
-                .membership
-                .iter()
-                .flat_map(|known| known.values());
-            identities.any(|known| !known.started && known.broker.as_deref() == Some(look.name))
-        };
+        let is_expected =
+            |look: &Look<'_>| (self.survey.identities_at(look.name)).any(|known| !known.started);
         let next = self
             .brokers(|look| look.broker.is_waiting() && look.seen && !look.is_surplus())
             .filter(|look| look.broker.replacing || !is_recovering)

@@ -153,6 +153,11 @@ impl Broker {
         matches!(self.phase, Phase::Joining { .. } | Phase::Learner)
     }
 
+    /// It may be taking an id just now, in an engine that gives one to whoever starts.
+    pub fn is_nameless(&self) -> bool {
+        self.is_joining() && self.id.is_none()
+    }
+
     /// Whether the engine's quorum may count it.
     pub fn votes(&self) -> bool {
         !self.is_waiting() && !self.is_joining()

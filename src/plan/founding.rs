@@ -12,26 +12,17 @@ pub fn found_or_adopt(
     spec: &Spec,
     now: &Situation<'_>,
 ) -> Result<(), Problem> {
-    // A first spec is accepted from whoever is heard first, so wait for any author who disagrees.
-    let is_disputed = agreement::drifted(record).next().is_some();
-    if record.engine.is_some() || is_disputed || spec.is_paused() {
+    if record.engine.is_some() {
         return Ok(());
     }
-    if !awaited(record, spec, now).is_empty() {
+    note_holders(record, now);
+    // A first spec is accepted from whoever is heard first, so wait for any author who disagrees.
+    let is_disputed = agreement::drifted(record).next().is_some();
+    if is_disputed || spec.is_paused() || !awaited(record, spec, now).is_empty() {
         return Ok(());
     }
 
-    let holders: Vec<_> = (now.reports())
-        .filter(|(_, report)| {
-            let held = &report.holdings;
-            let is_abandoned = held
-                .heritage
-                .as_ref()
-                .is_some_and(|(_, e)| e.fleet.abandoned);
-            held.objects || held.volumes || (held.shared_secret && !is_abandoned)
-        })
-        .map(|(member, _)| member.as_str())
-        .collect();
+    let holders = Vec::from_iter(record.holders.iter().map(MemberName::as_str));
     let engine = match heritage(now) {
         _ if holders.is_empty() => found(spec, now),
         Some(engine) => Some(adopt(engine, spec)?),
@@ -50,14 +41,27 @@ pub fn found_or_adopt(
     };
     if engine.is_some() {
         record.engine = engine;
+        record.holders.clear();
         record.barrier = now.read;
     }
     Ok(())
 }
 
+/// An unseen member's last word stands, as it may be the only one that knows of that engine.
+fn note_holders(record: &mut Record, now: &Situation<'_>) {
+    let is_silent = |member: &MemberName| now.report_after(member, record.barrier).is_none();
+    (record.holders).retain(|member| now.members.contains_key(member) && is_silent(member));
+    let holders = now.reports().filter(|(_, report)| {
+        let held = &report.holdings;
+        let is_abandoned = (held.heritage.as_ref()).is_some_and(|(_, it)| it.fleet.abandoned);
+        held.objects || held.volumes || (held.shared_secret && !is_abandoned)
+    });
+    (record.holders).extend(holders.map(|(member, _)| member.clone()));
+}
+
 /// The members that must yet say what they hold, or that could not take their brokers.
 pub fn awaited<'a>(
-    record: &Record,
+    record: &'a Record,
     spec: &'a Spec,
     now: &'a Situation<'_>,
 ) -> BTreeSet<&'a MemberName> {
@@ -77,6 +81,7 @@ pub fn awaited<'a>(
         .iter()
         .map(|pool| &pool.member)
         .chain(earlier)
+        .chain(&record.holders)
         .chain(seen))
     .filter(|member| !has_answered(member))
     .collect()

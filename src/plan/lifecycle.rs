@@ -102,10 +102,7 @@ fn note_identity(
     read: Revision,
 ) -> Option<BrokerId> {
     let membership = survey.membership.as_ref()?;
-    let mut at_its_address = (membership.values())
-        .filter(|known| known.broker.as_deref() == Some(look.name))
-        .map(|known| &known.id)
-        .filter(|id| !survey.fleet.retired.contains_key(id));
+    let mut at_its_address = survey.identities_at(look.name).map(|known| &known.id);
 
     match &broker.id {
         // A founder that has never answered still has an id, by which it can be removed.
@@ -114,11 +111,7 @@ fn note_identity(
         Some(id) if !membership.contains_key(id) && !look.is_healthy() => broker.renew(read),
         Some(id) => {
             // An engine may give a broker that came back empty a new id of its own accord.
-            let answer = look
-                .pod?
-                .view
-                .as_ref()
-                .filter(|view| view.healthy && view.id != *id)?;
+            let answer = (look.answer()).filter(|view| view.healthy && view.id != *id)?;
             if !look.is_stranger(survey.fleet) && at_its_address.any(|id| *id == answer.id) {
                 return broker.id.replace(answer.id.clone());
             }
@@ -189,7 +182,9 @@ fn strays<'a>(survey: &'a Survey<'_>) -> impl Iterator<Item = (BrokerId, String)
         let name = known.broker.as_ref()?;
         let is_stray = survey.look(name).is_none_or(|look| {
             let is_another = look.broker.id.as_ref().is_some_and(|id| *id != known.id);
-            is_another && (!known.started || (look.fresh && look.is_healthy()))
+            // With its directory goes whatever else it has joined as.
+            let is_leaving = look.broker.phase == Phase::Leaving && look.is_surplus();
+            is_another && (!known.started || is_leaving || (look.fresh && look.is_healthy()))
         });
         is_stray.then(|| (known.id.clone(), name.clone()))
     })

@@ -21,6 +21,10 @@ pub struct Record {
     pub spec: Option<RawSpec>,
     /// What each member's copy last said.
     pub copies: BTreeMap<MemberName, CopyState>,
+    /// The members that were last seen to hold something of an earlier engine of this name, until
+    /// one is founded or adopted. Left out when empty, so that earlier versions read the record.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub holders: BTreeSet<MemberName>,
     /// Absent until the engine is founded or adopted.
     pub engine: Option<Engine>,
     /// What each broker's pod was last seen to be.

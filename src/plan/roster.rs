@@ -128,10 +128,10 @@ pub fn write_off(record: &mut Record, now: &Situation<'_>) {
     if names.is_empty() && record.step.is_none() && survey.fleet.retired.is_empty() {
         let traits = (now.rules)(survey.fleet.shape.engine).traits();
         let asked = dispensable().find(|look| {
-            // It may be taking an id just now, which we would then not know to give up.
-            let is_nameless = look.broker.is_joining() && look.broker.id.is_none();
+            // We would not know to give up an id that it is just taking.
             look.broker.is_to_be_replaced()
-                && !is_nameless
+                && !look.broker.is_nameless()
+                && look.broker.phase != Phase::Leaving
                 && !survey.is_replaced_by_removal(look, traits)
                 && ((look.seen && !look.is_running()) || survey.can_stop(look))
         });
@@ -200,7 +200,7 @@ pub fn take_back_untried_templates(record: &mut Record, now: &Situation<'_>) {
     };
     let untried = survey.fleet.pools.iter().filter_map(|(name, pool)| {
         let mut running = survey.with_pods_in(name).map(|look| {
-            let is_left_alone = look.fresh && look.claims_health() && !look.broker.is_restarted();
+            let is_left_alone = look.fresh && look.has_worked && !look.broker.is_restarted();
             look.pod?.template.as_ref().filter(|_| is_left_alone)
         });
         let former = running.next()??;
@@ -213,6 +213,8 @@ pub fn take_back_untried_templates(record: &mut Record, now: &Situation<'_>) {
         let pools = record.engine.as_mut().map(|engine| &mut engine.fleet.pools);
         if let Some(pool) = pools.and_then(|pools| pools.get_mut(&name)) {
             pool.template = former;
+            // No other pool gets that template until this member has given it up.
+            record.barrier = now.read;
         }
     }
 }

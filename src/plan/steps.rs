@@ -38,10 +38,12 @@ pub fn finish(record: &mut Record, now: &Situation<'_>) {
         return;
     }
     let survey = Survey::of(record, now);
-    let pod = action
-        .broker()
-        .and_then(|name| survey.as_ref()?.look(name)?.pod);
-    let pod = pod.map(|pod| pod.uid.clone());
+    let pod = action.broker().and_then(|name| {
+        let present = survey.as_ref()?.look(name)?.pod.map(|pod| &pod.uid);
+        // Its member may have gone unseen since the step began.
+        present.or(record.sightings.get(name).map(|last| &last.pod))
+    });
+    let pod = pod.cloned();
     if let Some(engine) = &mut record.engine {
         take_result(&mut engine.fleet, action, id.clone(), pod, now);
     }
@@ -116,8 +118,10 @@ pub fn steer(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
         Turn::Hold => {}
         Turn::End { done } => end(record, done, now),
         Turn::Start(step) => {
+            let target = step.action().broker().and_then(|name| survey.look(name));
+            let rolls = target.is_some_and(|look| survey.takes_target(look));
             end(record, false, now);
-            start(record, step);
+            start(record, step, rolls);
         }
     }
 }
@@ -248,7 +252,7 @@ fn describe(action: &Action, survey: &Survey<'_>) -> String {
     }
 }
 
-fn start(record: &mut Record, step: Step) {
+fn start(record: &mut Record, step: Step, rolls: bool) {
     let Some(engine) = &mut record.engine else {
         return;
     };
@@ -270,12 +274,6 @@ fn start(record: &mut Record, step: Step) {
         .and_then(|name| fleet.brokers.get_mut(name));
     match (step.action(), broker) {
         (Action::Restart { pod, .. }, Some(broker)) => {
-            // A replacement joins as its pool is now, and takes its turn in a rollout later.
-            let is_replaced = broker.phase
-                == Phase::Joining {
-                    stale_pod: Some(pod.clone()),
-                };
-            let rolls = !is_replaced && !broker.is_uninvited();
             if let Some(pool) = fleet.pools.get_mut(&broker.pool).filter(|_| rolls) {
                 pool.template = pool.target.clone();
             }

@@ -76,6 +76,24 @@ impl<'a> Survey<'a> {
         self.membership.as_ref()?.get(id).copied()
     }
 
+    /// The identities at a broker's address that have not been given up.
+    pub fn identities_at<'s>(&'s self, name: &'s str) -> impl Iterator<Item = &'a Identity> + 's {
+        let all = self
+            .membership
+            .iter()
+            .flat_map(|known| known.values().copied());
+        all.filter(move |known| {
+            known.broker.as_deref() == Some(name) && !self.fleet.retired.contains_key(&known.id)
+        })
+    }
+
+    /// The identities that a broker has taken besides its own, by joining twice.
+    pub fn doubles_of<'s>(&'s self, look: &'s Look<'_>) -> impl Iterator<Item = &'a BrokerId> + 's {
+        let started = self.identities_at(look.name).filter(|known| known.started);
+        (started.map(|known| &known.id))
+            .filter(|id| look.broker.id.as_ref().is_some_and(|own| own != *id))
+    }
+
     /// It does not answer, or answers as an identity that the engine has removed.
     pub fn shows_no_membership(&self, look: &Look<'_>) -> bool {
         (look.view)
@@ -110,7 +128,8 @@ impl<'a> Survey<'a> {
             Phase::Joining { .. } => !look.seen,
             _ => look.broker.votes(),
         };
-        self.brokers.iter().filter(may_vote).count() + self.fleet.retired.len()
+        let doubles = self.brokers.iter().flat_map(|look| self.doubles_of(look));
+        self.brokers.iter().filter(may_vote).count() + self.fleet.retired.len() + doubles.count()
     }
 
     pub fn leader(&self) -> Option<&'a BrokerId> {
@@ -144,12 +163,21 @@ impl<'a> Survey<'a> {
         self.healthy_voters_besides(target) >= majority(self.voters())
     }
 
+    /// As [`Self::can_stop`], for the identity that `target` replaces. That cannot wait for those
+    /// who are joining, as they may be waiting for it, so each counts as having got its vote.
+    pub fn can_stop_predecessor(&self, target: &Look<'_>) -> bool {
+        let is_down_by_us = |look: &Look<'_>| look.broker.votes() && look.broker.is_restarted();
+        let newcomers = (self.others(target)).filter(|look| {
+            look.seen && look.broker.is_nameless() && !look.answers_as_predecessor(self.fleet)
+        });
+        !self.others(target).any(is_down_by_us)
+            && self.healthy_voters_besides(target) >= majority(self.voters() + newcomers.count())
+    }
+
     /// Whether a broker that a person wants replaced leaves the engine before it gives up its
     /// directory. Where an engine cannot do that, the others must be a quorum for as long as it takes.
     pub fn is_replaced_by_removal(&self, look: &Look<'_>, traits: Traits) -> bool {
-        let removal_goes_first = !traits.adds_before_removing
-            || self.voters() <= 2
-            || look.broker.phase == Phase::Leaving;
+        let removal_goes_first = !traits.adds_before_removing || self.voters() <= 2;
         look.broker.is_to_be_replaced() && look.broker.id.is_some() && removal_goes_first
     }
 
@@ -167,15 +195,27 @@ impl<'a> Survey<'a> {
         self.fleet.retired.is_empty() && !self.others(target).any(is_in_flux)
     }
 
+    /// Whether a restart gives that broker its pool's target. A replacement joins as its pool is
+    /// now, and takes its turn in a rollout later. One whose joining was called off is mended only
+    /// for lack of a quorum, in which it may have a part that we never saw it take.
+    pub fn takes_target(&self, look: &Look<'_>) -> bool {
+        let may_be_needed = || !self.has_quorum() && self.trusts_target(look.pool, Some(look.name));
+        !look.has_stale_pod() && (!look.broker.is_uninvited() || may_be_needed())
+    }
+
     /// Whether a pool's target template may be given to a broker that is down anyway. It may not
     /// while another that got its target has not shown that it works.
     pub fn trusts_target(&self, pool: &PoolState, besides: Option<&str>) -> bool {
         let with_it = || self.brokers.iter().filter(|look| look.has(&pool.target));
         let has_started_anywhere = with_it().any(Look::is_ready);
+        let is_about_to_try = |look: &Look<'_>| {
+            look.pool.template == pool.target && pool.template != pool.target && look.awaits_pod()
+        };
         let casts_doubt = |look: &Look<'_>| match look.broker.is_restarted() {
             true => self.is_on_trial(look, pool),
-            // A drain may have given it the target, after a restart that was called off.
-            false => look.fails_to_start_with(&pool.target) && !has_started_anywhere,
+            // A drain may give it the target, after a restart that was called off.
+            false if has_started_anywhere => false,
+            false => look.fails_to_start_with(&pool.target) || is_about_to_try(look),
         };
         let mut others = self.brokers.iter().filter(|it| Some(it.name) != besides);
         !self.fleet.founded || with_it().any(Look::is_healthy) || !others.any(casts_doubt)
@@ -184,11 +224,12 @@ impl<'a> Survey<'a> {
     /// Whether `pool` must wait for what becomes of a broker that we have restarted.
     fn is_on_trial(&self, look: &Look<'_>, pool: &PoolState) -> bool {
         // Without a quorum no broker can be healthy, and a ready pod is all that it can show. One
-        // that has yet to join can only run.
-        let has_shown_enough = !self.has_quorum()
-            && look.is_restarted_pod()
+        // that has yet to join can only run, and one with no data can only say so.
+        let is_up = look.is_ready() || (look.broker.is_joining() && look.is_running());
+        let has_no_data = look.pod.is_some_and(|pod| pod.exit.is_some());
+        let has_shown_enough = look.is_restarted_pod()
             && look.has(&look.pool.target)
-            && (look.is_ready() || (look.broker.is_joining() && look.is_running()));
+            && (has_no_data || (is_up && !self.has_quorum()));
         // A restart that is still to come holds back only the pools that have not begun, or two
         // brokers could each wait for the other's.
         let is_still_to_come = pool.template == pool.target
@@ -226,9 +267,14 @@ impl Look<'_> {
         self.is_ready() && self.view.is_some_and(|view| view.healthy)
     }
 
+    /// As whatever identity.
+    pub fn answer(&self) -> Option<&BrokerView> {
+        self.pod?.view.as_ref()
+    }
+
     /// As whatever identity, and whatever its readiness probe says.
     pub fn claims_health(&self) -> bool {
-        (self.pod.and_then(|pod| pod.view.as_ref())).is_some_and(|view| view.healthy)
+        self.answer().is_some_and(|view| view.healthy)
     }
 
     pub fn may_join_uninvited(&self) -> bool {
@@ -252,10 +298,7 @@ impl Look<'_> {
 
     /// It answers as a broker of some other cluster.
     pub fn is_stranger(&self, fleet: &Fleet) -> bool {
-        let theirs = self
-            .pod
-            .and_then(|pod| pod.view.as_ref())
-            .map(|view| &view.cluster_id);
+        let theirs = self.answer().map(|view| &view.cluster_id);
         theirs
             .zip(fleet.cluster_id.as_ref())
             .is_some_and(|(theirs, ours)| theirs != ours)
@@ -266,10 +309,13 @@ impl Look<'_> {
         self.view.is_none() && self.pod.is_some_and(|pod| is_stale(self.broker, pod))
     }
 
+    pub fn answers_as_predecessor(&self, fleet: &Fleet) -> bool {
+        (self.answer()).is_some_and(|view| fleet.retired.contains_key(&view.id))
+    }
+
     /// The identity before it still works in its pod.
     pub fn runs_predecessor(&self, fleet: &Fleet) -> bool {
-        let answer = self.pod.and_then(|pod| pod.view.as_ref());
-        answer.is_some_and(|view| view.healthy && fleet.retired.contains_key(&view.id))
+        self.answers_as_predecessor(fleet) && self.claims_health()
     }
 
     /// Its pod is the one that came after our restart.
@@ -285,9 +331,17 @@ impl Look<'_> {
         self.pod.and_then(|pod| pod.template.as_ref()) == Some(template)
     }
 
+    /// It has data to serve, or takes over from one that had, and no pod that is known to stay.
+    fn awaits_pod(&self) -> bool {
+        (self.broker.votes() || self.broker.replacing) && self.pod.is_none_or(|pod| pod.terminating)
+    }
+
     fn fails_to_start_with(&self, template: &Digest) -> bool {
-        let is_down = self.pod.is_some_and(|pod| !pod.running && !pod.terminating);
-        self.broker.phase == Phase::Voter && self.has(template) && is_down
+        let fails = |pod: &PodReport| !pod.running && !pod.terminating && pod.exit.is_none();
+        // One that has been added may end because there is no quorum to join.
+        let is_added =
+            matches!(self.broker.phase, Phase::Joining { .. }) && self.broker.id.is_some();
+        !is_added && self.has(template) && self.pod.is_some_and(fails)
     }
 
     pub fn wants_restart(&self) -> bool {

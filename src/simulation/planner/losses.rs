@@ -1,12 +1,13 @@
 //! Lost pods, volumes, members and raft state.
 
+use super::engine::HANGING;
 use super::member::Link;
 use super::operate::ENGINES;
-use super::world::World;
+use super::world::{MEMBERS, Turn, World};
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Available, Degraded, Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
-use crate::api::Reason;
+use crate::api::{Action, Reason};
 use crate::plan::request::{Refusal, Wish};
 
 /// The changes of membership among the deeds.
@@ -98,6 +99,55 @@ fn a_requested_replacement_gets_a_new_identity_and_keeps_the_old_data() {
 }
 
 #[test]
+fn a_replacement_goes_on_though_its_member_was_unseen_when_it_was_added() {
+    let mut world = World::running(Redpanda, &[1, 1, 1, 1, 1]);
+    // The next leader is the one to learn that the step is done.
+    let member = world.leader.as_ref().unwrap().member;
+    let broker = format!("db-{}-0", MEMBERS[member]);
+    world.request(&broker, Wish::Replace).unwrap();
+    world.until("an add", |world| {
+        (world.record().step).is_some_and(|step| matches!(step.action(), Action::Add { .. }))
+    });
+    world.set_link(member, Link::CutOff);
+    world.run(30);
+    world.set_link(member, Link::Up);
+    assert_eq!(comings_and_goings(world.settle()).len(), 2);
+}
+
+#[test]
+fn a_broker_that_is_being_replaced_runs_on_while_we_have_another_down() {
+    let mut world = World::running(Redpanda, &[1, 1, 1, 1, 1]);
+    world.set("image", world.image(1) + HANGING);
+    world.until("a restart", |world| !world.ledger.deeds.is_empty());
+    world.run(20);
+    let mut brokers = Vec::from_iter(world.wanted_brokers())
+        .into_iter()
+        .enumerate();
+    let (member, broker) = brokers.find(|(_, it)| world.engine.is_healthy(it)).unwrap();
+
+    // It is given up while it is down, and starts again on its old data before its member hears.
+    world.members[member]
+        .lagging
+        .insert(Turn::Kubelet, u64::MAX);
+    world.members[member]
+        .lagging
+        .insert(Turn::Project, u64::MAX);
+    world.engine.stop(&broker);
+    world.request(&broker, Wish::Replace).unwrap();
+    world.until_reason(Degraded, Reason::BrokerDown);
+    world.run(10);
+    world.members[member].lagging.remove(&Turn::Kubelet);
+    world.run(10);
+    world.members[member].lagging.clear();
+    world.run(60);
+    assert!(world.engine.is_healthy(&broker));
+    assert_eq!(world.ledger.deeds.len(), 1);
+
+    world.set("image", world.image(0));
+    world.settle();
+}
+
+#[test]
 fn the_only_voter_is_not_replaced() {
     let mut world = World::running(Etcd, &[1]);
     let refusal = world.request("db-east-0", Wish::Replace);
@@ -127,6 +177,24 @@ fn a_new_group_that_finds_brokers_and_no_shared_secret_stalls() {
             .wanted_brokers()
             .all(|it| world.engine.is_healthy(&it))
     );
+}
+
+#[test]
+fn a_new_group_founds_nothing_while_the_one_member_that_knew_the_engine_is_unseen() {
+    let mut world = World::running(Etcd, &[0, 1, 1]);
+    world.lose_raft_state();
+    world.rebuild(WEST);
+    world.rebuild(NORTH);
+    world.members[WEST].lagging.insert(Turn::Project, u64::MAX);
+    world.run(30);
+    world.set_link(EAST, Link::Isolated);
+    world.members[WEST].lagging.clear();
+    world.run(90);
+    let message = world.verdict(Progressing).message;
+    assert!(message.starts_with("waiting for east"), "{message}");
+
+    world.set_link(EAST, Link::Up);
+    world.until_reason(Stalled, Reason::DataLost);
 }
 
 #[test]

@@ -251,10 +251,14 @@ impl World {
             let absence = it.absence.as_ref().map(|it| format!(" {it:?}"));
             format!("{id} {:?}{}", it.phase, absence.unwrap_or_default())
         }));
+        let behind = Vec::from_iter(fleet.iter().flat_map(|fleet| {
+            let pools = (fleet.pools.iter()).filter(|(_, pool)| pool.template != pool.target);
+            pools.map(|(name, pool)| format!("{name} {}", fleet.templates[&pool.template].image))
+        }));
         let ready = record.summary.verdicts.get(&ConditionType::Ready);
         let ready = ready.map(|it| format!("{}: {}", it.reason, it.message));
         format!(
-            "barrier {} [{}] retired {:?} step {:?} | {}",
+            "barrier {} [{}] behind {behind:?} retired {:?} step {:?} | {}",
             record.barrier,
             brokers.join(", "),
             Vec::from_iter(

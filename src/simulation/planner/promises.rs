@@ -164,7 +164,7 @@ impl World {
         }
         self.note_opening(next);
         if let Some(last) = last.filter(|last| last.teardown.is_none()) {
-            self.check_teardown(last, next);
+            self.check_teardown(last, next, now);
         }
         check_unseen(next, now);
 
@@ -205,7 +205,7 @@ impl World {
 
     /// Nothing is torn down while an author that we knew of keeps a copy, and no volume goes
     /// unless the deleted copies ask for that.
-    fn check_teardown(&self, last: &Record, next: &Record) {
+    fn check_teardown(&self, last: &Record, next: &Record, now: &Situation<'_>) {
         let Some(teardown) = &next.teardown else {
             return;
         };
@@ -214,7 +214,11 @@ impl World {
             let is_known = last.copies.get(&member.name).is_some_and(|noted| {
                 noted.digest == copy.digest && noted.origin == Origin::Authored
             });
-            let is_kept = is_known && member.authored().is_some() && copy.has_finalizer;
+            // In a member that was rebuilt, a new copy may equal the one reported to be gone.
+            let is_new = now.report(&member.name).is_some_and(|report| {
+                (report.copy.as_ref()).is_none_or(|copy| copy.deleted || copy.is_mirror)
+            });
+            let is_kept = is_known && !is_new && member.authored().is_some() && copy.has_finalizer;
             assert!(!is_kept, "torn down while {} keeps its copy", member.name);
             let retains = || copy.spec.parse().unwrap().deletion_policy() == DeletionPolicy::Retain;
             let is_overruled = teardown.policy == DeletionPolicy::Delete

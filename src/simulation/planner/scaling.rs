@@ -7,6 +7,7 @@ use super::{EAST, NORTH};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
+use crate::plan::request::Wish;
 
 #[test]
 fn growing_goes_through_one_learner_at_a_time_and_restarts_no_broker() {
@@ -72,6 +73,22 @@ fn a_refused_decommission_keeps_the_broker_says_why_and_can_be_called_off() {
 
     world.scale(&[1, 1, 1]);
     assert!(world.settle().is_empty());
+}
+
+#[test]
+fn a_refused_decommission_is_called_off_for_a_broker_that_is_to_be_replaced_too() {
+    let mut world = World::running(Redpanda, &[1, 1, 1]);
+    world.engine.replication_factor = 3;
+    // The pause makes the planner meet both wishes at once.
+    world.set("paused", true);
+    world.run(10);
+    world.request("db-north-0", Wish::Replace).unwrap();
+    world.manifest["paused"] = false.into();
+    world.scale(&[1, 1, 0]);
+    world.until_reason(Stalled, Reason::EngineRefused);
+
+    world.scale(&[1, 1, 1]);
+    world.settle();
 }
 
 #[test]
