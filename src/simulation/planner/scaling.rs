@@ -3,7 +3,7 @@
 use super::member::Link;
 use super::operate::ENGINES;
 use super::world::{Turn, World};
-use super::{EAST, NORTH};
+use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
@@ -77,17 +77,18 @@ fn a_refused_decommission_keeps_the_broker_says_why_and_can_be_called_off() {
 
 #[test]
 fn a_refused_decommission_is_called_off_for_a_broker_that_is_to_be_replaced_too() {
-    let mut world = World::running(Redpanda, &[1, 1, 1]);
-    world.engine.replication_factor = 3;
-    // The pause makes the planner meet both wishes at once.
-    world.set("paused", true);
+    let mut world = World::running(Redpanda, &[2, 1, 1]);
+    world.engine.replication_factor = 4;
+    // With one of four down, another can leave for good, but cannot stop to be replaced.
+    world.members[WEST].lagging.insert(Turn::Kubelet, u64::MAX);
+    world.evict("db-west-0");
     world.run(10);
     world.request("db-north-0", Wish::Replace).unwrap();
-    world.manifest["paused"] = false.into();
-    world.scale(&[1, 1, 0]);
+    world.scale(&[2, 1, 0]);
     world.until_reason(Stalled, Reason::EngineRefused);
 
-    world.scale(&[1, 1, 1]);
+    world.scale(&[2, 1, 1]);
+    world.members[WEST].lagging.clear();
     world.settle();
 }
 
