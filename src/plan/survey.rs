@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::fleet::{Absence, Broker, Phase, PoolState, Request};
+use super::record::Sighting;
 use super::{BrokerView, Fleet, Identity, PodReport, Record, Situation, Traits};
 use crate::api::Digest;
 use crate::names::{BrokerId, MemberName};
@@ -22,6 +23,7 @@ pub struct Look<'a> {
     /// Its member had acted on the record's barrier when it looked.
     pub fresh: bool,
     pub pod: Option<&'a PodReport>,
+    sighting: Option<&'a Sighting>,
     /// That pod has been seen healthy, and running ever since.
     pub has_worked: bool,
     /// Its answer, if that came from the identity and the cluster that we expect.
@@ -39,6 +41,7 @@ impl<'a> Survey<'a> {
             let pool = fleet.pools.get(&broker.pool)?;
             let report = now.report(&pool.member);
             let pod = report.and_then(|report| report.pods.get(name));
+            let sighting = record.sightings.get(name);
             Some(Look {
                 name,
                 broker,
@@ -46,7 +49,8 @@ impl<'a> Survey<'a> {
                 seen: report.is_some(),
                 fresh: now.report_after(&pool.member, record.barrier).is_some(),
                 pod,
-                has_worked: (pod.zip(record.sightings.get(name)))
+                sighting,
+                has_worked: (pod.zip(sighting))
                     .is_some_and(|(pod, last)| pod.uid == last.pod && last.has_worked),
                 view: pod.and_then(|pod| own_view(fleet, broker, pod)),
             })
@@ -140,10 +144,13 @@ impl<'a> Survey<'a> {
 
     /// Whether `target` may be stopped now: we have no other broker down, and the quorum holds.
     pub fn can_stop(&self, target: &Look<'_>) -> bool {
-        let (voters, left) = (self.voters(), self.healthy_voters_besides(target));
+        let is_newcomer = target.broker.is_nameless();
+        let voters = self.voters() + usize::from(is_newcomer);
+        let left = self.healthy_voters_besides(target);
         // One or two voters cannot be rolled without an outage, so there it is accepted.
         let keeps_quorum = left >= majority(voters) || (voters <= 2 && left + 1 == voters);
-        self.is_calm_besides(target) && (keeps_quorum || !target.broker.votes())
+        let may_vote = is_newcomer || target.broker.votes();
+        self.is_calm_besides(target) && (keeps_quorum || !may_vote)
     }
 
     /// Whether `target` may leave the engine now, the rest being a majority of the smaller group.
@@ -209,7 +216,9 @@ impl<'a> Survey<'a> {
         let with_it = || self.brokers.iter().filter(|look| look.has(&pool.target));
         let has_started_anywhere = with_it().any(Look::is_ready);
         let is_about_to_try = |look: &Look<'_>| {
-            look.pool.template == pool.target && pool.template != pool.target && look.awaits_pod()
+            look.pool.template == pool.target
+                && pool.template != pool.target
+                && look.may_try_its_template()
         };
         let casts_doubt = |look: &Look<'_>| match look.broker.is_restarted() {
             true => self.is_on_trial(look, pool),
@@ -331,9 +340,15 @@ impl Look<'_> {
         self.pod.and_then(|pod| pod.template.as_ref()) == Some(template)
     }
 
-    /// It has data to serve, or takes over from one that had, and no pod that is known to stay.
-    fn awaits_pod(&self) -> bool {
-        (self.broker.votes() || self.broker.replacing) && self.pod.is_none_or(|pod| pod.terminating)
+    /// It has data to serve, or takes over from one that had, and may be getting its first pod of
+    /// its pool's template. One that was last seen to have such a pod must not hold up a revert.
+    fn may_try_its_template(&self) -> bool {
+        let is_behind = |last: &Sighting| last.template.as_ref() != Some(&self.pool.template);
+        let may_get_pod = match self.seen {
+            true => self.pod.is_none_or(|pod| pod.terminating),
+            false => !self.is_surplus() && self.sighting.is_some_and(is_behind),
+        };
+        (self.broker.votes() || self.broker.replacing) && may_get_pod
     }
 
     fn fails_to_start_with(&self, template: &Digest) -> bool {

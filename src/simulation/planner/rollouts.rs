@@ -45,6 +45,25 @@ fn a_bad_image_breaks_one_broker_and_a_revert_mends_it() {
 }
 
 #[test]
+fn a_revert_brings_the_quorum_back_while_a_member_is_dark() {
+    for kind in ENGINES {
+        let mut world = World::running(kind, &[2, 0, 1]);
+        world.set("image", world.image(1) + HANGING);
+        world.until("a restart", |world| !world.ledger.deeds.is_empty());
+        world.run(30);
+        assert!(world.engine.is_healthy("db-north-0"));
+        world.set_link(NORTH, Link::Down);
+        world.evict("db-east-0");
+        world.evict("db-east-1");
+        world.run(30);
+        assert!(!world.verdict(Available).is_true());
+
+        world.set("image", world.image(0));
+        world.until("a quorum", |world| world.verdict(Available).is_true());
+    }
+}
+
+#[test]
 fn a_newcomer_that_cannot_join_does_not_keep_a_good_image_from_the_quorum() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[0, 1, 0]);
