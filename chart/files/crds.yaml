@@ -2010,6 +2010,13 @@ spec:
                 items:
                   type: string
                 type: array
+              heirs:
+                description: >-
+                  Brokers that a rollout is done with. The step first lets one of them lead the
+                  engine.
+                items:
+                  type: string
+                type: array
               member:
                 description: The member that runs the pool.
                 type: string

@@ -61,6 +61,9 @@ pub struct NodePoolSpec {
     /// The step that this pool is to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub step: Option<StepOrder>,
+    /// Brokers that a rollout is done with. The step first lets one of them lead the engine.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heirs: Vec<String>,
 }
 
 /// Everything that a broker only picks up by a restart.

@@ -61,7 +61,7 @@ pub trait Engine: Rules {
         &self,
         action: &Action,
         reach: &Reach,
-        peers: &[String],
+        pool: &NodePoolSpec,
         mandate: &dyn Mandate,
     ) -> Result<Option<BrokerId>, Halt>;
 }

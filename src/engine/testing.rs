@@ -146,8 +146,8 @@ impl Bench {
         mandate: &Mandated,
     ) -> Result<Option<BrokerId>, Halt> {
         let engine = super::of(self.site.shape.engine);
-        let (reach, peers) = (self.reach(), &self.pool.peers);
-        engine.perform(action, &reach, peers, mandate).await
+        let reach = self.reach();
+        engine.perform(action, &reach, &self.pool, mandate).await
     }
 
     pub fn restart(&self, index: usize) -> Action {
@@ -160,15 +160,15 @@ impl Bench {
 
     /// Attempts the restart of a broker that the leader saw broken, and that does not answer us.
     pub async fn attempt_to_mend(&self, index: usize) -> Result<Option<BrokerId>, Halt> {
-        let mut others = self.pool.peers.clone();
-        others.retain(|peer| *peer != self.name(index));
+        let mut pool = self.pool.clone();
+        pool.peers.retain(|peer| *peer != self.name(index));
         let action = Action::Restart {
             broker: self.name(index),
             pod: "uid".to_owned(),
             broken: true,
         };
         let (engine, reach) = (super::of(self.site.shape.engine), self.reach());
-        (engine.perform(&action, &reach, &others, &Mandated(true))).await
+        (engine.perform(&action, &reach, &pool, &Mandated(true))).await
     }
 
     fn relocate(&self, index: usize, text: &str) -> String {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::fleet::{Broker, Phase, PoolState};
 use super::{Fleet, Record, Secrets};
-use crate::api::{BrokerTemplate, NodePoolSpec, PoolBroker, Shape, Spec};
+use crate::api::{Action, BrokerTemplate, NodePoolSpec, PoolBroker, Shape, Spec};
 use crate::names::{ClusterKey, MemberName};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -103,6 +103,7 @@ fn node_pool(
         permit: broker.permit(),
         serving: is_serving(fleet, broker),
     };
+    let step = record.step.as_ref().filter(|step| step.pool == *name);
     NodePoolSpec {
         cluster: key.name.to_string(),
         pool: name.clone(),
@@ -120,7 +121,31 @@ fn node_pool(
         .collect(),
         brokers: fleet.brokers_of(name).map(broker).collect(),
         peers: fleet.peers(),
-        step: (record.step.as_ref().filter(|step| step.pool == *name))
-            .map(|step| step.order.clone()),
+        step: step.map(|step| step.order.clone()),
+        heirs: step.map_or_else(Vec::new, |step| heirs(record, fleet, step.action())),
+    }
+}
+
+/// Leadership moves at a rollout's last restart but one. A broker that starts opens connections to
+/// the leader, and a leader that is stopped next may wait for seconds until they time out.
+fn heirs(record: &Record, fleet: &Fleet, action: &Action) -> Vec<String> {
+    let Action::Restart {
+        broker: restarted,
+        broken: false,
+        ..
+    } = action
+    else {
+        return Vec::new();
+    };
+    let is_rolled = |(name, broker): &(&String, &Broker)| {
+        let template = (record.sightings.get(*name)).and_then(|last| last.template.as_ref());
+        (fleet.pools.get(&broker.pool)).is_some_and(|pool| template == Some(&pool.target))
+    };
+    let (rolled, behind): (Vec<_>, Vec<_>) = (fleet.brokers.iter())
+        .filter(|(name, broker)| *name != restarted && broker.phase == Phase::Voter)
+        .partition(is_rolled);
+    match behind.len() {
+        1 => Vec::from_iter(rolled.into_iter().map(|(name, _)| name.clone())),
+        _ => Vec::new(),
     }
 }

@@ -115,7 +115,7 @@ async fn ask_engine(
         }
     }
     let engine = engine::of(pool.site.shape.engine);
-    let performed = engine.perform(action, &reach, &pool.spec.peers, repair.fence);
+    let performed = engine.perform(action, &reach, pool.spec, repair.fence);
     match performed.await {
         Ok(id) => Ok(Outcome::Done { id }),
         Err(Halt::Waiting(why)) => Ok(Outcome::Waiting { why }),

@@ -87,10 +87,10 @@ impl Engine for Etcd {
         &self,
         action: &Action,
         reach: &Reach,
-        peers: &[String],
+        pool: &NodePoolSpec,
         mandate: &dyn Mandate,
     ) -> Result<Option<BrokerId>, Halt> {
-        steps::perform(action, reach, peers, mandate).await
+        steps::perform(action, reach, pool, mandate).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! etcd's part of each step. Each looks at the membership first, so it is safe to do twice.
 
 use super::client::Client;
-use crate::api::Action;
+use crate::api::{Action, NodePoolSpec};
 use crate::engine::survey::{Answer, Survey};
 use crate::engine::{Halt, Mandate, Reach, verify};
 use crate::names::BrokerId;
@@ -9,10 +9,10 @@ use crate::names::BrokerId;
 pub async fn perform(
     action: &Action,
     reach: &Reach,
-    peers: &[String],
+    pool: &NodePoolSpec,
     mandate: &dyn Mandate,
 ) -> Result<Option<BrokerId>, Halt> {
-    let begin = || Steps::begin(reach, peers, mandate);
+    let begin = || Steps::begin(reach, &pool.peers, mandate);
     match action {
         Action::Add { broker } => return begin().await?.add(broker).await.map(Some),
         Action::Restart {
@@ -26,7 +26,7 @@ pub async fn perform(
                 steps.survey.does_without(&voters, broker)?;
             }
         }
-        Action::Restart { broker, .. } => begin().await?.release(broker).await?,
+        Action::Restart { broker, .. } => begin().await?.release(broker, &pool.heirs).await?,
         Action::Promote { id, .. } => begin().await?.promote(id).await?,
         Action::Remove { id, .. } => begin().await?.remove(id).await?,
         // Nothing is drained, a removal is over at once, and settings are read at the start.
@@ -50,14 +50,30 @@ impl<'a> Steps<'a> {
         Ok(Self { survey, mandate })
     }
 
-    async fn release(&self, broker: &str) -> Result<(), Halt> {
+    async fn release(&self, broker: &str, heirs: &[String]) -> Result<(), Halt> {
         let mut membership = self.survey.membership.iter();
         let Some(identity) = membership.find(|one| one.broker.as_deref() == Some(broker)) else {
             return Ok(());
         };
         let voters = self.caller()?.voters().await?;
         self.survey.spares_for_restart(&voters, &identity.id)?;
-        self.depose(&identity.id).await
+        match self.pass_to_an_heir(heirs).await? {
+            true => Ok(()),
+            false => self.depose(&identity.id).await,
+        }
+    }
+
+    /// Gives whether leadership has moved. No restart waits for that, as it only saves time.
+    async fn pass_to_an_heir(&self, heirs: &[String]) -> Result<bool, Halt> {
+        let is_heir = |voter: &&Answer<Client>| heirs.contains(&voter.broker);
+        let leader = self.survey.leader().ok().filter(|leader| !is_heir(leader));
+        let Some((leader, heir)) = leader.zip(self.survey.healthy_voters().find(is_heir)) else {
+            return Ok(false);
+        };
+        verify(self.mandate).await?;
+        let passed = leader.admin.hand_over_to(&heir.view.id).await;
+        let failed = |error: &_| tracing::debug!("{} did not take the lead: {error}", heir.broker);
+        Ok(passed.inspect_err(failed).is_ok())
     }
 
     async fn add(&self, broker: &str) -> Result<BrokerId, Halt> {

@@ -238,6 +238,25 @@ async fn lets_a_voter_go_only_while_the_others_answer_and_never_as_the_leader() 
 }
 
 #[tokio::test]
+async fn a_restart_lets_an_heir_lead_and_does_not_wait_for_one() {
+    let mut cluster = Cluster::founded(false, 3).await;
+    let leader = cluster.leader().await;
+    let [restarted, heir] = [1, 2].map(|step| (leader + step) % 3);
+    let restart = cluster.bench.restart(restarted);
+
+    cluster.bench.pool.heirs = vec!["absent".to_owned()];
+    cluster.finish(&restart).await;
+
+    cluster.bench.pool.heirs.push(cluster.bench.name(heir));
+    eventually("the heir to lead", async || {
+        cluster.finish(&restart).await;
+        let leader = cluster.leader().await;
+        (leader == heir).then_some(()).ok_or(leader)
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_silent_broker_is_mended_unless_the_quorum_shows_that_it_votes() {
     let mut cluster = Cluster::founded(false, 3).await;
     eventually("two voters to spare the third", async || {

@@ -83,10 +83,10 @@ impl Engine for Redpanda {
         &self,
         action: &Action,
         reach: &Reach,
-        peers: &[String],
+        pool: &NodePoolSpec,
         mandate: &dyn Mandate,
     ) -> Result<Option<BrokerId>, Halt> {
-        steps::perform(action, reach, peers, mandate).await?;
+        steps::perform(action, reach, &pool.peers, mandate).await?;
         Ok(None)
     }
 }

@@ -1,5 +1,7 @@
 //! Restarts: of every broker for a new template, and of one on request.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use super::engine::{CRASHING, HANGING, RESTART_PROPERTY};
@@ -10,6 +12,7 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Available, Progressing, Ready, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::Reason;
+use crate::plan::Layout;
 use crate::plan::request::{Refusal, Wish};
 
 #[test]
@@ -25,6 +28,28 @@ fn each_broker_is_restarted_once_and_the_engines_leader_last() {
         assert_eq!(deeds.len(), 5, "{kind:?}: {deeds:?}");
         assert_eq!(deeds[4], format!("restart {leader}"));
         world.assert_at_rest();
+    }
+}
+
+#[test]
+fn only_the_last_restart_but_one_names_heirs_and_they_have_been_rolled() {
+    let mut world = World::running(Etcd, &[2, 2, 1]);
+    world.set("image", world.image(1));
+    let mut rolled = Vec::new();
+    for left in (0..5).rev() {
+        let restarted = |world: &World| Some(world.record().step?.action().broker()?.to_owned());
+        world.until("the next restart", |world| {
+            restarted(world).is_some_and(|broker| !rolled.contains(&broker))
+        });
+        let record = world.record();
+        let layouts = (world.members.iter()).map(|it| Layout::of(&world.key, &record, &it.name));
+        let pools = layouts.flat_map(|layout| layout.unwrap().pools);
+        let heirs = Vec::from_iter(pools.flat_map(|pool| pool.heirs));
+        match left {
+            1 => assert_eq!(BTreeSet::from_iter(&heirs), BTreeSet::from_iter(&rolled)),
+            _ => assert!(heirs.is_empty(), "{heirs:?} with {left} left"),
+        }
+        rolled.extend(restarted(&world));
     }
 }
 
