@@ -155,6 +155,13 @@ mod tests {
     }
 
     #[test]
+    fn a_number_keeps_its_last_digit() {
+        let written = r#"{"config":{"ratio":0.9452706955539223}}"#;
+        let spec = RawSpec::new(serde_json::from_str(written).unwrap());
+        assert_eq!(spec.to_value().to_string(), written);
+    }
+
+    #[test]
     fn a_digest_is_the_start_of_the_sha256_of_sorted_json() {
         // printf '{"a":1,"b":2}' | sha256sum
         assert_eq!(
