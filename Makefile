@@ -2,6 +2,9 @@
 
 # That folder holds only what PATH lacks, or has in a version that will not do.
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
+# KUBERNETES=1.31 runs any target on that version, and DEBIAN=sid on that suite's etcd and Prometheus.
+PATH := $(if $(KUBERNETES),$(CURDIR)/target/tools/kubernetes-$(KUBERNETES)/bin:)$(PATH)
+PATH := $(if $(DEBIAN),$(CURDIR)/target/tools/debian-$(DEBIAN)/bin:)$(PATH)
 
 INSTALL := tests/lab/install.sh
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -80,4 +83,4 @@ release-check: tools ## Run the main job with the packaged crate and chart, as a
 	tests/release-check.sh
 
 tools: ## Install what the tests need
-	@$(INSTALL) clusters monitoring pods
+	@$(INSTALL) clusters monitoring pods older release

@@ -4,14 +4,21 @@
 #   clusters     Kubernetes, etcd and Helm: the light tier
 #   monitoring   Prometheus, promtool and Lua, for the rules and the Argo CD health check
 #   pods         what the full tier adds; does nothing on a machine that cannot run it
+#   older        the oldest Kubernetes, Helm and etcd that we support, each in a folder of its own
+#   release      the last release and its chart, built from git history
 #   lint, audit  shellcheck; cargo-deny
+#
+# KUBERNETES=1.31 adds that version, and DEBIAN=sid that suite's etcd and Prometheus, in folders
+# that the Makefile puts first on PATH.
 #
 # Everything goes under target/tools, but for the system packages of "pods".
 set -euo pipefail
 
-tools=$(cd "$(dirname "$0")/../.." && pwd)/target/tools
+repository=$(cd "$(dirname "$0")/../.." && pwd)
+tools=$repository/target/tools
 PATH=$tools/bin:$PATH:/usr/sbin:/sbin
 kubernetes=1.34.3
+release=56f9559
 
 conda_packages=() conda_programs=() system_packages=()
 
@@ -46,20 +53,37 @@ from_apt() {
   have "${@:2}" || system_packages+=("$1")
 }
 
-install_conda_packages() {
+# conda_into PREFIX PACKAGE=VERSION...
+conda_into() {
   local manager verb=create
   for manager in micromamba mamba conda ""; do
     if have "$manager"; then break; fi
   done
-  [[ $manager ]] || die "Missing: ${conda_programs[*]}. Put them on PATH, or install micromamba" \
-    "(https://mamba.readthedocs.io), mamba or conda, and they will be fetched for you."
-  echo "Installing ${conda_packages[*]} from conda-forge into target/tools"
-  [[ ! -d $tools/conda/conda-meta ]] || verb=install
-  "$manager" "$verb" --yes --quiet --prefix "$tools/conda" \
-    --override-channels --channel conda-forge "${conda_packages[@]}" >/dev/null
+  [[ $manager ]] || die "Missing: ${*:2}. Install micromamba (https://mamba.readthedocs.io)," \
+    "mamba or conda, and they will be fetched for you."
+  echo "Installing ${*:2} from conda-forge into ${1#"$repository"/}"
+  [[ ! -d $1/conda-meta ]] || verb=install
+  "$manager" "$verb" --yes --quiet --prefix "$1" \
+    --override-channels --channel conda-forge "${@:2}" >/dev/null
+}
+
+install_conda_packages() {
+  conda_into "$tools/conda" "${conda_packages[@]}"
   for program in "${conda_programs[@]}"; do
     ln -sf "../conda/bin/$program" "$tools/bin/"
   done
+}
+
+# beside FOLDER PROGRAM PACKAGE=VERSION...: another version of what the tests run by default.
+beside() {
+  [[ -x $tools/$1/bin/$2 ]] || conda_into "$tools/$1" "${@:3}"
+}
+
+# other_kubernetes MINOR PROGRAM PART...
+other_kubernetes() {
+  local parts=("${@:3}")
+  parts=("${parts[@]/#/kubernetes-}")
+  beside "kubernetes-$1" "$2" "${parts[@]/%/=$1}"
 }
 
 install_system_packages() {
@@ -70,22 +94,72 @@ install_system_packages() {
     "${system_packages[@]}" >/dev/null
 }
 
-# conda-forge's Prometheus lacks promtool, and installing Debian's would start a service.
-# With package lists of its own, apt needs no root and changes nothing outside target/.
-unpack_prometheus() (
-  have apt-get dpkg-deb ||
-    die "Missing: prometheus and promtool. Put them on PATH (https://prometheus.io/download)."
-  echo "Unpacking this distribution's prometheus package into target/tools"
+# Where this machine gets Debian from, if it does.
+debian_mirror() {
+  grep -qsx ID=debian /etc/os-release || return 1
+  # shellcheck disable=SC2016 # These are apt's variables.
+  apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' |
+    awk '$1 !~ /-/ && $2 ~ /debian\/$/ && !found++ { print $2 } END { exit !found }'
+}
+
+# unpack FOLDER SUITE PACKAGE...: the programs of Debian's packages, or with no SUITE, of this
+# machine's own. Installing them would start services. With lists of its own, apt needs no root
+# and changes nothing outside target/.
+unpack() (
+  local folder=$1 suite=$2 packages=("${@:3}")
+  echo "Unpacking ${packages[*]} from ${suite:-this distribution} into ${folder#"$repository"/}"
   rm -rf "$tools/apt"
-  mkdir -p "$tools/apt/lists/partial"
+  mkdir -p "$tools/apt/lists/partial" "$folder"
   cd "$tools/apt"
   local options=(-qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD"
     -o "APT::Sandbox::User=$(id -un)")
+  if [[ $suite ]]; then
+    local mirror keys=/usr/share/keyrings/debian-archive-keyring.gpg
+    mirror=$(debian_mirror) || die "This machine has no Debian mirror to take $suite from."
+    echo "deb [signed-by=$keys] $mirror $suite main" >sources.list
+    options+=(-o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=-)
+    packages=("${packages[@]/%//$suite}")
+  fi
   apt-get "${options[@]}" update
-  apt-get "${options[@]}" download prometheus
-  dpkg-deb --extract prometheus_*.deb .
-  mv usr/bin/prometheus usr/bin/promtool "$tools/bin/"
+  apt-get "${options[@]}" download "${packages[@]}"
+  for package in *.deb; do dpkg-deb --extract "$package" .; done
+  mv usr/bin/* "$folder/"
   rm -rf "$tools/apt"
+)
+
+# conda-forge's etcd ends at 3.4, which is the last resort.
+install_etcd() {
+  if have etcd etcdctl && [[ $(etcd --version) != *"Version: 3.4."* ]]; then return; fi
+  if debian_mirror >/dev/null; then
+    unpack "$tools/bin" trixie etcd-server etcd-client
+  else
+    from_conda etcd=3.4.16 etcd etcdctl
+  fi
+}
+
+# conda-forge's Prometheus lacks promtool.
+install_prometheus() {
+  if have prometheus promtool; then return; fi
+  have apt-get dpkg-deb ||
+    die "Missing: prometheus and promtool. Put them on PATH (https://prometheus.io/download)."
+  unpack "$tools/bin" "" prometheus
+}
+
+# It has a target folder of its own, since Cargo would take its files for this checkout's.
+build_release() (
+  local folder=$tools/release
+  [[ ! -x $folder/bin/stretchplane || $(<"$folder/commit") != "$release" ]] || return 0
+  git -C "$repository" cat-file -e "$release^{commit}" 2>/dev/null || return 0
+  echo "Building the release, commit $release, into target/tools/release"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  cd "$folder"
+  git -C "$repository" archive "$release" | tar --extract
+  echo "$release" >commit
+  CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=0 \
+    cargo build --quiet --locked --bin stretchplane --target-dir target
+  install -D target/debug/stretchplane bin/stretchplane
+  rm -rf target
 )
 
 # Standard output belongs to whatever needed the tools.
@@ -97,17 +171,27 @@ for set; do
     from_conda "kubernetes-server=$kubernetes" kube-apiserver kube-controller-manager
     kubectl_fits || need_conda "kubernetes-client=$kubernetes" kubectl
     from_conda kubernetes-helm=4.2.0 helm
-    from_conda etcd=3.4.16 etcd etcdctl
+    install_etcd
+    [[ -z ${KUBERNETES-} ]] || other_kubernetes "$KUBERNETES" kubectl server client
+    [[ -z ${DEBIAN-} || -x $tools/debian-$DEBIAN/bin/etcd ]] ||
+      unpack "$tools/debian-$DEBIAN/bin" "$DEBIAN" etcd-server etcd-client prometheus promtool
     ;;
+  older)
+    other_kubernetes 1.30 kubectl server client
+    beside helm-3 helm kubernetes-helm=3.14.4
+    beside etcd-3.4 etcd etcd=3.4.16
+    ;;
+  release) build_release ;;
   monitoring)
     from_conda lua=5.4.8 lua
-    have prometheus promtool || unpack_prometheus
+    install_prometheus
     ;;
   pods)
     [[ $(uname) == Linux && $EUID == 0 ]] || continue
     unshare --net --mount --pid --fork true 2>/dev/null || continue
     from_conda "kubernetes-server=$kubernetes" kube-scheduler
     from_conda "kubernetes-node=$kubernetes" kubelet kube-proxy
+    [[ -z ${KUBERNETES-} ]] || other_kubernetes "$KUBERNETES" kubelet node
     from_conda coredns=1.8.4 coredns
     from_apt containerd containerd ctr
     from_apt runc runc
