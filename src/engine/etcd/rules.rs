@@ -11,7 +11,7 @@ use crate::plan::{Rules, Traits};
 /// The first with learners.
 const OLDEST: Version = Version::new(3, 4, 0);
 /// The earliest patches from which the next minor version can be reached.
-const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 26), Version::new(3, 6, 11)];
+const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
 
 const INTEGERS: [&str; 19] = [
     "auth-token-ttl",
@@ -217,12 +217,12 @@ mod tests {
             ("3.4.16", "v3.4.16", None),
             ("3.5.30", "v3.5.2", None),
             ("3.4.16", "v3.5.30", None),
-            ("3.5.26", "v3.6.11", None),
+            ("3.5.32", "v3.6.11", None),
             ("3.6.11", "v3.7.0", None),
             ("3.4.16", "latest", None),
             ("3.4.16", "2026.1", None),
             ("3.4.16", "v3.6.11", Some("to 3.5 before")),
-            ("3.5.25", "v3.6.11", Some("3.5.26")),
+            ("3.5.31", "v3.6.11", Some("3.5.32")),
             ("3.6.10", "v3.7.0", Some("3.6.11")),
             ("3.6.11", "v3.5.30", Some("cannot be rolled back")),
         ] {
