@@ -92,6 +92,8 @@ mod controllers;
 #[cfg(feature = "operator")]
 mod engine;
 #[cfg(feature = "operator")]
+mod format;
+#[cfg(feature = "operator")]
 mod names;
 mod observability;
 #[cfg(feature = "operator")]

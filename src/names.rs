@@ -5,12 +5,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The name of one Kubernetes cluster in the group.
 ///
 /// It becomes part of a certificate's DNS name and a label's value, so it is an RFC 1123 label.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "String")]
 pub struct MemberName(Arc<str>);
 
@@ -67,7 +70,9 @@ impl fmt::Display for MemberName {
 }
 
 /// The namespace and name of a StretchCluster, which are the same in every member.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct ClusterKey {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -99,7 +104,9 @@ impl fmt::Display for ClusterKey {
 }
 
 /// An engine's own id for a broker, as that engine's tools print it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct BrokerId(pub String);
 
 impl fmt::Display for BrokerId {
@@ -122,9 +129,21 @@ impl Epoch {
 
 /// The place of a decision among all decisions. It never goes back, even when a log starts anew.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 #[serde(into = "String", try_from = "String")]
+#[schemars(with = "String")]
 pub struct Revision {
     pub epoch: Epoch,
     /// The index of the entry in that epoch's raft log.

@@ -5,7 +5,9 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum ConditionType {
     Ready,
     Available,
@@ -53,6 +55,7 @@ pub enum Reason {
     EngineAlarm,
     EngineQuorumAtRisk,
     EngineQuorumLost,
+    NoAuthor,
     NoQuorum,
     NotManaged,
     OperatorQuorumAtRisk,
@@ -74,7 +77,7 @@ pub enum Reason {
 }
 
 /// What a condition says, apart from its time and generation, which belong to one copy.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Verdict {
     /// `None` is `Unknown`.

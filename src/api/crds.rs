@@ -1,10 +1,14 @@
 //! The CRDs, with the rules by which the API server refuses a bad manifest.
 
 use kube::CustomResourceExt;
-use schemars::{Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use super::{NodePool, OperatorRequest, StretchCluster};
+
+/// CEL's own `format.qualifiedName()` came only with Kubernetes 1.32.
+const QUALIFIED_NAME: &str =
+    "^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
 pub fn crds() -> [Value; 3] {
     [
@@ -23,9 +27,24 @@ pub fn crds_yaml() -> String {
         .join("---\n")
 }
 
-/// The schema of an object whose fields the API server keeps without knowing them.
-pub(super) fn free_form(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+/// A `T` whose fields the API server keeps without knowing them.
+pub(super) fn free_form<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    let in_crd = json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    only_in_crd::<T>(in_crd, generator)
+}
+
+/// An enum that the API server takes for any string, so that an older CRD holds a newer variant.
+pub(super) fn any_string<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
+    only_in_crd::<T>(json_schema!({"type": "string"}), generator)
+}
+
+/// The module `format` must see all of `T`. A CRD is told apart by having no references.
+fn only_in_crd<T: JsonSchema>(in_crd: Schema, generator: &mut SchemaGenerator) -> Schema {
+    if generator.settings().inline_subschemas {
+        in_crd
+    } else {
+        generator.subschema_for::<T>()
+    }
 }
 
 fn stretch_cluster() -> Value {
@@ -101,7 +120,8 @@ fn constrain_overridable(parent: &mut Value) {
     let fields = &mut parent["properties"];
     validate(
         &mut fields["storage"]["properties"]["size"],
-        "string(self).matches('^[+0.]*[1-9]')",
+        // Before Kubernetes 1.34, `matches` is too costly on what may be a number or a string.
+        "type(self) == int ? self > 0 : !isQuantity(self) || quantity(self).isGreaterThan(quantity('0'))",
         "a volume's size must be above zero",
     );
 
@@ -131,7 +151,7 @@ fn constrain_overridable(parent: &mut Value) {
         pod[field]["maxProperties"] = json!(64);
         validate(
             &mut pod[field],
-            "self.all(key, !format.qualifiedName().validate(key).hasValue())",
+            &format!("self.all(key, key.matches('{QUALIFIED_NAME}'))"),
             "a key must be a name of up to 63 characters, with an optional DNS prefix and '/'",
         );
     }

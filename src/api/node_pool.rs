@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::crds::free_form;
+use super::crds::{any_string, free_form};
 use super::{Digest, PodTemplate, Reason, Resources, Settings, Shape, Storage};
 use crate::names::{BrokerId, MemberName, Revision};
 
@@ -52,7 +52,7 @@ pub struct NodePoolSpec {
     /// The digest of the template from which new pods are made.
     pub template: Digest,
     /// That template, and any older one that a pod still runs, by digest.
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "free_form::<BTreeMap<Digest, BrokerTemplate>>")]
     pub templates: BTreeMap<Digest, BrokerTemplate>,
     /// The pool's brokers, with any that is about to get a pod.
     pub brokers: Vec<PoolBroker>,
@@ -67,7 +67,7 @@ pub struct NodePoolSpec {
 }
 
 /// Everything that a broker only picks up by a restart.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BrokerTemplate {
     pub image: String,
@@ -105,14 +105,14 @@ pub struct StepOrder {
     pub id: Revision,
     /// The step in words.
     pub summary: String,
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "free_form::<Action>")]
     pub action: Action,
 }
 
 /// What a step does. Each is safe to do twice, and names its target by pod UID or engine id.
 ///
 /// Only `Restart` needs its broker to be in the pool that does the step.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     rename_all = "camelCase",
     rename_all_fields = "camelCase",
@@ -199,11 +199,11 @@ pub struct StepStatus {
     /// The id of the step.
     #[schemars(with = "String")]
     pub id: Revision,
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "free_form::<Outcome>")]
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
     /// `id` is the new broker's, after an `Add` in an engine that gives it out beforehand.
@@ -220,7 +220,7 @@ pub enum Outcome {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// As in the condition Stalled.
-    #[schemars(with = "String")]
+    #[schemars(schema_with = "any_string::<Reason>")]
     pub reason: Reason,
     /// The cause and the remedy.
     pub message: String,

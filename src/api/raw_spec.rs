@@ -13,9 +13,9 @@ use sha2::{Digest as _, Sha256};
 use super::Spec;
 
 /// A spec as compact JSON with sorted keys. Two are equal when their JSON is.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct RawSpec(Arc<RawValue>);
+pub struct RawSpec(#[schemars(with = "Value")] Arc<RawValue>);
 
 impl RawSpec {
     pub fn new(mut spec: Value) -> Self {

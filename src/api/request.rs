@@ -34,7 +34,7 @@ pub struct OperatorRequestSpec {
     pub command: String,
     /// The command's arguments.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "free_form::<serde_json::Value>")]
     pub arguments: Option<Map<String, Value>>,
 }
 
@@ -45,7 +45,7 @@ pub struct OperatorRequestStatus {
     pub message: String,
     /// What the command found, if it looks for something.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "free_form::<serde_json::Value>")]
     pub result: Option<Value>,
 }
 
@@ -92,7 +92,7 @@ pub enum Command {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct BrokerName {
     /// Needed only if brokers in several namespaces have the name.

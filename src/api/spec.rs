@@ -102,7 +102,7 @@ pub struct Spec {
     resources: Option<Resources>,
     /// The engine's own settings. A setting that Stretchplane manages is refused.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
-    #[schemars(schema_with = "free_form")]
+    #[schemars(schema_with = "free_form::<Settings>")]
     pub config: Settings,
     /// Additions to the brokers' pods. A change restarts the brokers, one at a time.
     pod_template: Option<PodTemplate>,
@@ -325,6 +325,24 @@ pub struct PodTemplate {
     /// As in a pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priority_class_name: Option<String>,
+    /// As in a pod. The account's token is still not mounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
+    )]
+    pub service_account_name: Option<String>,
+    /// As in a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
+    )]
+    pub runtime_class_name: Option<String>,
+    /// How long a broker has to stop. The engine's own need if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 86_400))]
+    pub termination_grace_period_seconds: Option<u32>,
     /// Variables for the broker's container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Vec<EnvVar>>,
@@ -359,6 +377,11 @@ impl PodTemplate {
                 .topology_spread_constraints
                 .or(base.topology_spread_constraints),
             priority_class_name: self.priority_class_name.or(base.priority_class_name),
+            service_account_name: self.service_account_name.or(base.service_account_name),
+            runtime_class_name: self.runtime_class_name.or(base.runtime_class_name),
+            termination_grace_period_seconds: self
+                .termination_grace_period_seconds
+                .or(base.termination_grace_period_seconds),
             env: self.env.or(base.env),
             image_pull_policy: self.image_pull_policy.or(base.image_pull_policy),
             image_pull_secrets: self.image_pull_secrets.or(base.image_pull_secrets),

@@ -1,7 +1,7 @@
 //! Why consensus ends, and why it turns a request down.
 
 use super::MAX_COMMAND_BYTES;
-use crate::names::MemberName;
+use crate::names::{MemberName, Revision};
 
 /// The driver has ended, and the process should too.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -28,6 +28,11 @@ pub enum Error {
          run the version that wrote it, or a later one"
     )]
     UnreadableSnapshot(String),
+    #[error(
+        "the command at revision {0} cannot be read ({1}), and this member's records would differ \
+         from the others' if it went on; run the version of the other members, or a later one"
+    )]
+    UnreadableCommand(Revision, String),
     #[error(
         "the stored raft state is that of member {0:?}, and was left as it is; run under that \
          name, or delete the head Secret to join as a new member"

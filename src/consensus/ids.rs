@@ -18,7 +18,7 @@ impl fmt::Display for Term {
     }
 }
 
-/// The version of everything that members store or send each other, commands included.
+/// The version of what members store or send each other. The module `format` says what each adds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Format(pub u32);
 
@@ -26,7 +26,7 @@ impl Format {
     /// The format that every version reads.
     pub const FIRST: Self = Self(1);
     /// The newest format that this version reads.
-    pub const NEWEST: Self = Self(1);
+    pub const NEWEST: Self = Self(2);
 }
 
 macro_rules! random_id {

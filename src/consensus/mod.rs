@@ -30,7 +30,7 @@ pub use driver::Driver;
 pub use error::{Error, ProposeError, RequestError};
 pub use handle::{Handle, Inbox};
 pub use ids::{Format, GroupId, NodeId, OwnerToken, Term};
-pub use machine::{SnapshotEncoder, StateMachine};
+pub use machine::{SnapshotEncoder, StateMachine, Unreadable};
 pub use metrics::Metrics;
 pub use status::{Inspection, LogPosition, Notice, PeerView, Role, Status};
 pub use storage::{HeadVersion, Storage, StorageError, StoredHead, Swap};

@@ -3,7 +3,7 @@
 //! A change of membership is an entry that holds the whole next roster. Each edit here changes at
 //! most one voter, which is what makes it safe for raft to switch without a joint phase.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::MAX_MEMBERS;
 use super::{Format, LogPosition, NodeId};
@@ -62,10 +62,14 @@ impl Roster {
         self.seats.iter().any(|seat| seat.member == *member)
     }
 
-    /// The newest format that everybody reads.
-    pub fn format(&self) -> Format {
-        let formats = self.seats.iter().map(|seat| seat.format);
-        formats.min().unwrap_or(Format::FIRST)
+    /// What each member reads. One that is being replaced reads what both its seats do.
+    pub fn formats(&self) -> BTreeMap<MemberName, Format> {
+        let mut formats = BTreeMap::new();
+        for seat in &self.seats {
+            let format = formats.entry(seat.member.clone()).or_insert(seat.format);
+            *format = seat.format.min(*format);
+        }
+        formats
     }
 
     /// Seats a learner, in place of any earlier learner of its name.

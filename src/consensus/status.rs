@@ -22,9 +22,21 @@ pub struct Status {
     /// This replica has applied all that the current leader had committed when it was first
     /// heard, an entry of that leader's term included, and its storage works.
     pub caught_up: bool,
-    /// The newest format that every member reads. Nothing newer may be proposed.
-    pub format: Format,
+    /// The newest format that each member reads.
+    pub formats: BTreeMap<MemberName, Format>,
     pub notices: Vec<Notice>,
+}
+
+impl Status {
+    /// The newest format that every member reads. Nothing newer may be proposed.
+    pub fn format(&self) -> Format {
+        let oldest = self.formats.values().min();
+        oldest.copied().unwrap_or(Format::FIRST)
+    }
+
+    pub fn format_of(&self, member: &MemberName) -> Format {
+        self.formats.get(member).copied().unwrap_or(Format::FIRST)
+    }
 }
 
 impl Default for Status {
@@ -39,7 +51,7 @@ impl Default for Status {
             learners: BTreeSet::new(),
             removed: BTreeSet::new(),
             caught_up: false,
-            format: Format::FIRST,
+            formats: BTreeMap::new(),
             notices: Vec::new(),
         }
     }

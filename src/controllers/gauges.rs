@@ -4,7 +4,9 @@ use prometheus::Registry;
 use tokio::sync::watch;
 
 use super::standing::Standing;
+use super::succession::leader_too_old_for;
 use crate::api::{ConditionType, MemberStatus};
+use crate::consensus::Status;
 use crate::names::ClusterKey;
 use crate::observability::metrics::{
     MemberSample, StretchClusterSample, register_stretch_clusters,
@@ -14,18 +16,20 @@ use crate::plan::{Record, Records};
 pub fn register(
     registry: &Registry,
     records: Records,
+    status: watch::Receiver<Status>,
     standing: watch::Receiver<Standing>,
 ) -> prometheus::Result<()> {
     register_stretch_clusters(registry, move || {
         if *standing.borrow() != Standing::Informed {
             return Vec::new();
         }
-        let state = records.state();
+        let (state, status) = (records.state(), status.borrow().clone());
         let readable = state
             .records
             .iter()
             .filter_map(|(key, stored)| Some((key, stored.record().ok()?)));
-        readable.map(|(key, record)| sample(key, record)).collect()
+        let planned = readable.filter(|(_, record)| leader_too_old_for(record, &status).is_none());
+        planned.map(|(key, record)| sample(key, record)).collect()
     })
 }
 

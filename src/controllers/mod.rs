@@ -10,6 +10,7 @@ mod projection;
 mod reporter;
 mod standing;
 mod stretchcluster;
+mod succession;
 mod wire;
 
 use std::convert::Infallible;
@@ -24,6 +25,8 @@ use self::projection::Projection;
 use self::reporter::{Outbox, Reporter, Sender};
 use self::standing::Standing;
 use self::stretchcluster::Leader;
+#[cfg(test)]
+pub use self::wire::{Batch, Reply};
 use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership, fence};
 use crate::consensus::Handle;
 use crate::names::{ClusterKey, MemberName};
@@ -69,7 +72,12 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
 
     let (vouched, is_vouched) = watch::channel(None);
     let (standing, current_standing) = watch::channel(Standing::Starting);
-    gauges::register(&parts.registry, records.clone(), current_standing.clone())?;
+    gauges::register(
+        &parts.registry,
+        records.clone(),
+        consensus.status(),
+        current_standing.clone(),
+    )?;
 
     // Its passes only wait for commits, which raft batches.
     let leader = Leader::new(
@@ -151,6 +159,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         () = leader.run() => bail!("consensus has ended"),
         never = leader.serve(parts.inbox) => match never {},
         () = sender.run() => bail!("consensus has ended"),
+        () = succession::keep(&member, &consensus, &records) => bail!("consensus has ended"),
         () = follow_standing => bail!("consensus has ended"),
     }
 }

@@ -23,7 +23,8 @@ pub enum Standing {
     CutOff,
 }
 
-/// Follows raft's status until that ends. `on_change` also hears when this member catches up.
+/// Follows raft's status until that ends. `on_change` also hears when this member catches up, and
+/// when the leader's format is another.
 ///
 /// A leader alone does not make a member informed, since after an outage its records are as old as
 /// ours. It must have `vouched` for them by planning them all.
@@ -36,9 +37,13 @@ pub async fn keep(
 ) {
     let started = Instant::now();
     let mut last_caught_up = started;
-    let mut was_caught_up = false;
+    let (mut was_caught_up, mut last_format) = (false, None);
     loop {
-        let is_caught_up = status.borrow_and_update().caught_up;
+        let (is_caught_up, format) = {
+            let status = status.borrow_and_update();
+            let leader = status.leader.as_ref();
+            (status.caught_up, leader.map(|it| status.format_of(it)))
+        };
         if is_caught_up || was_caught_up {
             last_caught_up = Instant::now();
         }
@@ -56,10 +61,10 @@ pub async fn keep(
             tracing::info!("this member's standing is now {after:?}");
             standing.send_replace(after);
         }
-        if after != before || (is_caught_up && !was_caught_up) {
+        if after != before || (is_caught_up && (!was_caught_up || format != last_format)) {
             on_change();
         }
-        was_caught_up = is_caught_up;
+        (was_caught_up, last_format) = (is_caught_up, format);
 
         let is_settled = is_caught_up && after == Standing::Informed;
         tokio::select! {

@@ -5,26 +5,32 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
 
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Report;
 
 pub type Ticket = u64;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// `None` for a StretchCluster of which the member no longer holds anything.
+pub type Entry = (ClusterKey, Option<Arc<Report>>);
+
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Batch {
     pub ticket: Option<Ticket>,
     /// Rises with each batch. One may be missing: the sender repeats what was not acknowledged.
     pub sequence: u64,
-    /// `None` for a StretchCluster of which the member no longer holds anything.
-    pub reports: Vec<(ClusterKey, Option<Arc<Report>>)>,
+    #[serde(deserialize_with = "one_by_one")]
+    #[schemars(with = "Vec<(ClusterKey, serde_json::Value)>")]
+    pub reports: Vec<Entry>,
     /// With this batch, the leader has a report on everything that the member holds.
     pub complete: bool,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Reply {
     /// `planned` is set once this leader has planned every record: from that revision on, they
@@ -35,4 +41,42 @@ pub enum Reply {
     /// Send everything, under this ticket.
     StartOver(Ticket),
     NotLeader,
+}
+
+/// A report that cannot be read costs its member that one StretchCluster, and no other.
+fn one_by_one<'de, D: Deserializer<'de>>(reports: D) -> Result<Vec<Entry>, D::Error> {
+    let read = |(key, json): (ClusterKey, Box<RawValue>)| {
+        let report = serde_json::from_str(json.get()).unwrap_or_else(|error| {
+            tracing::warn!("cannot read a report on {key}: {error}");
+            Some(Arc::new(Report {
+                unread: true,
+                ..Report::default()
+            }))
+        });
+        (key, report)
+    };
+    Ok(Vec::deserialize(reports)?.into_iter().map(read).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_report_that_cannot_be_read_spoils_no_other() {
+        let key = |name| ClusterKey::new("data", name);
+        let newer = json!({"problem": ["1.7", {"reason": "AddedLater", "message": ""}]});
+        let plain = json!({"holdings": {"volumes": true}});
+        let reports = json!([[key("a"), newer], [key("b"), plain], [key("c"), null]]);
+        let batch = json!({"ticket": 1, "sequence": 1, "reports": reports, "complete": true});
+
+        let batch: Batch = serde_json::from_str(&batch.to_string()).unwrap();
+        let [(_, Some(newer)), (_, Some(plain)), (_, None)] = &batch.reports[..] else {
+            panic!("{batch:?}");
+        };
+        assert!(newer.unread);
+        assert!(plain.holdings.volumes && !plain.unread);
+    }
 }

@@ -6,12 +6,14 @@
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::relay::{self, Question};
 use crate::api::BrokerName;
 use crate::consensus::{Handle, ProposeError, RequestError, Role};
+use crate::format;
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::request::{self, Wish};
 use crate::plan::{self, Records};
@@ -29,7 +31,7 @@ pub struct Brokers {
     pub peers: Reports,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Order {
     broker: BrokerName,
     replace: bool,
@@ -37,7 +39,7 @@ pub struct Order {
     dry_run: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub enum Outcome {
     Noted(Whereabouts),
     Failed(String),
@@ -45,7 +47,7 @@ pub enum Outcome {
     TryAgain,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Whereabouts {
     pub stretch_cluster: ClusterKey,
@@ -145,7 +147,7 @@ impl Brokers {
         } else {
             Wish::Restart
         };
-        let next = request::note(record, pod, wish)?;
+        let next = format::lower(request::note(record, pod, wish)?, status.format());
         if !order.dry_run && next != *record {
             let command = plan::command(key, Some(read), Some(&next));
             match self.consensus.propose(status.term, command).await {

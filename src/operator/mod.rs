@@ -13,6 +13,8 @@ mod requests;
 mod standby;
 mod survey;
 mod tasks;
+#[cfg(test)]
+mod vocabulary;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -5,6 +5,7 @@
 
 use anyhow::Context;
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -19,7 +20,7 @@ use crate::transport::{InboundReport, Reports};
 /// Each comes from a person, and a member carries out one command at a time.
 const MAX_OPEN_QUESTIONS: usize = 32;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "question", content = "arguments")]
 pub enum Question {
     /// Answered with a `Description`.

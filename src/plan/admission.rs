@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fleet, Record, Situation, roster};
+use super::{Fleet, Record, Situation, mixed, roster};
 use crate::api::{Digest, Problem, Quantity, RawSpec, Reason, Spec};
 use crate::consensus::MAX_SNAPSHOT_BYTES;
 
@@ -22,6 +22,7 @@ pub fn admit<'a>(
 ) -> Result<&'a RawSpec, Problem> {
     let raw = raw.ok_or_else(too_large)?;
     let spec = raw.parse().map_err(unreadable)?;
+    mixed::check_readable(&spec, now)?;
     let rules = (now.rules)(spec.engine);
     rules.check_spec(&spec).map_err(invalid)?;
 
@@ -35,17 +36,31 @@ pub fn admit<'a>(
     check_fit(&spec, fleet)?;
 
     let in_force = record.spec.as_ref().and_then(|spec| spec.parse().ok());
-    let versions = record
-        .sightings
-        .values()
-        .filter_map(|sighting| sighting.version.as_deref());
-    if let Some(running) = lowest_version(versions)
-        && in_force.is_none_or(|in_force| in_force.image != spec.image)
-    {
-        (rules.check_upgrade(running, &spec.image))
-            .map_err(|message| Problem::new(Reason::UnsupportedVersion, message))?;
+    if in_force.is_none_or(|in_force| in_force.image != spec.image) {
+        let sightings = record.sightings.values();
+        let running = lowest_version(sightings.filter_map(|it| it.version.as_deref()));
+        check_version(&spec, fleet, running, now)?;
     }
     Ok(raw)
+}
+
+/// Refuses an image that cannot open the brokers' data. Until a broker has said which version is
+/// `running`, as after an adoption, the images that the brokers were last given say it.
+pub fn check_version(
+    spec: &Spec,
+    fleet: &Fleet,
+    running: Option<&str>,
+    now: &Situation<'_>,
+) -> Result<(), Problem> {
+    let rules = (now.rules)(spec.engine);
+    let with_data = fleet.templates.values().filter(|_| fleet.founded);
+    let tagged = Vec::from_iter(with_data.filter_map(|it| rules.version_of(&it.image)));
+    let Some(version) = running.or_else(|| lowest_version(tagged.iter().map(String::as_str)))
+    else {
+        return Ok(());
+    };
+    (rules.check_upgrade(version, &spec.image))
+        .map_err(|message| Problem::new(Reason::UnsupportedVersion, message))
 }
 
 /// Refuses a change to what brokers that exist cannot change.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::fleet::{Absence, Broker, Phase};
-use super::{Engine, Fleet, Record, Situation, admission, agreement, roster};
+use super::{Engine, Fleet, Record, Situation, admission, agreement, mixed, roster};
 use crate::api::{Problem, Reason, Spec};
 use crate::names::MemberName;
 
@@ -25,7 +25,7 @@ pub fn found_or_adopt(
     let holders = Vec::from_iter(record.holders.iter().map(MemberName::as_str));
     let engine = match heritage(now) {
         _ if holders.is_empty() => found(spec, now),
-        Some(engine) => Some(adopt(engine, spec)?),
+        Some(engine) => Some(adopt(engine, spec, now)?),
         None => {
             return Err(Problem::new(
                 Reason::LeftoversFound,
@@ -117,14 +117,17 @@ fn found(spec: &Spec, now: &Situation<'_>) -> Option<Engine> {
     })
 }
 
-fn adopt(engine: &Engine, spec: &Spec) -> Result<Engine, Problem> {
-    admission::check_fit(spec, &engine.fleet).map_err(|problem| {
-        let message = format!(
-            "an engine of this name is here already: {}",
-            problem.message
-        );
-        Problem::new(Reason::LeftoversFound, message)
-    })?;
+fn adopt(engine: &Engine, spec: &Spec, now: &Situation<'_>) -> Result<Engine, Problem> {
+    let refusal = |reason, Problem { message, .. }| {
+        Problem::new(
+            reason,
+            format!("an engine of this name is here already: {message}"),
+        )
+    };
+    admission::check_fit(spec, &engine.fleet).map_err(|it| refusal(Reason::LeftoversFound, it))?;
+    admission::check_version(spec, &engine.fleet, None, now)
+        .map_err(|it| refusal(it.reason, it))?;
+    mixed::check_readable(engine, now).map_err(|it| refusal(it.reason, it))?;
     if !engine.fleet.is_whole() {
         return Err(Problem::new(
             Reason::LeftoversFound,

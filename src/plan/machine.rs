@@ -1,18 +1,18 @@
 //! The state machine: records by key, each changed only by whoever has read its latest revision.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::error::Error;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::ser::Error as _;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 
 use super::Record;
-use crate::consensus::{SnapshotEncoder, StateMachine};
+use crate::consensus::{SnapshotEncoder, StateMachine, Unreadable};
 use crate::names::{ClusterKey, Revision};
 
 const SNAPSHOT_FORMAT: u32 = 1;
@@ -92,12 +92,13 @@ impl Serialize for Content {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum Command {
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Command {
     Write {
         key: ClusterKey,
         read: Option<Revision>,
+        #[schemars(with = "serde_json::Value")]
         record: Option<Box<RawValue>>,
     },
 }
@@ -136,13 +137,11 @@ impl Machine {
 }
 
 impl StateMachine for Machine {
-    fn apply(&mut self, revision: Revision, command: &[u8]) {
+    fn apply(&mut self, revision: Revision, command: &[u8]) -> Result<(), Unreadable> {
         let Shared { state, refused, .. } = &*self.0.0;
-        let write = serde_json::from_slice(command).ok().and_then(|command| {
-            let Command::Write { key, read, record } = command;
-            let is_current = self.0.get(&key).map(|stored| stored.revision) == read;
-            is_current.then(|| (key, record.map(|json| Stored::new(revision, &json))))
-        });
+        let Command::Write { key, read, record } = serde_json::from_slice(command)?;
+        let is_current = self.0.get(&key).map(|stored| stored.revision) == read;
+        let write = is_current.then(|| (key, record.map(|json| Stored::new(revision, &json))));
         let key = write.as_ref().map(|(key, _)| key.clone());
         if key.is_none() {
             let mut refused = refused.lock();
@@ -159,6 +158,7 @@ impl StateMachine for Machine {
             };
         });
         self.announce(key);
+        Ok(())
     }
 
     fn snapshot(&self) -> SnapshotEncoder {
@@ -174,7 +174,7 @@ impl StateMachine for Machine {
         })
     }
 
-    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Box<dyn Error + Send + Sync>> {
+    fn restore(&mut self, snapshot: &[u8]) -> Result<(), Unreadable> {
         let mut state = State::default();
         if !snapshot.is_empty() {
             let snapshot: Snapshot<&RawValue> = serde_json::from_slice(snapshot)?;
@@ -257,7 +257,9 @@ mod tests {
             (5, Some(3), None, None),
             (6, Some(3), Some(&record), None),
         ] {
-            machine.apply(at(index), &command(&key(), read.map(at), next));
+            machine
+                .apply(at(index), &command(&key(), read.map(at), next))
+                .unwrap();
             assert_eq!(records.get(&key()).map(|s| s.revision), expected.map(at));
             assert_eq!(records.was_refused(at(index)), index % 2 == 0);
         }
@@ -279,7 +281,7 @@ mod tests {
         ] {
             let (mut machine, records) = Machine::new();
             let write = json!({"write": {"key": key(), "read": null, "record": record}});
-            machine.apply(at(1), write.to_string().as_bytes());
+            machine.apply(at(1), write.to_string().as_bytes()).unwrap();
             let stored = records.get(&key()).unwrap();
             assert!(stored.record().unwrap_err().contains("addedLater"));
 
@@ -293,9 +295,24 @@ mod tests {
     }
 
     #[test]
+    fn a_command_that_cannot_be_read_is_an_error_and_changes_nothing() {
+        let (mut machine, records) = Machine::new();
+        for command in [
+            json!({"addedLater": {"key": key()}}),
+            json!({"write": {"key": key(), "read": null, "record": null, "addedLater": 1}}),
+        ] {
+            let applied = machine.apply(at(1), command.to_string().as_bytes());
+            assert!(applied.unwrap_err().to_string().contains("addedLater"));
+            assert_eq!(*records.state(), State::default());
+        }
+    }
+
+    #[test]
     fn a_snapshot_that_cannot_be_read_changes_nothing() {
         let (mut machine, records) = Machine::new();
-        machine.apply(at(1), &command(&key(), None, Some(&Record::default())));
+        machine
+            .apply(at(1), &command(&key(), None, Some(&Record::default())))
+            .unwrap();
         let before = records.state();
         for snapshot in ["{", r#"{"format": 2, "revision": "1.1", "records": []}"#] {
             assert!(machine.restore(snapshot.as_bytes()).is_err());

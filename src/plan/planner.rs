@@ -1,11 +1,22 @@
 //! From a record and the members' reports to the next record.
 
 use super::survey::Survey;
-use super::{Record, Situation, agreement, founding, lifecycle, roster, steps, summary, teardown};
+use super::{
+    Record, Situation, agreement, founding, lifecycle, mixed, roster, steps, summary, teardown,
+};
 use crate::api::{ConditionType, Problem, Reason, Spec, Verdict};
+use crate::format;
 
 /// The next record, which at rest equals the last; `None` once there is nothing to remember.
 pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
+    // A member can have gone back to an earlier version since the record was written.
+    let in_force = last.map_or(Ok(()), |last| mixed::check_readable(last, now));
+    let mut obstacles = Obstacles {
+        versions: in_force.and_then(|()| mixed::check_read(now)).err(),
+        ..Obstacles::default()
+    };
+    let now = &mixed::without_non_readers(last, now);
+
     let mut record = last.cloned().unwrap_or_default();
     agreement::note_copies(&mut record, now);
     if last.is_none() {
@@ -18,7 +29,6 @@ pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
         return None;
     }
 
-    let mut obstacles = Obstacles::default();
     if record.teardown.is_none() {
         obstacles.refusal = agreement::accept(&mut record, now).err();
     }
@@ -30,7 +40,11 @@ pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
         manage_engine(&mut record, spec, now);
     }
     summary::write(&mut record, spec.as_ref(), &obstacles, now);
-    Some(within_limit(record, last))
+    let record = format::lower(record, now.format());
+    Some(match check_writable(&record, last, now) {
+        Ok(()) => record,
+        Err(problem) => held_back(last, &problem),
+    })
 }
 
 /// What planning found that only a person can mend.
@@ -40,6 +54,8 @@ pub(super) struct Obstacles {
     pub refusal: Option<Problem>,
     /// Why the engine can be neither founded nor adopted.
     pub leftovers: Option<Problem>,
+    /// Why some member's operator can take no part.
+    pub versions: Option<Problem>,
 }
 
 fn manage_engine(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
@@ -59,17 +75,33 @@ fn manage_engine(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
     record.delivered |= delivered.unwrap_or(false);
 }
 
-/// Admission leaves room for all that a record gains later, so this is a last guard.
-fn within_limit(record: Record, last: Option<&Record>) -> Record {
-    let size = || serde_json::to_vec(&record).map_or(usize::MAX, |json| json.len());
-    if Some(&record) == last || size() <= Record::MAX_BYTES {
-        return record;
+/// Admission has refused what it could foresee, so this is a last guard.
+fn check_writable(
+    record: &Record,
+    last: Option<&Record>,
+    now: &Situation<'_>,
+) -> Result<(), Problem> {
+    if Some(record) == last {
+        return Ok(());
     }
+    if serde_json::to_vec(record).map_or(true, |json| json.len() > Record::MAX_BYTES) {
+        let message = "the record of this StretchCluster would pass 128 KiB; make the spec smaller";
+        return Err(Problem::new(Reason::RecordTooLarge, message));
+    }
+    // A member that cannot read the last record loses nothing by the next.
+    let was_readable = last.is_none_or(|last| mixed::check_readable(last, now).is_ok());
+    if was_readable {
+        mixed::check_readable(record, now)?;
+    }
+    Ok(())
+}
+
+/// The last record, saying why there is no next one.
+fn held_back(last: Option<&Record>, Problem { reason, message }: &Problem) -> Record {
     let mut record = last.cloned().unwrap_or_default();
-    let message = "the record of this StretchCluster would pass 128 KiB; make the spec smaller";
     let verdicts = ConditionType::ALL.map(|condition| match condition {
-        ConditionType::Stalled => (condition, Verdict::yes(Reason::RecordTooLarge, message)),
-        _ => (condition, Verdict::unknown(Reason::RecordTooLarge, message)),
+        ConditionType::Stalled => (condition, Verdict::yes(*reason, message)),
+        _ => (condition, Verdict::unknown(*reason, message)),
     });
     record.summary = super::record::Summary {
         verdicts: verdicts.into(),

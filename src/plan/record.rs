@@ -6,18 +6,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Fleet, Secrets};
 use crate::api::{
-    Action, ConditionType, DeletionPolicy, Digest, RawSpec, Status, StepOrder, Verdict,
+    Action, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder, Verdict,
 };
 use crate::names::{MemberName, Revision};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Record {
     /// The spec in force.
+    #[schemars(with = "Option<Spec>")]
     pub spec: Option<RawSpec>,
     /// What each member's copy last said.
     pub copies: BTreeMap<MemberName, CopyState>,
@@ -57,14 +59,14 @@ impl Record {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Engine {
     pub secrets: Secrets,
     pub fleet: Fleet,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct CopyState {
     pub origin: Origin,
@@ -77,7 +79,7 @@ pub struct CopyState {
     pub drift: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Origin {
     Mirror,
     Authored,
@@ -87,7 +89,7 @@ pub enum Origin {
     Released,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Sighting {
     pub pod: String,
@@ -99,7 +101,7 @@ pub struct Sighting {
     pub version: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Step {
     /// The pool that does it.
@@ -113,7 +115,7 @@ impl Step {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EndedStep {
     pub id: Revision,
@@ -122,7 +124,7 @@ pub struct EndedStep {
     pub done: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Teardown {
     pub policy: DeletionPolicy,
@@ -131,7 +133,7 @@ pub struct Teardown {
 }
 
 /// What the leader makes of it all. Every member publishes this, as status and as gauges.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Summary {
     /// Without what belongs to one copy: its generation, and conditions with their times.

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{BrokerView, Engine, Exit, Identity};
 use crate::api::{Digest, NodePoolStatus, Problem, RawSpec};
 use crate::names::Revision;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Report {
     /// The record that the member had carried out *before* it looked.
@@ -22,9 +23,12 @@ pub struct Report {
     /// What kept the member from writing the record of that revision into its cluster.
     pub problem: Option<(Revision, Problem)>,
     pub holdings: Holdings,
+    /// The member cannot read the record, or the leader the report. The rest proves nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unread: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CopyReport {
     pub digest: Digest,
@@ -35,7 +39,7 @@ pub struct CopyReport {
     pub spec: Option<RawSpec>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodReport {
     pub uid: String,
@@ -53,7 +57,7 @@ pub struct PodReport {
 }
 
 /// What the member holds under the StretchCluster's name, whoever put it there.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Holdings {
     /// Pods, or objects of ours other than the shared Secret.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Report, Rules, Secrets};
 use crate::api::{EngineKind, Shape};
+use crate::consensus::Format;
 use crate::names::{ClusterKey, MemberName, Revision};
 
 pub struct Situation<'a> {
@@ -27,6 +28,8 @@ pub struct Situation<'a> {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub votes: bool,
+    /// The newest that its operator reads.
+    pub format: Format,
     pub presence: Presence,
 }
 
@@ -40,6 +43,12 @@ pub enum Presence {
 }
 
 impl Situation<'_> {
+    /// The newest format that every member reads.
+    pub fn format(&self) -> Format {
+        let formats = self.members.values().map(|member| member.format);
+        formats.min().unwrap_or(Format::FIRST)
+    }
+
     /// `None` if the member is unseen, which is never the same as empty.
     pub fn report(&self, member: &MemberName) -> Option<&Report> {
         match &self.members.get(member)?.presence {

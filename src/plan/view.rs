@@ -1,5 +1,6 @@
 //! An engine as the planner sees it. Nothing here is particular to one engine.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Spec;
@@ -12,6 +13,9 @@ pub trait Rules: Sync {
 
     /// Refuses an image that brokers cannot move to from the lowest version that they run.
     fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String>;
+
+    /// The engine's version in an image, if its tag says.
+    fn version_of(&self, image: &str) -> Option<String>;
 
     fn traits(&self) -> Traits;
 }
@@ -28,7 +32,7 @@ pub struct Traits {
 }
 
 /// What one broker says of itself, just now.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BrokerView {
     pub id: BrokerId,
     pub cluster_id: String,
@@ -49,7 +53,7 @@ pub struct BrokerView {
 }
 
 /// One identity in the engine's own membership.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     pub id: BrokerId,
     /// The broker at its address; `None` if that address is not one that we give out.
@@ -64,7 +68,7 @@ pub struct Identity {
 }
 
 /// Why a broker that is not running last ended, where that says something of its data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Exit {
     /// Its data directory is empty, and it had no permit.
     NoData,
@@ -73,7 +77,7 @@ pub enum Exit {
 }
 
 /// What every member must hold alike for one engine. Made once, when the engine is founded.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Secrets {
     /// Tells this founding from any other of the same name.
@@ -85,7 +89,7 @@ pub struct Secrets {
 }
 
 /// Two, so that a client's certificate opens no broker's peer port.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Authorities {
     pub peers: Authority,
@@ -93,7 +97,7 @@ pub struct Authorities {
 }
 
 /// A certificate authority, as PEM.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Authority {
     pub certificate: String,

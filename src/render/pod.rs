@@ -42,7 +42,7 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
         "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
     });
-    json!({
+    let mut pod = json!({
         "metadata": {"labels": pod_labels, "annotations": asked.annotations},
         "spec": {
             "containers": [container(pool, workload, template)],
@@ -50,7 +50,7 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
             "automountServiceAccountToken": false,
             // A Service named after the engine would set variables that the engine reads.
             "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": workload.seconds_to_stop,
+            "terminationGracePeriodSeconds": or(&asked.termination_grace_period_seconds, json!(workload.seconds_to_stop)),
             "securityContext": or(&asked.security_context, unprivileged),
             "affinity": or(&asked.affinity, apart),
             "nodeSelector": asked.node_selector,
@@ -59,7 +59,17 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
             "priorityClassName": asked.priority_class_name,
             "imagePullSecrets": asked.image_pull_secrets,
         },
-    })
+    });
+    for (field, name) in [
+        ("serviceAccountName", &asked.service_account_name),
+        ("runtimeClassName", &asked.runtime_class_name),
+    ] {
+        // Charts write an empty name for none, and the API server refuses one.
+        if let Some(name) = name.as_ref().filter(|name| !name.is_empty()) {
+            pod["spec"][field] = json!(name);
+        }
+    }
+    pod
 }
 
 fn container(pool: &Pool, workload: &Workload, template: &BrokerTemplate) -> Value {

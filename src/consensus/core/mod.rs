@@ -129,14 +129,14 @@ impl Core {
     pub fn step(&mut self, now: Time, input: Input) -> Result<Vec<Output>, Error> {
         self.env.now = now;
         self.take(input)?;
-        self.settle();
+        self.settle()?;
         if self.tick_at <= now {
             self.tick()?;
-            self.settle();
+            self.settle()?;
         }
         if !self.requests.is_empty() {
             self.pursue_requests();
-            self.settle();
+            self.settle()?;
         }
         self.save();
         self.publish();
@@ -228,11 +228,11 @@ impl Core {
         Ok(())
     }
 
-    fn settle(&mut self) {
+    fn settle(&mut self) -> Result<(), Error> {
         let Some(node) = self.node.as_mut().filter(|_| self.voice == Voice::Speaking) else {
-            return;
+            return Ok(());
         };
-        node.settle(&mut self.env, &mut *self.machine);
+        node.settle(&mut self.env, &mut *self.machine)?;
         self.epoch = self.epoch.max(node.roster.epoch);
         if !node.outbox.is_empty() {
             for (to, body) in std::mem::take(&mut node.outbox) {
@@ -241,6 +241,7 @@ impl Core {
                 }
             }
         }
+        Ok(())
     }
 
     fn save(&mut self) {

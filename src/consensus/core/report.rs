@@ -87,7 +87,7 @@ impl Core {
             learners: node.roster.learners().map(name).collect(),
             removed: node.roster.removed.clone(),
             caught_up: node.is_caught_up(),
-            format: node.roster.format(),
+            formats: node.roster.formats(),
             notices,
         }
     }

@@ -27,7 +27,7 @@ use super::log::{Durable, Log, Snapshot};
 use super::message::Body;
 use super::roster::Roster;
 use super::{
-    GroupId, LogPosition, MAX_COMMAND_BYTES, NodeId, ProposeError, Role, StateMachine, Term,
+    Error, GroupId, LogPosition, MAX_COMMAND_BYTES, NodeId, ProposeError, Role, StateMachine, Term,
 };
 
 /// Election timeouts without storage after which a member stops leading and campaigning.
@@ -284,15 +284,15 @@ impl Node {
     }
 
     /// Does all that follows from what has happened. Called after every input.
-    pub fn settle(&mut self, env: &mut Env, machine: &mut dyn StateMachine) {
+    pub fn settle(&mut self, env: &mut Env, machine: &mut dyn StateMachine) -> Result<(), Error> {
         self.release(env);
-        self.drain(env, machine);
+        self.drain(env, machine)?;
         let may_campaign = self.may_campaign(env);
         self.election.poll(env, &mut self.raw, may_campaign);
         if may_campaign && !self.is_leader() && self.is_only_voter() {
             election::campaign(&mut self.raw);
         }
-        self.drain(env, machine);
+        self.drain(env, machine)?;
         if self.leader().is_none() || self.stalled >= UNFIT_AFTER {
             self.catch_up_to = None;
         }
@@ -302,6 +302,7 @@ impl Node {
             self.end_leadership(env);
         }
         self.capture_if_due(env, machine);
+        Ok(())
     }
 
     /// Fails whatever was waiting for this member's leadership.

@@ -14,7 +14,7 @@ use crate::consensus::env::{Env, Output, Ticket};
 use crate::consensus::log::entry_bytes;
 use crate::consensus::message::Body;
 use crate::consensus::roster::{Roster, Seat};
-use crate::consensus::{LogPosition, NodeId, StateMachine, Term, convert};
+use crate::consensus::{Error, LogPosition, NodeId, StateMachine, Term, convert};
 use crate::names::Revision;
 
 /// The latest edit of each kind, and what waits for edits to be saved.
@@ -48,7 +48,11 @@ impl Node {
         }
     }
 
-    pub(super) fn drain(&mut self, env: &mut Env, machine: &mut dyn StateMachine) {
+    pub(super) fn drain(
+        &mut self,
+        env: &mut Env,
+        machine: &mut dyn StateMachine,
+    ) -> Result<(), Error> {
         while self.raw.has_ready() {
             let mut ready = self.raw.ready();
             let log = self.raw.mut_store();
@@ -88,10 +92,11 @@ impl Node {
                 self.send_after(env, ticket, message);
             }
             for entry in &committed {
-                self.apply(env, machine, entry);
+                self.apply(env, machine, entry)?;
             }
             self.release(env);
         }
+        Ok(())
     }
 
     fn send_after(&mut self, env: &mut Env, ticket: Ticket, mut message: eraftpb::Message) {
@@ -112,7 +117,12 @@ impl Node {
         self.outbox.push((to, Body::Raft(Box::new(message))));
     }
 
-    fn apply(&mut self, env: &mut Env, machine: &mut dyn StateMachine, entry: &Entry) {
+    fn apply(
+        &mut self,
+        env: &mut Env,
+        machine: &mut dyn StateMachine,
+        entry: &Entry,
+    ) -> Result<(), Error> {
         self.applied = entry.index;
         self.compaction.bytes += entry_bytes(entry);
         if let Some(mut roster) = convert::roster_in(entry) {
@@ -126,7 +136,9 @@ impl Node {
                 epoch: self.roster.epoch,
                 index: entry.index,
             };
-            machine.apply(revision, &entry.data);
+            machine
+                .apply(revision, &entry.data)
+                .map_err(|cause| Error::UnreadableCommand(revision, cause.to_string()))?;
             // Once deposed, the entry at a proposal's index may be another leader's.
             if self.is_leader()
                 && let Some((_, call)) = (self.proposals).pop_front_if(|it| it.0 == entry.index)
@@ -134,6 +146,7 @@ impl Node {
                 env.emit(Output::Proposed(call, Ok(revision)));
             }
         }
+        Ok(())
     }
 
     fn apply_roster(&mut self, env: &mut Env, next: Roster) {

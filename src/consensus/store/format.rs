@@ -10,6 +10,8 @@ use crate::consensus::log::{Durable, Log, Snapshot};
 use crate::consensus::{Error, Format, GroupId, proto};
 
 const MAGIC: [u8; 4] = *b"SPLN";
+/// The newest format in which the frame has changed. Later ones differ only inside the commands.
+const FRAME: Format = Format::FIRST;
 
 impl From<Malformed> for Error {
     fn from(Malformed(what): Malformed) -> Self {
@@ -20,7 +22,7 @@ impl From<Malformed> for Error {
 pub fn encode_head(head: &proto::Head) -> Bytes {
     let body = head.encode_to_vec();
     let mut bytes = MAGIC.to_vec();
-    bytes.put_u32(Format::FIRST.0);
+    bytes.put_u32(FRAME.0);
     bytes.put_u32(crc32fast::hash(&body));
     bytes.extend(body);
     bytes.into()
@@ -35,7 +37,7 @@ pub fn decode_head(head: &Bytes) -> Result<proto::Head, Error> {
     };
     // The format is judged first, since a later one may frame the rest in another way.
     let format = convert::format(number()?)?;
-    if format > Format::NEWEST {
+    if format > FRAME {
         return Err(Error::NewerFormat(format.0));
     }
     let checksum = number()?;

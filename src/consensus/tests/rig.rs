@@ -27,9 +27,14 @@ impl Lines {
 }
 
 impl StateMachine for Lines {
-    fn apply(&mut self, revision: Revision, command: &[u8]) {
+    fn apply(
+        &mut self,
+        revision: Revision,
+        command: &[u8],
+    ) -> Result<(), crate::consensus::Unreadable> {
         let line = [format!("{revision} ").as_bytes(), command, b"\n"].concat();
         self.0.lock().extend_from_slice(&line);
+        Ok(())
     }
 
     fn snapshot(&self) -> SnapshotEncoder {

@@ -10,7 +10,7 @@ use crate::api::{DeletionPolicy, Problem, Reason};
 use crate::cluster::{Kind, fence};
 use crate::names::ClusterKey;
 use crate::plan::{Engine, Layout};
-use crate::render;
+use crate::{format, render};
 
 /// What we render for a whole StretchCluster and may stop needing. A pool's own objects go with
 /// their NodePool.
@@ -60,9 +60,13 @@ impl Projection<'_> {
             revision,
             record,
         } = decision;
-        let Some(layout) = Layout::of(key, record, self.member) else {
+        let Some(mut layout) = Layout::of(key, record, self.member) else {
             return Ok(Written::default());
         };
+        // A member that goes back to its earlier version finds these as they are.
+        let format = self.status.borrow().format();
+        let pools = layout.pools.into_iter();
+        layout.pools = pools.map(|pool| format::lower(pool, format)).collect();
         let has_pools = || {
             self.cache
                 .of(key, Kind::NodePool)

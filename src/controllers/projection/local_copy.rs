@@ -11,6 +11,7 @@ use crate::api::{Problem, Reason, Status, StretchCluster, labels};
 use crate::cluster::{Kind, fence};
 use crate::controllers::copy::CopyObject;
 use crate::controllers::standing::Standing;
+use crate::controllers::succession::leader_too_old_for;
 use crate::names::ClusterKey;
 use crate::plan::{LocalCopy, Stored};
 
@@ -141,7 +142,17 @@ impl Projection<'_> {
             ),
             (Standing::Starting, _) => None,
             (Standing::Informed, _) if !is_caught_up => None,
-            (Standing::Informed, Some(Ok(record))) => local.status(record, now),
+            (Standing::Informed, Some(Ok(record))) => {
+                match leader_too_old_for(record, &self.status.borrow()) {
+                    None => local.status(record, now),
+                    Some(leader) => unknown(
+                        Reason::OperatorTooOld,
+                        &format!(
+                            "{leader} leads, and its operator cannot read this StretchCluster; upgrade it"
+                        ),
+                    ),
+                }
+            }
             (Standing::Informed, Some(Err(cause))) => unknown(
                 Reason::OperatorTooOld,
                 &format!("a newer operator wrote this record ({cause}); upgrade this member"),

@@ -229,6 +229,7 @@ impl Lookout {
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
         let (mut report, has_acted) = look::read(&self.shared.cache, &self.key, record);
         report.problem = projected.problem;
+        report.unread = stored.is_some() && record.is_none();
         (
             report,
             projected.written.filter(|_| has_acted && record.is_some()),

@@ -8,10 +8,11 @@ use tokio::time::{sleep, timeout};
 
 use super::{Outbox, Reporter};
 use crate::cluster::{ApiHealth, Cache};
-use crate::consensus::Status;
+use crate::consensus::{Format, Status};
 use crate::controllers::stretchcluster::Leader;
 use crate::controllers::wire::{Batch, Reply};
 use crate::names::{MemberName, Revision};
+use crate::plan;
 use crate::transport::Reports;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
@@ -35,18 +36,15 @@ impl Sender<'_> {
     /// Runs until raft ends.
     pub async fn run(&self) {
         let addressee = |status: &Status| {
-            status
-                .leader
-                .clone()
-                .filter(|_| status.caught_up)
-                .zip(Some(status.term))
+            let leader = status.leader.clone().filter(|_| status.caught_up)?;
+            Some((status.format_of(&leader), leader, status.term))
         };
         let mut status = self.status.clone();
         loop {
             let current = addressee(&status.borrow_and_update());
             let feed = async {
                 match &current {
-                    Some((leader, _)) => self.feed(leader).await,
+                    Some((format, leader, _)) => self.feed(leader, *format).await,
                     None => std::future::pending().await,
                 }
             };
@@ -58,7 +56,7 @@ impl Sender<'_> {
         }
     }
 
-    async fn feed(&self, leader: &MemberName) -> Infallible {
+    async fn feed(&self, leader: &MemberName, format: Format) -> Infallible {
         let (mut ticket, mut sequence, mut has_looked) = (None, 0, false);
         let mut is_failing = false;
         loop {
@@ -68,11 +66,14 @@ impl Sender<'_> {
                 continue;
             }
             has_looked = has_looked || self.reporter.has_looked_at_everything();
-            let reports = if ticket.is_some() {
+            let mut reports = if ticket.is_some() {
                 self.outbox.take()
             } else {
                 Vec::new()
             };
+            for (_, report) in &mut reports {
+                *report = report.take().map(|it| plan::for_leader(it, format));
+            }
             let keys: Vec<_> = reports.iter().map(|(key, _)| key.clone()).collect();
             sequence += 1;
             let complete = has_looked && self.outbox.is_empty();

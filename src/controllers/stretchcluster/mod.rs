@@ -149,7 +149,14 @@ impl Leader {
         let mut last = Vec::new();
         loop {
             let roll: Vec<_> = (self.members(office, None).into_iter())
-                .map(|(name, member)| (name, member.votes, discriminant(&member.presence)))
+                .map(|(name, member)| {
+                    (
+                        name,
+                        member.votes,
+                        member.format,
+                        discriminant(&member.presence),
+                    )
+                })
                 .collect();
             if roll != last {
                 self.keys(office)
@@ -214,6 +221,7 @@ impl Leader {
         let (status, board, now) = (status.borrow(), office.board.lock(), Instant::now());
         let member = |name: &MemberName| Member {
             votes: status.voters.contains(name),
+            format: status.format_of(name),
             presence: board.presence(name, key, now),
         };
         (status.voters.union(&status.learners))

@@ -79,6 +79,10 @@ impl Rules for Etcd {
         }
     }
 
+    fn version_of(&self, image: &str) -> Option<String> {
+        version_of(image).map(|version| version.to_string())
+    }
+
     fn traits(&self) -> Traits {
         Traits {
             live_settings: false,

@@ -71,6 +71,10 @@ impl Rules for Redpanda {
         Ok(())
     }
 
+    fn version_of(&self, image: &str) -> Option<String> {
+        version_of(image).map(|version| version.to_string())
+    }
+
     fn traits(&self) -> Traits {
         Traits {
             live_settings: true,

@@ -30,6 +30,7 @@ pub fn cause(
     let survey = facts.survey.as_ref();
     (survey.and_then(data_lost))
         .or_else(|| survey.and_then(split))
+        .or_else(|| obstacles.versions.as_ref().map(verdict))
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
         .or_else(|| unknown_member(facts))
         .or_else(|| in_a_member(facts))

@@ -323,7 +323,7 @@ fn a_new_format_is_allowed_only_while_every_member_reads_it() {
         world.restart(member);
         world.run_for(ms(3000));
         for member in world.everybody() {
-            assert_eq!(world.status(member).format, Format(allowed));
+            assert_eq!(world.status(member).format(), Format(allowed));
         }
     }
 }

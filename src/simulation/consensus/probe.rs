@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
 
-use crate::consensus::{SnapshotEncoder, StateMachine};
+use crate::consensus::{SnapshotEncoder, StateMachine, Unreadable};
 use crate::names::{ClusterKey, Revision};
 use crate::plan::{self, Machine, Record, Records};
 
@@ -97,9 +97,9 @@ impl Window {
 }
 
 impl StateMachine for Probe {
-    fn apply(&mut self, revision: Revision, command: &[u8]) {
+    fn apply(&mut self, revision: Revision, command: &[u8]) -> Result<(), Unreadable> {
         let before = self.records.state();
-        self.machine.apply(revision, command);
+        self.machine.apply(revision, command)?;
         let after = self.records.state();
         if let Some((key, stored)) = after.records.iter().find(|it| it.1.revision == revision) {
             let replaced = before.records.get(key).map(|stored| stored.revision);
@@ -113,6 +113,7 @@ impl StateMachine for Probe {
         commands.update(command);
         self.commands = commands.finalize();
         self.passed.lock().push(Passed::Applied(self.mark()));
+        Ok(())
     }
 
     fn snapshot(&self) -> SnapshotEncoder {

@@ -55,7 +55,7 @@ fn a_stored_snapshot_opens_whole() {
 fn a_stored_command_is_applied() {
     let stored = sample("command.json");
     let (mut machine, records) = Machine::new();
-    machine.apply(Revision::default(), &stored);
+    machine.apply(Revision::default(), &stored).unwrap();
     let state = records.state();
     let record = state.records.values().next().unwrap().record().unwrap();
     assert_keeps(&parse(&stored)["write"]["record"], &json!(record), "");

@@ -14,6 +14,7 @@ use crate::api::{
     Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Outcome, RawSpec, Status,
     StepStatus,
 };
+use crate::consensus::Format;
 use crate::names::{MemberName, Revision};
 use crate::plan::{Engine, Layout, LocalCopy, Record, Stored};
 
@@ -21,6 +22,8 @@ pub struct Member {
     pub name: MemberName,
     pub link: Link,
     pub in_group: bool,
+    /// The newest that its operator reads.
+    pub format: Format,
     /// The turns that it does not take, and until when.
     pub lagging: BTreeMap<Turn, u64>,
 
@@ -77,6 +80,7 @@ impl Member {
             name,
             link: Link::Up,
             in_group: true,
+            format: Format::NEWEST,
             lagging: BTreeMap::new(),
             known: None,
             caught_up: false,

@@ -192,7 +192,14 @@ impl World {
         let member = |(index, member): (usize, &Member)| {
             let presence = leader.presence(index, self.now);
             let votes = true;
-            (member.name.clone(), plan::Member { votes, presence })
+            (
+                member.name.clone(),
+                plan::Member {
+                    votes,
+                    format: member.format,
+                    presence,
+                },
+            )
         };
         let (key, token) = (self.key.clone(), self.revision.to_string());
         let (neighbours, records) = (self.neighbours, self.records.clone());
@@ -222,7 +229,9 @@ impl World {
         let read = self.records.get(&self.key).map(|stored| stored.revision);
         self.revision.index += 1;
         self.writes += 1;
-        (self.machine).apply(self.revision, &plan::command(&self.key, read, record));
+        (self.machine)
+            .apply(self.revision, &plan::command(&self.key, read, record))
+            .unwrap();
         if self.verbose {
             self.log(format_args!("{} {}", self.revision, self.describe_record()));
         }

@@ -1,0 +1,120 @@
+//! Keeps members of different versions from writing what another cannot read.
+//!
+//! Consensus finds the newest [`Format`] that every member reads. [`ADDITIONS`] lists each field
+//! and each variant that came after format 1, and what to do about it until the group has reached
+//! its format. A test fails if a type that members exchange or store has a word that is neither of
+//! format 1 nor listed.
+
+mod words;
+
+use std::any::TypeId;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use self::words::{Word, words};
+use crate::consensus::Format;
+
+/// One line for each word that is new since format 1.
+pub const ADDITIONS: &[Addition] = &[
+    added(2, "PodTemplate.runtimeClassName", Until::Wait),
+    added(2, "PodTemplate.serviceAccountName", Until::Wait),
+    added(2, "PodTemplate.terminationGracePeriodSeconds", Until::Wait),
+    added(2, "Reason::NoAuthor", Until::Say("NotManaged")),
+    added(2, "Report.unread", Until::Omit),
+];
+
+#[derive(Debug)]
+pub struct Addition {
+    pub format: Format,
+    /// `Type.field` or `Type::Variant`, as JSON spells them.
+    pub word: &'static str,
+    pub until: Until,
+}
+
+/// What becomes of a word until every member reads it.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Until {
+    /// Nothing can take its place, so whatever needs it waits.
+    Wait,
+    /// The field is left out, and its readers take its default.
+    Omit,
+    /// This older variant is written instead.
+    Say(&'static str),
+}
+
+const fn added(format: u32, word: &'static str, until: Until) -> Addition {
+    let format = Format(format);
+    Addition {
+        format,
+        word,
+        until,
+    }
+}
+
+/// A type that members exchange or store.
+pub trait Shared: Serialize + DeserializeOwned + JsonSchema + 'static {}
+
+impl<T: Serialize + DeserializeOwned + JsonSchema + 'static> Shared for T {}
+
+/// Whether a member that reads `format` understands all of `value`.
+pub fn is_readable<T: Shared>(value: &T, format: Format) -> bool {
+    found_beyond(value, format).is_empty()
+}
+
+/// The newest word in `value` that `format` lacks, and that nothing can take the place of.
+pub fn needed_beyond<T: Shared>(value: &T, format: Format) -> Option<&'static Addition> {
+    (found_beyond(value, format).into_iter())
+        .filter(|addition| addition.until == Until::Wait)
+        .max_by_key(|addition| addition.format)
+}
+
+/// `value` in the words of `format`, but for those that [`needed_beyond`] finds.
+pub fn lower<T: Shared>(value: T, format: Format) -> T {
+    if is_readable(&value, format) {
+        return value;
+    }
+    let mut json = to_json(&value);
+    for (addition, word) in additions_of::<T>().iter() {
+        match addition.until {
+            _ if addition.format <= format => {}
+            Until::Wait => {}
+            Until::Omit => word.remove(&mut json),
+            Until::Say(older) => word.replace(&mut json, older),
+        }
+    }
+    serde_json::from_value(json).unwrap_or(value)
+}
+
+fn found_beyond<T: Shared>(value: &T, format: Format) -> Vec<&'static Addition> {
+    // A group of one version, which is the usual state, pays nothing.
+    if format >= Format::NEWEST {
+        return Vec::new();
+    }
+    let mut json = to_json(value);
+    (additions_of::<T>().iter())
+        .filter(|(addition, word)| addition.format > format && word.is_in(&mut json))
+        .map(|(addition, _)| *addition)
+        .collect()
+}
+
+fn to_json(value: &impl Serialize) -> Value {
+    // This fails only for a spec that is nested too deeply, which is refused for that.
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+type Places = Arc<[(&'static Addition, Word)]>;
+
+/// Each place in a `T` where an addition can stand.
+fn additions_of<T: Shared>() -> Places {
+    static KNOWN: Mutex<BTreeMap<TypeId, Places>> = Mutex::new(BTreeMap::new());
+    let place = |word: Word| Some((ADDITIONS.iter().find(|it| it.word == word.name)?, word));
+    let find = || words::<T>().into_iter().filter_map(place).collect();
+    let mut known = KNOWN.lock();
+    known.entry(TypeId::of::<T>()).or_insert_with(find).clone()
+}

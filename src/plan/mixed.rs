@@ -1,0 +1,87 @@
+//! Planning in a group whose members run different versions of the operator.
+
+use std::sync::Arc;
+
+use super::{Holdings, Member, Presence, Record, Report, Situation};
+use crate::api::{Problem, Reason};
+use crate::consensus::Format;
+use crate::format::{self, Shared};
+use crate::names::MemberName;
+
+/// The situation with each member unseen that has not read `record`.
+///
+/// Such a member finds nothing to report. If it alone holds the volumes of an earlier engine,
+/// believing it would found an empty one.
+pub fn without_non_readers<'a>(record: Option<&Record>, now: &Situation<'a>) -> Situation<'a> {
+    let mut members = now.members.clone();
+    for member in members.values_mut() {
+        if let Some(presence) = absence(member, record) {
+            member.presence = presence;
+        }
+    }
+    Situation { members, ..*now }
+}
+
+fn absence(member: &Member, record: Option<&Record>) -> Option<Presence> {
+    let Presence::Seen(report) = &member.presence else {
+        return None;
+    };
+    if record.is_some_and(|record| !format::is_readable(record, member.format)) {
+        return Some(Presence::Dark);
+    }
+    // Format 1 has no word for it. But a member that has read a record has acted on it, or at
+    // least lists what it holds.
+    let is_blank = report.acted_on.is_none()
+        && report.problem.is_none()
+        && report.holdings == Holdings::default();
+    let has_engine = record.is_some_and(|record| record.engine.is_some());
+    let is_unread = report.unread || (member.format == Format::FIRST && has_engine && is_blank);
+    is_unread.then_some(Presence::Missed)
+}
+
+/// Refuses what some member could not read, and names those members.
+pub fn check_readable(value: &impl Shared, now: &Situation<'_>) -> Result<(), Problem> {
+    let Some(needed) = format::needed_beyond(value, now.format()) else {
+        return Ok(());
+    };
+    let word = needed.word.rsplit(['.', ':']).next().unwrap_or_default();
+    let message = format!(
+        "{word} needs a newer operator in {}; upgrade it there, or take that out",
+        names(now, |member| member.format < needed.format),
+    );
+    Err(Problem::new(Reason::OperatorTooOld, message))
+}
+
+/// Names the members that have said that they cannot read the record, or whose report the leader
+/// cannot read.
+pub fn check_read(now: &Situation<'_>) -> Result<(), Problem> {
+    let unread = names(
+        now,
+        |member| matches!(&member.presence, Presence::Seen(report) if report.unread),
+    );
+    if unread.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the leader and the operator in {unread} cannot read each other's word on this \
+         StretchCluster; run one version in every member"
+    );
+    Err(Problem::new(Reason::OperatorTooOld, message))
+}
+
+fn names(now: &Situation<'_>, is_meant: impl Fn(&Member) -> bool) -> String {
+    let meant = now.members.iter().filter(|(_, member)| is_meant(member));
+    Vec::from_iter(meant.map(|(name, _)| MemberName::as_str(name))).join(", ")
+}
+
+/// A report as a leader of that format can read it. A leader of format 1 drops a whole batch for
+/// one word that it does not know.
+pub fn for_leader(report: Arc<Report>, leader: Format) -> Arc<Report> {
+    if format::is_readable(&*report, leader) {
+        return report;
+    }
+    let mut report = format::lower(Arc::unwrap_or_clone(report), leader);
+    // Without it, the leader finds leftovers that it can neither adopt nor found over.
+    (report.holdings.heritage).take_if(|(_, engine)| !format::is_readable(&**engine, leader));
+    Arc::new(report)
+}
