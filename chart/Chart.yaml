@@ -4,6 +4,8 @@ description: Runs one stateful system across several Kubernetes clusters, and su
 type: application
 version: 0.1.0
 appVersion: 0.1.0
+# The suffix admits the versions of managed clusters, such as 1.30.5-gke.1.
+kubeVersion: ">=1.30.0-0"
 keywords: [operator, multicluster, raft, etcd]
 annotations:
   licenses: Apache-2.0

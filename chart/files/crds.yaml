@@ -508,7 +508,9 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   containerSecurityContext:
                     description: Replaces the security context of the broker's container.
                     properties:
@@ -678,7 +680,9 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                     - message: labels under stretchplane.dev/ are set by the operator
                       rule: self.all(key, !key.startsWith('stretchplane.dev/'))
                   nodeSelector:
@@ -691,9 +695,16 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
-                      rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                   priorityClassName:
                     description: As in a pod.
+                    type: string
+                  runtimeClassName:
+                    description: As in a pod.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
                     type: string
                   securityContext:
                     description: Replaces the pod's security context, which otherwise meets the restricted level.
@@ -773,6 +784,17 @@ spec:
                             type: string
                         type: object
                     type: object
+                  serviceAccountName:
+                    description: As in a pod. The account's token is still not mounted.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                    type: string
+                  terminationGracePeriodSeconds:
+                    description: How long a broker has to stop. The engine's own need if absent.
+                    format: uint32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
                   tolerations:
                     description: As in a pod.
                     items:
@@ -1259,7 +1281,9 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
-                            rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                            rule: >-
+                              self.all(key,
+                              key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                         containerSecurityContext:
                           description: Replaces the security context of the broker's container.
                           properties:
@@ -1429,7 +1453,9 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
-                            rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                            rule: >-
+                              self.all(key,
+                              key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                           - message: labels under stretchplane.dev/ are set by the operator
                             rule: self.all(key, !key.startsWith('stretchplane.dev/'))
                         nodeSelector:
@@ -1442,9 +1468,16 @@ spec:
                           type: object
                           x-kubernetes-validations:
                           - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
-                            rule: self.all(key, !format.qualifiedName().validate(key).hasValue())
+                            rule: >-
+                              self.all(key,
+                              key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
                         priorityClassName:
                           description: As in a pod.
+                          type: string
+                        runtimeClassName:
+                          description: As in a pod.
+                          maxLength: 253
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
                           type: string
                         securityContext:
                           description: Replaces the pod's security context, which otherwise meets the restricted level.
@@ -1524,6 +1557,17 @@ spec:
                                   type: string
                               type: object
                           type: object
+                        serviceAccountName:
+                          description: As in a pod. The account's token is still not mounted.
+                          maxLength: 253
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                          type: string
+                        terminationGracePeriodSeconds:
+                          description: How long a broker has to stop. The engine's own need if absent.
+                          format: uint32
+                          maximum: 86400.0
+                          minimum: 1.0
+                          type: integer
                         tolerations:
                           description: As in a pod.
                           items:
@@ -1630,7 +1674,7 @@ spec:
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: a volume's size must be above zero
-                            rule: string(self).matches('^[+0.]*[1-9]')
+                            rule: "self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G', '0T'])"
                         storageClassName:
                           description: >-
                             The member's default class if absent. It cannot be changed for a pool that
@@ -1691,7 +1735,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a volume's size must be above zero
-                      rule: string(self).matches('^[+0.]*[1-9]')
+                      rule: "self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G', '0T'])"
                   storageClassName:
                     description: >-
                       The member's default class if absent. It cannot be changed for a pool that

@@ -79,7 +79,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [multicluster.x-k8s.io]
+  - apiGroups: [multicluster.x-k8s.io, net.gke.io]
     resources: [serviceexports]
     verbs: [get, list, watch, create, update, delete]
   # Restarting brokers, and growing or deleting their volumes.
@@ -89,6 +89,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
+  # Whether a StretchCluster is being deleted only because its CRD is.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

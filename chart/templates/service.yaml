@@ -47,7 +47,12 @@ spec:
   ports:
     - {name: raft, port: {{ .port }}, targetPort: raft}
 ---
+{{- $served := $.Capabilities.APIVersions }}
+{{- if and ($served.Has "net.gke.io/v1/ServiceExport") (not ($served.Has "multicluster.x-k8s.io/v1alpha1/ServiceExport")) }}
+apiVersion: net.gke.io/v1
+{{- else }}
 apiVersion: multicluster.x-k8s.io/v1alpha1
+{{- end }}
 kind: ServiceExport
 metadata:
   name: stretchplane-{{ $.Values.member }}

@@ -120,8 +120,9 @@ fn constrain_overridable(parent: &mut Value) {
     let fields = &mut parent["properties"];
     validate(
         &mut fields["storage"]["properties"]["size"],
-        // Before Kubernetes 1.34, `matches` is too costly on what may be a number or a string.
-        "type(self) == int ? self > 0 : !isQuantity(self) || quantity(self).isGreaterThan(quantity('0'))",
+        // Before Kubernetes 1.34, reading what may be a number or a string is too costly for a
+        // rule, and comparing it is not. The planner refuses the rarer spellings of zero.
+        "self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G', '0T'])",
         "a volume's size must be above zero",
     );
 

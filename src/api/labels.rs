@@ -22,6 +22,13 @@ pub const OWNER: &str = "stretchplane.dev/owner";
 pub const REVISION: &str = "stretchplane.dev/revision";
 /// Annotation: the digest of what we wrote, which shows that a field has since been dropped.
 pub const DIGEST: &str = "stretchplane.dev/digest";
+/// Annotation on a StretchCluster that is being deleted: its UID, once the API server has said that
+/// it was deleted by itself, and not along with its namespace or its CRD.
+pub const DELETION_REQUESTED: &str = "stretchplane.dev/deletion-requested";
+
+/// Annotations by which OpenShift gives a namespace the only ids that its pods may use.
+pub const USER_RANGE: &str = "openshift.io/sa.scc.uid-range";
+pub const GROUP_RANGE: &str = "openshift.io/sa.scc.supplemental-groups";
 
 pub const FINALIZER: &str = "stretchplane.dev/teardown";
 pub const FIELD_MANAGER: &str = "stretchplane";

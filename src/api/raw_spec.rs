@@ -18,6 +18,9 @@ use super::Spec;
 pub struct RawSpec(#[schemars(with = "Value")] Arc<RawValue>);
 
 impl RawSpec {
+    /// Objects and lists, one inside the other. Kubernetes' own deepest field is at 12.
+    pub const MAX_DEPTH: usize = 64;
+
     pub fn new(mut spec: Value) -> Self {
         spec.sort_all_objects();
         let raw = serde_json::value::to_raw_value(&spec).expect("a JSON value serializes");
@@ -42,6 +45,10 @@ impl RawSpec {
         self.0.get().len()
     }
 
+    pub fn is_too_deep(&self) -> bool {
+        serde_json::from_str(self.0.get()).map_or(true, |spec| depth(&spec) > Self::MAX_DEPTH)
+    }
+
     /// The paths at which two specs differ, such as `spec.pools[west].replicas`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
         let mut paths = Vec::new();
@@ -53,6 +60,14 @@ impl RawSpec {
 impl PartialEq for RawSpec {
     fn eq(&self, other: &Self) -> bool {
         self.0.get() == other.0.get()
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

@@ -1,10 +1,11 @@
 //! Reads objects as plain JSON, so that one written by another version is still shown.
 
 use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::{Api, Client};
-use serde_json::{Value, json};
+use kube::core::Request;
+use kube::{Client, Resource};
+use serde_json::Value;
 
-const PAGE: u32 = 250;
+use crate::cluster::json;
 
 /// Every object that `labels` picks, in one namespace or in all.
 pub async fn list(
@@ -13,25 +14,24 @@ pub async fn list(
     namespace: Option<&str>,
     labels: &str,
 ) -> kube::Result<Vec<Value>> {
-    let api: Api<DynamicObject> = match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
-        None => Api::all_with(client.clone(), resource),
-    };
-    let mut params = ListParams::default().labels(labels).limit(PAGE);
+    let requests = Request::new(DynamicObject::url_path(resource, namespace));
     let mut objects = Vec::new();
-    loop {
-        let page = api.list(&params).await?;
-        objects.extend(page.items.into_iter().map(|item| {
-            let mut object = json!(item);
-            object["apiVersion"] = json!(resource.api_version);
-            object["kind"] = json!(resource.kind);
-            object
-        }));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(objects);
+    let keep = |mut object: Value| {
+        // The items of a list of a built-in kind come without these.
+        if let Value::Object(fields) = &mut object {
+            fields.insert("apiVersion".into(), resource.api_version.as_str().into());
+            fields.insert("kind".into(), resource.kind.as_str().into());
+            objects.push(object);
         }
-    }
+    };
+    json::list(
+        client,
+        &requests,
+        ListParams::default().labels(labels),
+        keep,
+    )
+    .await?;
+    Ok(objects)
 }
 
 /// The string at a JSON pointer, or an empty one.

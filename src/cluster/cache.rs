@@ -21,6 +21,8 @@ struct Shared {
     changed: Notify,
     /// The kinds that have been listed, and whose watch has not failed since.
     current: watch::Sender<BTreeSet<Kind>>,
+    /// The kinds whose CRD is not installed.
+    absent: RwLock<BTreeSet<Kind>>,
 }
 
 /// Kind, namespace and name.
@@ -49,6 +51,16 @@ impl Cache {
         self.get(Kind::StretchCluster, &cluster.namespace, &cluster.name)
     }
 
+    pub fn in_namespace(&self, kind: Kind, namespace: &Arc<str>) -> Vec<Arc<Object>> {
+        let objects = self.0.objects.read();
+        (objects
+            .by_address
+            .range((kind, namespace.clone(), "".into())..))
+        .take_while(|(address, _)| address.0 == kind && address.1 == *namespace)
+        .map(|(_, object)| object.clone())
+        .collect()
+    }
+
     /// Every StretchCluster that has a copy here.
     pub fn copies(&self) -> Vec<ClusterKey> {
         let objects = self.0.objects.read();
@@ -63,6 +75,19 @@ impl Cache {
     pub fn has_namespace(&self, name: &str) -> bool {
         let namespace = self.get(Kind::Namespace, name, name);
         namespace.is_some_and(|namespace| !namespace.terminating)
+    }
+
+    pub fn is_served(&self, kind: Kind) -> bool {
+        !self.0.absent.read().contains(&kind)
+    }
+
+    /// The kind by which a Service is exported from this cluster.
+    pub fn export_kind(&self) -> Kind {
+        if !self.is_served(Kind::ServiceExport) && self.is_served(Kind::GkeServiceExport) {
+            Kind::GkeServiceExport
+        } else {
+            Kind::ServiceExport
+        }
     }
 
     /// Whether every kind is being watched. While not, the cache may be behind or incomplete.
@@ -94,6 +119,14 @@ impl Cache {
             true => kinds.insert(kind),
             false => kinds.remove(&kind),
         });
+    }
+
+    pub(super) fn set_absent(&self, kind: Kind, is_absent: bool) {
+        let mut absent = self.0.absent.write();
+        match is_absent {
+            true => absent.insert(kind),
+            false => absent.remove(&kind),
+        };
     }
 
     /// Stores an object, and tells `on_change` of it unless this version is already known.

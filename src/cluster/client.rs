@@ -9,7 +9,7 @@ use std::{io, iter};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Either, Full};
 use kube::client::{Body, ClientBuilder, DynBody};
 use kube::{Client, Config};
@@ -22,6 +22,8 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// A connection that has been silent for this long is closed; no watch of ours lasts as long.
 /// Once a firewall has forgotten them, each idle one would otherwise cost a request its deadline.
 const SILENCE: Duration = Duration::from_secs(30);
+/// A proxy that asks for more must not blind this member for hours.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// Counts in `requests`, if there is anyone to scrape them.
 pub fn new(mut config: Config, requests: Option<RestClientRequests>) -> kube::Result<Client> {
@@ -82,6 +84,24 @@ pub fn remedy(error: &kube::Error) -> Option<&'static str> {
 #[error("the API server did not answer within {DEADLINE:?}")]
 struct Silent;
 
+/// kube would drop the header that says for how long.
+#[derive(Debug, thiserror::Error)]
+#[error("the API server is busy, and asks for a pause of {0:?} (HTTP 429)")]
+struct Throttled(Duration);
+
+/// How long the API server has asked to be left alone, if that is why a request failed.
+pub fn retry_after(error: &(dyn Error + 'static)) -> Option<Duration> {
+    let mut causes = iter::successors(Some(error), |&error| error.source());
+    causes.find_map(|cause| Some(cause.downcast_ref::<Throttled>()?.0))
+}
+
+fn throttling<B>(response: &Response<B>) -> Option<Throttled> {
+    let header = response.headers().get(http::header::RETRY_AFTER)?;
+    let pause = Duration::from_secs(header.to_str().ok()?.parse().ok()?);
+    (response.status() == StatusCode::TOO_MANY_REQUESTS)
+        .then(|| Throttled(pause.min(LONGEST_PAUSE)))
+}
+
 struct Bounded<S> {
     inner: S,
     requests: Option<RestClientRequests>,
@@ -121,7 +141,10 @@ where
             if let Some(requests) = requests {
                 requests.record(&method, result.as_ref().ok().map(Response::status));
             }
-            result
+            match result.as_ref().ok().and_then(throttling) {
+                Some(throttled) => Err(throttled.into()),
+                None => result,
+            }
         }
         .boxed()
     }

@@ -13,12 +13,13 @@ use kube::api::{
 };
 use kube::core::request;
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::client::{is_conflict, is_not_found};
 use super::covers::covers;
 use super::watch::list;
-use super::{Cache, Kind, Object, Ownership, OwnershipError};
+use super::{Cache, Kind, Object, Ownership, OwnershipError, cascade, json};
 use crate::api::{Digest, Problem, Reason, labels};
 use crate::names::{ClusterKey, Epoch, Revision};
 
@@ -46,6 +47,8 @@ pub enum Error {
     NotSeen(String),
     #[error("cannot write {0}")]
     Request(String, #[source] Box<kube::Error>),
+    #[error("cannot read {0}")]
+    Read(String, #[source] Box<kube::Error>),
     #[error("a rendered object has no name, or is of a kind that is not watched")]
     Unwatched,
     #[error(transparent)]
@@ -78,6 +81,19 @@ impl Fence {
         Ok(self.ownership.verify().await?)
     }
 
+    /// Whether a copy that is being deleted goes only because its namespace or its CRD does.
+    pub async fn is_cascade(&self, copy: &Object) -> Result<bool, Error> {
+        let what = || format!("what deleted {}", Target::of(copy));
+        cascade::took(&self.client, copy)
+            .await
+            .map_err(|error| match error {
+                kube::Error::Api(status) if status.code == 403 => {
+                    Error::Rejected(format!("the question of {}", what()), status.message)
+                }
+                error => Error::Read(what(), Box::new(error)),
+            })
+    }
+
     /// Makes an object of ours what `wanted` says, and writes nothing if it already is.
     pub async fn ensure(
         &self,
@@ -86,7 +102,7 @@ impl Fence {
         wanted: &impl Serialize,
     ) -> Result<Arc<Object>, Error> {
         let mut wanted = json!(wanted);
-        let kind = wanted["kind"].as_str().and_then(Kind::named);
+        let kind = Kind::of(&wanted);
         let name = wanted["metadata"]["name"].as_str().map(str::to_owned);
         let (kind, name) = kind.zip(name).ok_or(Error::Unwatched)?;
         let target = Target::new(kind, &cluster.namespace, &name);
@@ -220,7 +236,7 @@ impl Fence {
     ) -> Result<Arc<Object>, Error> {
         self.verify().await?;
         let written = self.send(request).await.map_err(|error| match before {
-            None if is_not_found(&error) && target.kind.is_optional() => {
+            None if is_not_found(&error) && !self.cache.is_served(target.kind) => {
                 let cause = "the CRD of that kind is not installed";
                 Error::Rejected(target.to_string(), cause.to_owned())
             }
@@ -241,7 +257,8 @@ impl Fence {
 
     async fn send(&self, request: Request) -> kube::Result<Value> {
         let request = request.map_err(kube::Error::BuildRequest)?;
-        self.client.request(request).await
+        let answer: Box<RawValue> = self.client.request(request).await?;
+        Ok(json::read(&answer))
     }
 
     async fn until_cached(
@@ -264,7 +281,7 @@ pub async fn highest_epoch(client: &Client) -> kube::Result<Epoch> {
         let note = |object: Object| highest = highest.max(object.revision.unwrap_or_default());
         match list(client, kind, note).await {
             // Without its CRD, a kind has no objects.
-            Err(error) if !is_not_found(&error) => return Err(error),
+            Err(error) if !kind.is_absent(&error) => return Err(error),
             _ => {}
         }
     }

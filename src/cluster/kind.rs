@@ -8,6 +8,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::core::{Request, Resource};
+use serde_json::Value;
 
 use crate::api::{NodePool, StretchCluster, labels};
 
@@ -18,6 +19,8 @@ pub enum Kind {
     NodePool,
     StatefulSet,
     ServiceExport,
+    /// GKE has the same kind in an API group of its own.
+    GkeServiceExport,
     EndpointSlice,
     Service,
     PodDisruptionBudget,
@@ -28,12 +31,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Namespace,
         Self::StretchCluster,
         Self::NodePool,
         Self::StatefulSet,
         Self::ServiceExport,
+        Self::GkeServiceExport,
         Self::EndpointSlice,
         Self::Service,
         Self::PodDisruptionBudget,
@@ -44,10 +48,11 @@ impl Kind {
     ];
 
     /// The kinds that we render from a record, owners first.
-    pub const RENDERED: [Self; 8] = [
+    pub const RENDERED: [Self; 9] = [
         Self::NodePool,
         Self::StatefulSet,
         Self::ServiceExport,
+        Self::GkeServiceExport,
         Self::EndpointSlice,
         Self::Service,
         Self::PodDisruptionBudget,
@@ -55,8 +60,11 @@ impl Kind {
         Self::Secret,
     ];
 
-    pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.to_string() == name)
+    pub fn of(object: &Value) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| {
+            let resource = kind.resource();
+            object["kind"] == resource.kind && object["apiVersion"] == resource.api_version
+        })
     }
 
     pub fn resource(self) -> ApiResource {
@@ -70,6 +78,9 @@ impl Kind {
                 "v1alpha1",
                 "ServiceExport",
             )),
+            Self::GkeServiceExport => {
+                ApiResource::from_gvk(&GroupVersionKind::gvk("net.gke.io", "v1", "ServiceExport"))
+            }
             Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
             Self::Service => ApiResource::erase::<Service>(&()),
             Self::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
@@ -101,12 +112,23 @@ impl Kind {
 
     /// Whether a cluster may do without this kind's CRD.
     pub(super) fn is_optional(self) -> bool {
-        self == Self::ServiceExport
+        matches!(self, Self::ServiceExport | Self::GkeServiceExport)
+    }
+
+    /// Whether a failed list means that the cluster has no such kind for us.
+    pub fn is_absent(self, error: &kube::Error) -> bool {
+        let is_custom = self.is_optional() || matches!(self, Self::StretchCluster | Self::NodePool);
+        match error {
+            kube::Error::Api(status) if status.code == 404 => is_custom,
+            // Rights are checked before the kind is looked up, and earlier charts grant none here.
+            kube::Error::Api(status) if status.code == 403 => self == Self::GkeServiceExport,
+            _ => false,
+        }
     }
 }
 
 impl std::fmt::Display for Kind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
+        f.write_str(&self.resource().kind)
     }
 }

@@ -1,9 +1,11 @@
 //! The member's own API server: the only one that a replica ever talks to.
 
 mod cache;
+mod cascade;
 pub mod client;
 mod covers;
 pub mod fence;
+pub mod json;
 mod kind;
 mod label;
 mod lease;

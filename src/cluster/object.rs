@@ -92,9 +92,13 @@ fn slim(kind: Kind, value: &mut Value) {
     }
     match kind {
         Kind::Pod => retain("spec", &|field| field == "volumes"),
-        Kind::Namespace => retain("metadata", &|field| {
-            !["labels", "annotations"].contains(&field)
-        }),
+        Kind::Namespace => {
+            retain("metadata", &|field| field != "labels");
+            if let Some(Value::Object(annotations)) = value["metadata"].get_mut("annotations") {
+                annotations
+                    .retain(|key, _| [labels::USER_RANGE, labels::GROUP_RANGE].contains(&&**key));
+            }
+        }
         _ => {}
     }
 }

@@ -12,20 +12,18 @@ use anyhow::{Context, bail};
 use futures::StreamExt;
 use futures::future::select_all;
 use kube::Client;
-use kube::api::{ListMeta, ListParams, WatchEvent, WatchParams};
-use serde::Deserialize;
-use serde_json::Value;
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
-use super::client::is_not_found;
-use super::{Cache, Kind, Object};
+use super::client::{describe, retry_after};
+use super::{Cache, Kind, Object, json};
 
 const WATCH_SECONDS: u32 = 20;
 const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
-const RETRY: Duration = Duration::from_secs(1);
-const OPTIONAL_CRD_RETRY: Duration = Duration::from_secs(10);
-/// Small enough that a list never holds much more in memory than the cache does.
-const PAGE: u32 = 250;
+const SOONEST_RETRY: Duration = Duration::from_secs(1);
+/// A member is unseen until its watches are back, so this bounds how late it returns.
+const LATEST_RETRY: Duration = Duration::from_secs(10);
 
 /// Hears of each object that appears, changes or goes, once the cache shows that.
 pub type OnChange<'a> = &'a (dyn Fn(&Object) + Sync);
@@ -50,43 +48,63 @@ struct Watch<'a> {
     on_change: OnChange<'a>,
 }
 
+/// What one attempt to follow a kind leaves to the next.
+#[derive(Default)]
+struct Progress {
+    /// Where the watch goes on. Without it, the kind must be listed.
+    version: Option<String>,
+    /// Since a watch last ran to its end.
+    failures: u32,
+    last_complaint: String,
+}
+
 impl Watch<'_> {
     async fn run(self) -> Infallible {
         let kind = self.kind;
-        let mut last_complaint = String::new();
+        let mut progress = Progress::default();
         loop {
-            let Err(error) = self.follow(&mut last_complaint).await;
-            let is_unknown = error.downcast_ref().is_some_and(is_not_found);
-            if is_unknown && kind.is_optional() {
+            let Err(error) = self.follow(&mut progress).await;
+            let asked_for = retry_after(&*error);
+            // A busy server has lost nothing, and a list is the dearest thing to ask of it.
+            if asked_for.is_none() {
+                progress.version = None;
+            }
+            // A kind that is not there has no objects, and the other kinds are still worth acting on.
+            let is_absent = error.downcast_ref().is_some_and(|it| kind.is_absent(it));
+            if is_absent {
+                self.cache.set_absent(kind, true);
                 self.cache.retain(kind, &BTreeSet::new(), self.on_change);
-                self.cache.set_current(kind, true);
-                sleep(OPTIONAL_CRD_RETRY).await;
+            }
+            self.cache.set_current(kind, is_absent);
+            if is_absent && kind.is_optional() {
+                sleep(LATEST_RETRY).await;
                 continue;
             }
-            self.cache.set_current(kind, false);
-            let complaint = match is_unknown {
+            let complaint = match is_absent {
                 true => "its CRD is not installed; apply `stretchplane crds`".to_owned(),
-                false => format!("{error:#}"),
+                false => describe(&*error),
             };
-            if complaint != last_complaint {
+            if complaint != progress.last_complaint {
                 tracing::warn!("cannot watch {kind} objects, and will keep trying: {complaint}");
-                last_complaint = complaint;
+                progress.last_complaint = complaint;
             }
-            sleep(RETRY).await;
+            sleep(backoff(progress.failures).max(asked_for.unwrap_or_default())).await;
+            progress.failures += 1;
         }
     }
 
-    async fn follow(&self, last_complaint: &mut String) -> anyhow::Result<Infallible> {
+    async fn follow(&self, progress: &mut Progress) -> anyhow::Result<Infallible> {
         loop {
-            let mut version = self.list().await?;
-            self.cache.set_current(self.kind, true);
-            while let Some(next) = timeout(WATCH_DEADLINE, self.watch(version))
-                .await
-                .context("the watch went silent")??
-            {
-                last_complaint.clear();
-                version = next;
-            }
+            let version = match progress.version.clone() {
+                Some(version) => version,
+                None => self.list().await?,
+            };
+            progress.version = Some(version.clone());
+            let watched = timeout(WATCH_DEADLINE, self.watch(version)).await;
+            *progress = Progress {
+                version: watched.context("the watch went silent")??,
+                ..Progress::default()
+            };
         }
     }
 
@@ -97,6 +115,7 @@ impl Watch<'_> {
             self.cache.put(object, self.on_change);
         })
         .await?;
+        self.cache.set_absent(self.kind, false);
         self.cache.retain(self.kind, &uids, self.on_change);
         Ok(version)
     }
@@ -106,19 +125,20 @@ impl Watch<'_> {
         let mut params = WatchParams::default().timeout(WATCH_SECONDS);
         params.label_selector = self.kind.label_selector();
         let request = self.kind.requests(None).watch(&params, &version)?;
-        let mut events = pin!(self.client.request_events::<Value>(request).await?);
+        let mut events = pin!(self.client.request_events::<Box<RawValue>>(request).await?);
+        self.cache.set_current(self.kind, true);
         let mut is_refused = true;
         let opened = tokio::time::Instant::now();
         while let Some(event) = events.next().await {
             is_refused = false;
             match event? {
                 WatchEvent::Added(value) | WatchEvent::Modified(value) => {
-                    let object = Object::new(self.kind, value);
+                    let object = Object::new(self.kind, json::read(&value));
                     version = object.resource_version.to_string();
                     self.cache.put(object, self.on_change);
                 }
                 WatchEvent::Deleted(value) => {
-                    let object = Object::new(self.kind, value);
+                    let object = Object::new(self.kind, json::read(&value));
                     version = object.resource_version.to_string();
                     self.cache.remove(&object, self.on_change);
                 }
@@ -127,11 +147,19 @@ impl Watch<'_> {
                 WatchEvent::Error(status) => bail!("the watch failed: {}", status.message),
             }
         }
-        if is_refused && opened.elapsed() < RETRY {
+        if is_refused && opened.elapsed() < SOONEST_RETRY {
             bail!("the watch ended as soon as it was opened");
         }
         Ok(Some(version))
     }
+}
+
+/// Doubles with each failure. Up to half is left out by chance, so that the kinds spread out.
+fn backoff(failures: u32) -> Duration {
+    let longest = SOONEST_RETRY.saturating_mul(2_u32.saturating_pow(failures));
+    longest
+        .min(LATEST_RETRY)
+        .mul_f64(rand::random_range(0.5..=1.0))
 }
 
 /// Hands over every object of a kind that concerns us, and returns the list's version.
@@ -140,26 +168,26 @@ pub(super) async fn list(
     kind: Kind,
     mut each: impl FnMut(Object),
 ) -> kube::Result<String> {
-    #[derive(Deserialize)]
-    struct Page {
-        metadata: ListMeta,
-        items: Option<Vec<Box<serde_json::value::RawValue>>>,
-    }
+    let params = ListParams {
+        label_selector: kind.label_selector(),
+        ..ListParams::default()
+    };
+    let each = |value| each(Object::new(kind, value));
+    json::list(client, &kind.requests(None), params, each).await
+}
 
-    let mut params = ListParams::default().limit(PAGE);
-    params.label_selector = kind.label_selector();
-    loop {
-        let request = kind.requests(None).list(&params);
-        let page: Page = client
-            .request(request.map_err(kube::Error::BuildRequest)?)
-            .await?;
-        for item in page.items.into_iter().flatten() {
-            let value: Value = serde_json::from_str(item.get()).map_err(kube::Error::SerdeError)?;
-            each(Object::new(kind, value));
-        }
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(page.metadata.resource_version.unwrap_or_default());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_up_to_a_limit() {
+        for (failures, longest) in [(0, 1.0), (1, 2.0), (3, 8.0), (4, 10.0), (u32::MAX, 10.0)] {
+            let pause = backoff(failures).as_secs_f64();
+            assert!(
+                (longest / 2.0..=longest).contains(&pause),
+                "{failures}: {pause}"
+            );
         }
     }
 }

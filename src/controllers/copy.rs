@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::api::{RawSpec, labels};
 use crate::cluster::{Object, items};
-use crate::plan::{CopyReport, MAX_SPEC_BYTES};
+use crate::plan::{CopyReport, MAX_SPEC_BYTES, Withheld};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -14,6 +14,8 @@ pub struct CopyObject {
     pub has_mirror_label: bool,
     pub has_finalizer: bool,
     pub terminating: bool,
+    /// It is terminating, and we have seen that this is no cascade.
+    pub is_deletion_requested: bool,
     /// The whole object.
     pub value: Value,
 }
@@ -33,18 +35,27 @@ impl CopyObject {
             has_mirror_label,
             has_finalizer,
             terminating: object.terminating,
+            is_deletion_requested: object.terminating
+                && metadata["annotations"][labels::DELETION_REQUESTED] == *object.uid,
             value,
         }
     }
 
     /// `None` for a copy that is going and that we do not hold: it merely vanishes.
     pub fn report(self) -> Option<CopyReport> {
-        let is_worth_sending = !self.is_mirror && self.spec.size() <= MAX_SPEC_BYTES;
+        let withheld = if self.terminating && !self.is_deletion_requested {
+            Some(Withheld::MayBeGoing)
+        } else {
+            self.spec.is_too_deep().then_some(Withheld::TooDeep)
+        };
+        let is_worth_sending =
+            !self.is_mirror && withheld.is_none() && self.spec.size() <= MAX_SPEC_BYTES;
         (!self.terminating || self.has_finalizer).then(|| CopyReport {
             digest: self.spec.digest(),
             is_mirror: self.is_mirror,
-            deleted: self.terminating,
+            deleted: self.is_deletion_requested,
             spec: is_worth_sending.then_some(self.spec),
+            withheld,
         })
     }
 

@@ -90,6 +90,7 @@ impl Bench {
             spec: &self.pool,
             uid: "uid",
             secrets: &self.secrets,
+            user: None,
         };
         let workload = super::of(self.site.shape.engine).workload();
         let directories = [CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, workload.volume];

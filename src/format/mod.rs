@@ -22,11 +22,14 @@ use crate::consensus::Format;
 
 /// One line for each word that is new since format 1.
 pub const ADDITIONS: &[Addition] = &[
+    added(2, "CopyReport.withheld", Until::Omit),
     added(2, "PodTemplate.runtimeClassName", Until::Wait),
     added(2, "PodTemplate.serviceAccountName", Until::Wait),
     added(2, "PodTemplate.terminationGracePeriodSeconds", Until::Wait),
     added(2, "Reason::NoAuthor", Until::Say("NotManaged")),
     added(2, "Report.unread", Until::Omit),
+    added(2, "Withheld::MayBeGoing", Until::Wait),
+    added(2, "Withheld::TooDeep", Until::Wait),
 ];
 
 #[derive(Debug)]

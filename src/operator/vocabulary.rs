@@ -90,8 +90,10 @@ fn lowering_changes_our_words_and_never_a_users() {
             "engine": "etcd", "image": "etcd", "config": {"reason": "NoAuthor"},
             "pools": [{"name": "a", "member": "east", "replicas": 1, "podTemplate": pod_template}],
         });
-        let mut record = Record::default();
-        record.spec = Some(RawSpec::new(spec));
+        let mut record = Record {
+            spec: Some(RawSpec::new(spec)),
+            ..Record::default()
+        };
         let verdict = Verdict::no(reason, "NoAuthor");
         record.summary.verdicts = [(ConditionType::SpecSynced, verdict)].into();
         record

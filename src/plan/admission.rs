@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Fleet, Record, Situation, mixed, roster};
-use crate::api::{Digest, Problem, Quantity, RawSpec, Reason, Spec};
+use super::{CopyReport, Fleet, Record, Situation, Withheld, mixed, roster};
+use crate::api::{Digest, Pool, Problem, Quantity, RawSpec, Reason, Spec};
 use crate::consensus::MAX_SNAPSHOT_BYTES;
 
 /// For the spec and all its pod templates. The rest of a record is left to its brokers.
@@ -16,14 +16,22 @@ pub const MAX_STRETCH_CLUSTERS: usize = 2000;
 const _: () = assert!((MAX_STRETCH_CLUSTERS * Record::MAX_BYTES) < MAX_SNAPSHOT_BYTES as usize);
 
 pub fn admit<'a>(
-    raw: Option<&'a RawSpec>,
+    copy: &'a CopyReport,
     record: &Record,
     now: &Situation<'_>,
 ) -> Result<&'a RawSpec, Problem> {
-    let raw = raw.ok_or_else(too_large)?;
+    // A member of format 1 sends a spec of any depth.
+    if copy.withheld == Some(Withheld::TooDeep) || copy.spec.iter().any(RawSpec::is_too_deep) {
+        return Err(invalid(format!(
+            "it is nested more than {} levels deep; flatten config",
+            RawSpec::MAX_DEPTH
+        )));
+    }
+    let raw = copy.spec.as_ref().ok_or_else(too_large)?;
     let spec = raw.parse().map_err(unreadable)?;
     mixed::check_readable(&spec, now)?;
     let rules = (now.rules)(spec.engine);
+    check_volumes(&spec)?;
     rules.check_spec(&spec).map_err(invalid)?;
 
     if record.spec.is_none() && (now.managed)() >= MAX_STRETCH_CLUSTERS {
@@ -42,6 +50,17 @@ pub fn admit<'a>(
         check_version(&spec, fleet, running, now)?;
     }
     Ok(raw)
+}
+
+fn check_volumes(spec: &Spec) -> Result<(), Problem> {
+    let is_empty = |pool: &&Pool| (spec.storage_of(pool).size).is_some_and(|it| it.millis() == 0);
+    match spec.pools.iter().find(is_empty) {
+        Some(pool) => Err(invalid(format!(
+            "storage.size of pool {} must be above zero",
+            pool.name
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// Refuses an image that cannot open the brokers' data. Until a broker has said which version is

@@ -1,7 +1,7 @@
 //! Whose spec wins: one that an author has just changed, and that no other author contradicts.
 
 use super::record::{CopyState, Origin};
-use super::{Presence, Record, Situation, admission};
+use super::{Presence, Record, Situation, Withheld, admission};
 use crate::api::{Problem, RawSpec};
 use crate::names::MemberName;
 
@@ -58,8 +58,10 @@ pub fn accept(record: &mut Record, now: &Situation<'_>) -> Result<(), Problem> {
         return Ok(());
     };
     let copy = now.report(proposer).and_then(|report| report.copy.as_ref());
-    let spec = copy.and_then(|copy| copy.spec.as_ref());
-    let spec = admission::admit(spec, record, now).map_err(|refusal| {
+    let Some(copy) = copy.filter(|copy| copy.withheld != Some(Withheld::MayBeGoing)) else {
+        return Ok(());
+    };
+    let spec = admission::admit(copy, record, now).map_err(|refusal| {
         Problem::new(
             refusal.reason,
             format!(

@@ -33,7 +33,7 @@ pub use machine::{Machine, Records, Stored, command};
 pub use mixed::for_leader;
 pub use planner::plan;
 pub use record::{Engine, Record};
-pub use report::{CopyReport, Holdings, PodReport, Report};
+pub use report::{CopyReport, Holdings, PodReport, Report, Withheld};
 pub use situation::{Member, Presence, Situation};
 pub use survey::majority;
 pub use view::{Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Traits};

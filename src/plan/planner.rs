@@ -84,9 +84,15 @@ fn check_writable(
     if Some(record) == last {
         return Ok(());
     }
-    if serde_json::to_vec(record).map_or(true, |json| json.len() > Record::MAX_BYTES) {
+    let json = serde_json::to_vec(record).unwrap_or_default();
+    if json.len() > Record::MAX_BYTES {
         let message = "the record of this StretchCluster would pass 128 KiB; make the spec smaller";
         return Err(Problem::new(Reason::RecordTooLarge, message));
+    }
+    if serde_json::from_slice::<Record>(&json).ok().as_ref() != Some(record) {
+        let message = "the record of this StretchCluster would not read back as it was written; \
+                       revert the last change, and report this as a bug";
+        return Err(Problem::new(Reason::InvalidSpec, message));
     }
     // A member that cannot read the last record loses nothing by the next.
     let was_readable = last.is_none_or(|last| mixed::check_readable(last, now).is_ok());

@@ -33,10 +33,21 @@ pub struct Report {
 pub struct CopyReport {
     pub digest: Digest,
     pub is_mirror: bool,
-    /// It has a deletion timestamp, and our finalizer holds it.
+    /// A person has deleted it, and our finalizer holds it.
     pub deleted: bool,
     /// Absent for a mirror, and for a spec that is too large ever to be accepted.
     pub spec: Option<RawSpec>,
+    /// Why else the spec is absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Withheld {
+    /// It is nested past [`RawSpec::MAX_DEPTH`].
+    TooDeep,
+    /// It is being deleted, and the member has yet to learn whether a person asked for that.
+    MayBeGoing,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -1,7 +1,7 @@
 //! Deletion. An engine goes only when every author has been seen to delete it.
 
 use super::record::{Origin, Teardown};
-use super::{Record, Report, Situation, agreement, steps};
+use super::{Holdings, Record, Report, Situation, agreement, steps};
 use crate::api::{DeletionPolicy, RawSpec};
 
 pub fn advance(record: &mut Record, now: &Situation<'_>) {
@@ -22,11 +22,20 @@ pub fn advance(record: &mut Record, now: &Situation<'_>) {
 /// Whether the record has done its work, and the name is free again.
 pub fn is_over(record: &Record, now: &Situation<'_>) -> bool {
     let Some(teardown) = &record.teardown else {
-        // Its only copy went before any spec was accepted.
-        return record.spec.is_none() && record.copies.is_empty();
+        // Without a spec, its only copy went before any member was given anything.
+        return record.copies.is_empty() && (record.spec.is_none() || has_vanished(record, now));
     };
     let is_held = |report: &Report| report.copy.as_ref().is_some_and(|copy| copy.deleted);
     teardown.pending.is_empty() && !now.reports().any(|(_, report)| is_held(report))
+}
+
+/// Whether every member has tried to carry the record out, and still holds nothing at all. That is
+/// what is left when the namespace has been deleted everywhere.
+fn has_vanished(record: &Record, now: &Situation<'_>) -> bool {
+    now.members.keys().all(|member| {
+        let report = now.report_after(member, record.barrier);
+        report.is_some_and(|report| report.holdings == Holdings::default())
+    })
 }
 
 /// Lets a deleted copy go once another member has said, since that deletion, that its own stays.

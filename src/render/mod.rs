@@ -14,11 +14,14 @@ mod tests;
 use kube::Resource;
 use serde_json::json;
 
+mod user;
+
 pub use self::pod::CONTAINER;
 pub use self::pool::{Pool, claim_name};
 pub use self::secrets::{
     client_secret, client_secret_name, read_shared_secret, shared_secret, shared_secret_name,
 };
+pub use self::user::User;
 use crate::api::{NodePool, NodePoolSpec, labels};
 use crate::engine::Site;
 use crate::names::ClusterKey;

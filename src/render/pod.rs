@@ -36,9 +36,9 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
     }]}});
     let unprivileged = json!({
         "runAsNonRoot": true,
-        "runAsUser": workload.user,
-        "runAsGroup": workload.user,
-        "fsGroup": workload.user,
+        "runAsUser": pool.user.map_or(workload.user, |user| user.id),
+        "runAsGroup": pool.user.map_or(workload.user, |user| user.group),
+        "fsGroup": pool.user.map_or(workload.user, |user| user.group),
         "fsGroupChangePolicy": "OnRootMismatch",
         "seccompProfile": {"type": "RuntimeDefault"},
     });

@@ -6,7 +6,7 @@ use kube::Resource;
 use serde_json::{Value, json};
 
 use super::secrets::{login, secret};
-use super::{Object, certificate, object, pod, pool_labels};
+use super::{Object, User, certificate, object, pod, pool_labels};
 use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
 use crate::pki::{self, Leaf, Usage};
@@ -18,6 +18,8 @@ pub struct Pool<'a> {
     /// The NodePool's.
     pub uid: &'a str,
     pub secrets: &'a Secrets,
+    /// The engine's own user if absent.
+    pub user: Option<User>,
 }
 
 /// The claim that a StatefulSet makes for a broker.

@@ -59,6 +59,7 @@ fn with_pool<T>(layout: &Layout, render: impl FnOnce(&Pool) -> T) -> T {
         spec: &layout.pools[0],
         uid: "uid",
         secrets: &layout.secrets,
+        user: None,
     })
 }
 

@@ -5,6 +5,8 @@ pub mod lab;
 
 mod alerts;
 mod day_two;
+mod etcd_upgrade;
+mod from_release;
 mod mesh;
 mod own_lab;
 mod redpanda;
@@ -20,6 +22,8 @@ fn main() -> std::process::ExitCode {
         // One topic a line.
         alerts::tests(),
         day_two::tests(),
+        etcd_upgrade::tests(),
+        from_release::tests(),
         mesh::tests(),
         own_lab::tests(),
         redpanda::tests(),

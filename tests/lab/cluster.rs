@@ -58,6 +58,23 @@ impl Cluster {
         &self.kubeconfig
     }
 
+    /// A kubeconfig with only the rights of the chart's service account.
+    pub fn operators_kubeconfig(&self) -> Result<PathBuf> {
+        let mut config: Value = serde_json::from_slice(&std::fs::read(&self.kubeconfig)?)?;
+        config["users"][0]["user"]["as"] = "system:serviceaccount:stretchplane:stretchplane".into();
+        let name = format!("{}-operator.kubeconfig", self.name);
+        self.lab.write(&name, config.to_string())
+    }
+
+    /// Its minor version: 34 for Kubernetes 1.34.
+    pub async fn minor_version(&self) -> Result<u32> {
+        let version = self.request(Method::GET, "/version", None).await?;
+        Ok(version["minor"]
+            .as_str()
+            .context("it has no version")?
+            .parse()?)
+    }
+
     /// A client with the administrator's rights, which retries nothing.
     pub fn client(&self) -> Client {
         self.client.clone()

@@ -4,9 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
-use super::{Result, repository};
+use super::{Result, repository, skip};
 
 /// Looks on `PATH`, and then where `make tools` installs.
 pub fn find(name: &str) -> Result<PathBuf> {
@@ -14,6 +14,30 @@ pub fn find(name: &str) -> Result<PathBuf> {
         .map(|folder| folder.join(name))
         .find(|path| path.is_file())
         .with_context(|| format!("{name} is not on PATH; run `make tools`"))
+}
+
+/// A program of another version, from a folder of `make tools` such as `kubernetes-1.30`.
+pub fn older(folder: &str, name: &str) -> Result<PathBuf> {
+    let path = repository().join(format!("target/tools/{folder}/bin/{name}"));
+    ensure!(
+        path.is_file(),
+        "{} is missing; run `make tools`",
+        path.display()
+    );
+    Ok(path)
+}
+
+/// The binary and the chart of the last release, which `make tools` builds from git history.
+pub fn release() -> Result<(PathBuf, PathBuf)> {
+    let folder = repository().join("target/tools/release");
+    let has_history =
+        repository().join(".git").exists() && !repository().join(".git/shallow").exists();
+    if !folder.exists() && !has_history {
+        return Err(skip(
+            "the last release is built from git history, and this copy has none",
+        ));
+    }
+    Ok((older("release", "stretchplane")?, folder.join("chart")))
 }
 
 /// The binary under test: Cargo's, unless `STRETCHPLANE_TEST_BINARY` names another.

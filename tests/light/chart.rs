@@ -139,6 +139,7 @@ async fn puts_each_value_where_it_belongs(lab: Lab) -> Result {
         certificate["dnsNames"],
         json!(["east.stretchplane.internal"])
     );
+    assert_eq!(certificate["commonName"], certificate["dnsNames"][0]);
     assert_eq!(certificate["secretName"], "issued");
     assert_eq!(pod["volumes"][0]["secret"]["secretName"], "issued");
 

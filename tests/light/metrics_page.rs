@@ -106,14 +106,29 @@ async fn latency_that_hovers_at_a_timeout_makes_no_gauge_or_condition_flap(lab: 
     let group = with_orders(group).await?;
     let leader = group.leader().await?;
     let far = group.others(leader)[1].name.as_str();
-    for (_, link) in links.iter().filter(|(ends, _)| ends.contains(&far)) {
-        // A sender gives up on a receipt after 3 s.
-        link.delay(Duration::from_millis(2900), Duration::from_millis(200));
-    }
+    let to_far = Vec::from_iter(links.iter().filter(|(ends, _)| ends.contains(&far)));
+    let timeouts = format!(r#"send_errors_total{{peer="{far}",error_type="timeout"}}"#);
+    let timeouts = async || leader.operator.metrics().await?.raft(&timeouts);
+    // A sender gives up on a receipt after 3 s. Jitter alone passes that only by chance, so the
+    // first receipts are held back until it has given up.
+    let hover = async {
+        let before = timeouts().await?;
+        for (_, link) in &to_far {
+            link.delay(Duration::from_millis(2900), Duration::from_millis(200));
+            link.cut();
+        }
+        eventually("the latency to reach the timeout", PATIENCE, async || {
+            ensure!(timeouts().await? > before);
+            Ok(())
+        })
+        .await?;
+        to_far.iter().for_each(|(_, link)| link.heal());
+        Ok(())
+    };
 
     let seen = format!(r#"operator_stretchcluster_member_reachable{{member="{far}"}}"#);
     let mut history = Vec::new();
-    consistently("a steady picture", Duration::from_secs(25), async || {
+    let steady = consistently("a steady picture", Duration::from_secs(28), async || {
         let copy = leader
             .cluster
             .get("stretchclusters", "data", "orders")
@@ -126,13 +141,8 @@ async fn latency_that_hovers_at_a_timeout_makes_no_gauge_or_condition_flap(lab: 
             history.push(now);
         }
         Ok(())
-    })
-    .await?;
-
-    let timeouts = format!(r#"send_errors_total{{peer="{far}",error_type="timeout"}}"#);
-    let timeouts = leader.operator.metrics().await?.raft(&timeouts)?;
-    ensure!(timeouts > 0.0, "the latency never reached the timeout");
-    Ok(())
+    });
+    tokio::try_join!(hover, steady).map(drop)
 }
 
 async fn with_orders(group: Group) -> Result<Group> {

@@ -36,7 +36,7 @@ pub struct Args {
 
 type Topic = fn(&[Site], &mut Findings);
 
-const TOPICS: [(&str, Topic); 9] = [
+const TOPICS: [(&str, Topic); 10] = [
     ("CRDs", installation::crds),
     ("Operators", installation::operators),
     ("RBAC", rights::check),
@@ -46,6 +46,7 @@ const TOPICS: [(&str, Topic); 9] = [
     ("Quorum", group::quorum),
     ("Namespaces", workloads::namespaces),
     ("Storage", workloads::storage),
+    ("DNS", workloads::dns),
 ];
 
 pub struct Report(Vec<(&'static str, Findings)>);

@@ -45,12 +45,14 @@ const EVERYWHERE: &[[&str; 3]] = &[
     ],
     ["discovery.k8s.io", "endpointslices", RENDER],
     ["multicluster.x-k8s.io", "serviceexports", RENDER],
+    ["net.gke.io", "serviceexports", RENDER],
     [
         "",
         "pods persistentvolumeclaims",
         "get list watch patch delete",
     ],
     ["", "namespaces", "list watch"],
+    ["apiextensions.k8s.io", "customresourcedefinitions", "get"],
     ["events.k8s.io", "events", "create patch"],
 ];
 
@@ -77,7 +79,11 @@ pub fn check(sites: &[Site], findings: &mut Findings) {
                 " in its namespace"
             };
             let resource = format!("{}{scope}", right.resource);
-            verbs.entry(resource).or_default().push(right.verb);
+            // Two API groups have a resource of one name.
+            let missing = verbs.entry(resource).or_default();
+            if !missing.contains(&right.verb) {
+                missing.push(right.verb);
+            }
         }
         if let Some(installed) = site.installed().filter(|_| !verbs.is_empty()) {
             let each = verbs.iter();

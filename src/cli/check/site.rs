@@ -48,6 +48,8 @@ pub struct Site {
     pub copies: Fact<Vec<Value>>,
     pub namespaces: Fact<BTreeSet<String>>,
     pub storage_classes: Fact<Vec<Value>>,
+    /// Its DNS is kube-dns itself, and not a CoreDNS that bears that label.
+    pub runs_kube_dns: Fact<bool>,
 }
 
 /// What the operator's Deployment says.
@@ -104,6 +106,7 @@ impl Site {
             copies,
             namespaces: (namespaces.map(|all| all.iter().map(name).collect())).map_err(cause),
             storage_classes: classes.map_err(cause),
+            runs_kube_dns: runs_kube_dns(client).await.map_err(cause),
         }
     }
 
@@ -172,6 +175,14 @@ async fn ours<K: kube::Resource<DynamicType = ()>>(client: &Client) -> Fact<Vec<
     let (resource, namespace) = (ApiResource::erase::<K>(&()), client.default_namespace());
     let listed = list(client, &resource, Some(namespace), OPERATOR_LABEL).await;
     listed.map_err(cause)
+}
+
+async fn runs_kube_dns(client: &Client) -> kube::Result<bool> {
+    let resource = ApiResource::erase::<Deployment>(&());
+    let servers = list(client, &resource, Some("kube-system"), "k8s-app=kube-dns").await?;
+    let running = servers.iter().filter(|it| it["spec"]["replicas"] != 0);
+    let mut containers = running.flat_map(|it| items(it, "/spec/template/spec/containers"));
+    Ok(containers.any(|container| container["name"] == "kubedns"))
 }
 
 async fn crds(client: &Client) -> kube::Result<BTreeMap<String, CustomResourceDefinition>> {

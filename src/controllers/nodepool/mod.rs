@@ -57,6 +57,10 @@ pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
             let pools = cache.of(&changed.cluster, Kind::NodePool);
             pools.iter().map(|pool| key(pool)).collect()
         }
+        Kind::Namespace => {
+            let pools = cache.in_namespace(Kind::NodePool, &changed.cluster.namespace);
+            pools.iter().map(|pool| key(pool)).collect()
+        }
         _ => Vec::new(),
     }
 }
@@ -98,6 +102,7 @@ impl Controller {
             spec: &spec,
             uid: &pool.uid,
             secrets: &self.secrets(&pool.cluster)?,
+            user: self.dictated_user(&pool.cluster.namespace),
         };
 
         let revision = pool.revision.unwrap_or_default();
@@ -118,6 +123,11 @@ impl Controller {
             step,
             problem: repair.problem,
         })
+    }
+
+    fn dictated_user(&self, namespace: &str) -> Option<render::User> {
+        let namespace = self.cache.get(Kind::Namespace, namespace, namespace)?;
+        render::User::dictated_by(&namespace.value())
     }
 
     fn secrets(&self, cluster: &ClusterKey) -> anyhow::Result<Secrets> {

@@ -14,9 +14,10 @@ use crate::{format, render};
 
 /// What we render for a whole StretchCluster and may stop needing. A pool's own objects go with
 /// their NodePool.
-const PRUNED: [Kind; 5] = [
+const PRUNED: [Kind; 6] = [
     Kind::NodePool,
     Kind::ServiceExport,
+    Kind::GkeServiceExport,
     Kind::EndpointSlice,
     Kind::Service,
     Kind::PodDisruptionBudget,
@@ -83,6 +84,12 @@ impl Projection<'_> {
         }
 
         let mut objects = render::shared(key, &layout);
+        for export in objects
+            .iter_mut()
+            .filter(|it| it["kind"] == "ServiceExport")
+        {
+            export["apiVersion"] = self.cache.export_kind().resource().api_version.into();
+        }
         if layout.open {
             let live = self.cache.get(
                 Kind::Secret,
@@ -100,7 +107,7 @@ impl Projection<'_> {
         let mut written = Written::default();
         let mut wanted = BTreeSet::new();
         for object in &objects {
-            let kind = object["kind"].as_str().and_then(Kind::named);
+            let kind = Kind::of(object);
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
             wanted.insert((kind, name));
             if let Some(problem) = problem_of(self.fence.ensure(key, revision, object).await)? {

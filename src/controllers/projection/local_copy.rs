@@ -17,6 +17,9 @@ use crate::plan::{LocalCopy, Stored};
 
 impl Projection<'_> {
     /// Holds an authored copy by our finalizer until its deletion has been committed and released.
+    ///
+    /// One that goes with its namespace or its CRD is let go at once, and the group never hears
+    /// of a deletion. It has only lost an author.
     pub(super) async fn hold(
         &self,
         key: &ClusterKey,
@@ -30,12 +33,18 @@ impl Projection<'_> {
         let ours = json!(labels::FINALIZER);
 
         let metadata = if copy.terminating {
-            let is_released =
-                decision.is_some_and(|decision| decision.record.releases(self.member));
-            if !(copy.has_finalizer && is_released) {
+            if !copy.has_finalizer {
                 return Ok(());
+            } else if decision.is_some_and(|decision| decision.record.releases(self.member)) {
+                json!({"finalizers": finalizers})
+            } else if copy.is_deletion_requested {
+                return Ok(());
+            } else if self.fence.is_cascade(&object).await? {
+                tracing::warn!("{key} goes with its namespace or CRD; the other members keep it");
+                json!({"finalizers": finalizers})
+            } else {
+                json!({"annotations": {labels::DELETION_REQUESTED: object.uid}})
             }
-            json!({"finalizers": finalizers})
         } else if copy.is_mirror || (copy.has_finalizer && !copy.has_mirror_label) {
             return Ok(());
         } else if copy.has_mirror_label {

@@ -93,8 +93,10 @@ impl Projection<'_> {
     async fn carry_out(&self, decision: Decision<'_>) -> anyhow::Result<Outcome> {
         let Decision { key, revision, .. } = decision;
         let copy = async {
-            self.hold(key, Some(decision)).await?;
-            self.mirror(decision).await
+            match problem_of(self.hold(key, Some(decision)).await)? {
+                None => self.mirror(decision).await,
+                problem => Ok(problem),
+            }
         };
         let (written, refused) = tokio::join!(self.write_children(decision), copy);
         let written = written?;

@@ -118,6 +118,12 @@ fn spec_synced(facts: &Facts<'_>) -> Verdict {
             Reason::ClusterUnreachable,
             format!("the authored copy in {unseen} cannot be read"),
         )
+    } else if agreement::authors(record).next().is_none() && record.teardown.is_none() {
+        Verdict::no(
+            Reason::NoAuthor,
+            "no member has an authored copy, so the last accepted spec stays in force; apply the \
+             manifest in any member, and then change or delete it there",
+        )
     } else {
         Verdict::yes(Reason::Synced, "the authored copies agree")
     }

@@ -11,6 +11,7 @@ use super::member::Link;
 use super::operate::{ENGINES, PROGRESS_DEADLINE, pools_of};
 use super::world::{Turn, World};
 use crate::api::{ConditionType, EngineKind, RawSpec};
+use crate::consensus::Format;
 use crate::names::BrokerId;
 use crate::plan::request::Wish;
 
@@ -39,11 +40,14 @@ enum Event {
     KillLeader,
     LoseRaftState,
     Rebuild,
+    DeleteNamespace,
+    LoseCopy,
+    OtherVersion,
     RemoveMember,
 }
 
 /// With how often each comes.
-const EVENTS: [(Event, u32); 19] = {
+const EVENTS: [(Event, u32); 22] = {
     use Event::*;
     [
         (Roll, 6),
@@ -64,6 +68,9 @@ const EVENTS: [(Event, u32); 19] = {
         (KillLeader, 3),
         (LoseRaftState, 1),
         (Rebuild, 1),
+        (DeleteNamespace, 1),
+        (LoseCopy, 1),
+        (OtherVersion, 2),
         (RemoveMember, 1),
     ]
 };
@@ -73,6 +80,7 @@ enum Sequel {
     Apply,
     Reconnect,
     Unmute,
+    CreateNamespace,
 }
 
 pub struct Chaos {
@@ -134,6 +142,7 @@ impl Chaos {
                 _ if !world.members[member].in_group => {}
                 Sequel::Apply => world.apply(member),
                 Sequel::Reconnect => world.set_link(member, Link::Up),
+                Sequel::CreateNamespace => world.create_namespace(member),
                 Sequel::Unmute => world.set_mute(member, false),
             }
         }
@@ -192,7 +201,21 @@ impl Chaos {
             Event::RemoveMember if group.len() > 2 && self.is_remembered_without(member) => {
                 self.world.remove_member(member);
             }
-            Event::Request | Event::LoseRaftState | Event::Rebuild | Event::RemoveMember => {}
+            Event::DeleteNamespace if self.is_remembered_without(member) => {
+                self.world.delete_namespace(member);
+                self.sequels.push((later, member, Sequel::CreateNamespace));
+            }
+            // Its finalizer is taken off by hand, and it is deleted.
+            Event::LoseCopy => self.world.members[member].copy = None,
+            Event::OtherVersion => {
+                let formats = [Format::FIRST, Format::NEWEST];
+                (self.world).run_version(member, *formats.choose(&mut self.rng).unwrap());
+            }
+            Event::DeleteNamespace
+            | Event::Request
+            | Event::LoseRaftState
+            | Event::Rebuild
+            | Event::RemoveMember => {}
         }
     }
 

@@ -4,7 +4,7 @@ use super::member::Link;
 use super::operate::ENGINES;
 use super::world::World;
 use super::{EAST, NORTH, WEST};
-use crate::api::ConditionType::Progressing;
+use crate::api::ConditionType::{Progressing, SpecSynced, Stalled};
 use crate::api::EngineKind::Etcd;
 use crate::api::Reason;
 
@@ -98,4 +98,49 @@ fn volumes_stay_if_a_deleted_copy_asks_for_that_even_from_a_dark_member() {
     world.set_link(NORTH, Link::Up);
     until_gone(&mut world);
     assert_eq!(world.engine.volumes.len(), 3);
+}
+
+#[test]
+fn a_namespace_deleted_in_the_only_author_deletes_nothing_elsewhere() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.set("deletionPolicy", "Delete");
+    world.settle();
+    world.delete_namespace(EAST);
+    world.until_reason(SpecSynced, Reason::NoAuthor);
+    world.run(300);
+    assert_eq!(world.engine.volumes.len(), 2);
+    assert!(world.engine.is_healthy("db-west-0"));
+
+    world.apply(EAST);
+    world.settle();
+    assert_eq!(world.engine.clusters.len(), 1);
+}
+
+#[test]
+fn a_namespace_deleted_everywhere_frees_the_name_once_every_member_has_said_so() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.set_link(NORTH, Link::CutOff);
+    (0..3).for_each(|member| world.delete_namespace(member));
+    world.run(120);
+    assert!(world.has_record());
+    world.set_link(NORTH, Link::Up);
+    until_gone(&mut world);
+}
+
+#[test]
+fn retained_volumes_are_not_opened_by_an_earlier_version() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.delete(EAST);
+    until_gone(&mut world);
+
+    world.manifest["image"] = "etcd:v3.5.30".into();
+    world.apply(EAST);
+    let message = world.until_reason(Stalled, Reason::UnsupportedVersion);
+    assert!(message.contains("cannot be rolled back"), "{message}");
+    world.run(60);
+    assert_eq!(world.pods_made, 3);
+
+    world.set("image", world.image(1));
+    world.settle();
+    assert_eq!(world.engine.clusters.len(), 1);
 }

@@ -15,6 +15,7 @@ use crate::api::{
     StepStatus,
 };
 use crate::consensus::Format;
+use crate::format;
 use crate::names::{MemberName, Revision};
 use crate::plan::{Engine, Layout, LocalCopy, Record, Stored};
 
@@ -34,6 +35,7 @@ pub struct Member {
     pub written: Option<Revision>,
     pub reporter: Reporter,
 
+    pub has_namespace: bool,
     pub copy: Option<Copy>,
     pub shared: Option<(Revision, Engine)>,
     pub has_services: bool,
@@ -86,6 +88,7 @@ impl Member {
             caught_up: false,
             written: None,
             reporter: Reporter::default(),
+            has_namespace: true,
             copy: None,
             shared: None,
             has_services: false,
@@ -97,7 +100,8 @@ impl Member {
     }
 
     pub fn record(&self) -> Option<&Record> {
-        self.known.as_ref().map(|stored| stored.record().unwrap())
+        let record = self.known.as_ref().map(|stored| stored.record().unwrap());
+        record.filter(|record| format::is_readable(*record, self.format))
     }
 
     pub fn authored(&self) -> Option<&Copy> {
@@ -148,10 +152,15 @@ impl World {
         if let Some(copy) = &mut member.copy {
             copy.has_finalizer |= !copy.is_mirror;
         }
-        let Some(stored) = member.known.clone().filter(|_| member.caught_up) else {
+        let may_act = member.caught_up && member.record().is_some();
+        let Some(stored) = member.known.clone().filter(|_| may_act) else {
             return;
         };
         let (revision, record) = (stored.revision, stored.record().unwrap());
+        if !member.has_namespace {
+            member.written = Some(revision);
+            return;
+        }
         member.keep_copy(record);
         self.publish(index, revision, record);
         if self.members[index].written.replace(revision) == Some(revision) {
@@ -217,7 +226,7 @@ impl World {
         }
     }
 
-    fn tear_down(&mut self, index: usize, policy: DeletionPolicy) {
+    pub fn tear_down(&mut self, index: usize, policy: DeletionPolicy) {
         for pod in Vec::from_iter(self.members[index].pods.keys().cloned()) {
             self.delete_pod(index, &pod);
         }

@@ -18,6 +18,7 @@ mod rollouts;
 mod scaling;
 mod seeds;
 mod specs;
+mod versions;
 mod world;
 
 const EAST: usize = 0;

@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::member::{Copy, Link, Member};
 use super::world::{MEMBERS, World};
-use crate::api::{ConditionType, EngineKind, RawSpec, Reason, Verdict};
+use crate::api::{ConditionType, DeletionPolicy, EngineKind, RawSpec, Reason, Verdict};
+use crate::consensus::Format;
 use crate::plan::Record;
 use crate::plan::request::{self, Refusal, Wish};
 
@@ -56,6 +57,7 @@ impl World {
 
     /// Applies the manifest in one member, taking over any mirror.
     pub fn apply(&mut self, member: usize) {
+        self.create_namespace(member);
         let spec = RawSpec::new(self.manifest.clone());
         let is_news = |copy: &Copy| !copy.terminating && (copy.is_mirror || copy.spec != spec);
         if self.members[member].copy.as_ref().is_none_or(is_news) {
@@ -87,6 +89,31 @@ impl World {
             Some(copy) if copy.has_finalizer => copy.terminating = true,
             copy => *copy = None,
         }
+    }
+
+    /// All that is in it goes, the volumes too, and no finalizer of ours holds any of it.
+    pub fn delete_namespace(&mut self, index: usize) {
+        self.note_fault(format_args!(
+            "the namespace is deleted in {}",
+            MEMBERS[index]
+        ));
+        self.tear_down(index, DeletionPolicy::Delete);
+        let member = &mut self.members[index];
+        (member.has_namespace, member.copy) = (false, None);
+    }
+
+    pub fn create_namespace(&mut self, index: usize) {
+        let member = &mut self.members[index];
+        if !std::mem::replace(&mut member.has_namespace, true) {
+            member.written = None;
+        }
+    }
+
+    /// Starts another version of the operator in one member.
+    pub fn run_version(&mut self, member: usize, format: Format) {
+        self.restart_operator(member);
+        self.members[member].format = format;
+        self.kill_leader();
     }
 
     pub fn request(&mut self, broker: &str, wish: Wish) -> Result<(), Refusal> {

@@ -51,6 +51,7 @@ impl World {
                 deleted: copy.terminating,
                 spec: (!copy.is_mirror && copy.spec.size() <= MAX_SPEC_BYTES)
                     .then(|| copy.spec.clone()),
+                withheld: None,
             }),
             ..Report::default()
         };

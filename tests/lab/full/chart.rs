@@ -1,7 +1,7 @@
 //! Installs the operator in the full tier as a user would: `bootstrap`, and then Helm in each member.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use futures::future::try_join_all;
@@ -55,9 +55,13 @@ impl World {
 
     /// `helm upgrade --install`, with any further arguments, and waits for the rollout.
     pub async fn install(&self, node: &Node, arguments: &[&str]) -> Result {
+        self.install_from(node, &tools::chart(), arguments).await
+    }
+
+    /// [`World::install`] with another chart.
+    pub async fn install_from(&self, node: &Node, chart: &Path, arguments: &[&str]) -> Result {
         let mut helm = node.tool("helm")?;
-        helm.args(["upgrade", "--install", RELEASE])
-            .arg(tools::chart());
+        helm.args(["upgrade", "--install", RELEASE]).arg(chart);
         helm.args(["--namespace", OPERATOR_NAMESPACE, "--values"]);
         helm.arg(self.bootstrap_dir().join(&*node.name).join("values.yaml"));
         helm.arg(format!("--set=image.tag={}", self.images.operator_tag));
@@ -66,6 +70,28 @@ impl World {
         ));
         helm.args(arguments).run().await?;
         node.operator_rolled_out().await
+    }
+
+    /// `helm rollback` to the revision before, and waits for the rollout.
+    pub async fn roll_back(&self, node: &Node) -> Result {
+        let mut helm = node.tool("helm")?;
+        helm.args(["rollback", RELEASE, "--namespace", OPERATOR_NAMESPACE]);
+        helm.run().await?;
+        node.operator_rolled_out().await
+    }
+
+    /// Uninstalls everywhere and deletes the raft state, so that the next install founds a group.
+    pub async fn dissolve_group(&self) -> Result {
+        try_join_all(self.nodes.iter().map(|node| self.uninstall(node))).await?;
+        for node in &self.nodes {
+            for secret in node.list("secrets", OPERATOR_NAMESPACE, "").await? {
+                let name = secret["metadata"]["name"].as_str().unwrap_or_default();
+                if name.starts_with("stretchplane-raft") {
+                    node.delete("secrets", OPERATOR_NAMESPACE, name).await?;
+                }
+            }
+        }
+        Ok(())
     }
 
     /// `helm uninstall`, and waits until the operator's pods are gone.

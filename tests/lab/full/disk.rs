@@ -137,6 +137,8 @@ impl Disk<'_> {
             "kind": "KubeProxyConfiguration",
             "clientConnection": {"kubeconfig": self.dir.join("kubeconfig")},
             "mode": "nftables",
+            // It is off in Kubernetes 1.30.
+            "featureGates": {"NFTablesProxyMode": true},
             "clusterCIDR": "10.244.0.0/16",
             "oomScoreAdj": 0,
             // These limits are the whole machine's.

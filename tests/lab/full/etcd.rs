@@ -10,7 +10,8 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::Node;
-use crate::lab::{PATIENCE, Result, Run, eventually};
+use crate::lab::credentials::Credentials;
+use crate::lab::{Cluster, PATIENCE, Result, Run, eventually};
 
 /// Between two writes of a [`Writer`].
 const PAUSE: Duration = Duration::from_millis(100);
@@ -123,6 +124,33 @@ impl EtcdClient {
         });
         let mut list: serde_json::Value = serde_json::from_str(&list.await?)?;
         Ok(serde_json::from_value(list["members"].take())?)
+    }
+
+    /// Starts a real `kube-apiserver` that keeps its objects in this etcd.
+    pub async fn api_server(&self) -> Result<Cluster> {
+        let (lab, address) = (&self.node.lab, self.node.address);
+        let (server, names) = (format!("https://{address}:7443"), [address.to_string()]);
+        let credentials = Credentials::issue(&lab.dir().join("tenant"), server, &names)?;
+        let mut command = self.node.command("kube-apiserver");
+        command.args(credentials.api_server_flags()).args([
+            format!("--etcd-servers={}", self.endpoints),
+            format!("--etcd-cafile={}/ca.crt", self.files.display()),
+            format!("--etcd-certfile={}/tls.crt", self.files.display()),
+            format!("--etcd-keyfile={}/tls.key", self.files.display()),
+            format!("--bind-address={address}"),
+            format!("--advertise-address={address}"),
+            "--secure-port=7443".into(),
+            "--service-cluster-ip-range=10.97.0.0/24".into(),
+        ]);
+        let process = lab.spawn("tenant", &mut command)?;
+        let kubeconfig = lab.write("tenant.kubeconfig", credentials.kubeconfig("tenant"))?;
+        let cluster = Cluster::connect(lab, "tenant", kubeconfig).await?;
+        let ready = async || {
+            cluster.text("/readyz").await?;
+            cluster.get("namespaces", "", "default").await
+        };
+        process.until("the API server to be ready", ready).await?;
+        Ok(cluster)
     }
 
     /// Writes new keys, one after another, until it is stopped.

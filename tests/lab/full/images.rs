@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
+use futures::future::try_join_all;
 
-use super::Site;
+use super::{Site, World};
 use crate::lab::{Result, Run, repository, tools};
 
 pub(super) const PAUSE: &str = "localhost/pause:lab";
@@ -31,14 +32,7 @@ impl Images {
             .modified()?
             .duration_since(UNIX_EPOCH)?;
         let operator_tag = format!("build-{}", built.as_millis());
-        let about = tools::command(&etcd, site.dir())
-            .arg("--version")
-            .run()
-            .await?;
-        let version = about
-            .split_whitespace()
-            .nth(2)
-            .context("etcd has no version")?;
+        let version = etcd_version(site, &etcd).await?;
         let etcd_tags = ["", "-1"].map(|build| format!("localhost/etcd:v{version}{build}"));
 
         let operator_tags = [format!("localhost/stretchplane:{operator_tag}")];
@@ -56,6 +50,32 @@ impl Images {
             archives: <[PathBuf; 3]>::from(archives).into(),
         })
     }
+}
+
+impl World {
+    /// Gives every node an image of another etcd, and returns its name.
+    pub async fn add_etcd(&self, program: &Path) -> Result<String> {
+        let name = format!(
+            "localhost/etcd:v{}",
+            etcd_version(self.site, program).await?
+        );
+        self.add_image(program, "etcd", &name).await?;
+        Ok(name)
+    }
+
+    /// Gives every node an image that runs `program` under the name `entry`.
+    pub async fn add_image(&self, program: &Path, entry: &str, name: &str) -> Result {
+        let archives = [archive(self.site, program, &[entry], &[name.to_owned()]).await?];
+        try_join_all(self.nodes.iter().map(|node| node.import(&archives))).await?;
+        Ok(())
+    }
+}
+
+async fn etcd_version(site: &Site, program: &Path) -> Result<String> {
+    let mut etcd = tools::command(program, site.dir());
+    let about = etcd.arg("--version").run().await?;
+    let version = about.split_whitespace().nth(2);
+    Ok(version.context("etcd has no version")?.to_owned())
 }
 
 async fn archive(site: &Site, program: &Path, entry: &[&str], tags: &[String]) -> Result<PathBuf> {

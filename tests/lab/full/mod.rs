@@ -89,7 +89,7 @@ impl Lab {
         site.script().arg(mend).run().await?;
         let booted = try_join_all(nodes.iter().map(Node::boot));
         let (images, _) = tokio::try_join!(Images::build(site), booted)?;
-        try_join_all(nodes.iter().map(|node| node.import(&images))).await?;
+        try_join_all(nodes.iter().map(|node| node.import(&images.archives))).await?;
         try_join_all(nodes.iter().map(|node| replace_namespace(node, namespace))).await?;
         site.keep_if_asked()?;
         Ok(World {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::{Images, OPERATOR_NAMESPACE, Site};
+use super::{OPERATOR_NAMESPACE, Site};
 use crate::lab::{Cluster, Metrics, PATIENCE, Result, Run, condition, eventually, http};
 
 /// A [`Cluster`] that runs pods, with the means to kill it.
@@ -67,8 +67,8 @@ impl Node {
         command
     }
 
-    pub(super) async fn import(&self, images: &Images) -> Result {
-        for archive in &images.archives {
+    pub(super) async fn import(&self, archives: &[PathBuf]) -> Result {
+        for archive in archives {
             let imported = archive.with_extension(format!("in-{}", self.name));
             if !imported.exists() {
                 let mut import = self.command("ctr");

@@ -46,13 +46,24 @@ impl Lab {
     pub async fn bare_cluster(&self, name: &str) -> Result<ApiServer> {
         ApiServer::borrow(self, name, false).await
     }
+
+    /// A [`Lab::bare_cluster`] that runs this `kube-apiserver`, and is lent to no other test.
+    pub async fn cluster_of(&self, name: &str, program: PathBuf) -> Result<ApiServer> {
+        let server = Arc::new(Server::new(Store::shared(self).await?, program)?);
+        let doomed = server.clone();
+        self.at_end(move |_| doomed.process().kill());
+        ApiServer::open(self, name, server).await
+    }
 }
 
 impl ApiServer {
     async fn borrow(lab: &Lab, name: &str, keep_our_crds: bool) -> Result<Self> {
         let store = Store::shared(lab).await?;
         let idle = IDLE.lock().pop();
-        let server = idle.map_or_else(|| Server::new(store).map(Arc::new), Ok)?;
+        let server = match idle {
+            Some(server) => server,
+            None => Arc::new(Server::new(store, tools::find("kube-apiserver")?)?),
+        };
         let (returned, log) = (server.clone(), lab.dir().join(format!("{name}-api.log")));
         lab.at_end(move |failed| {
             if failed {
@@ -62,15 +73,20 @@ impl ApiServer {
             IDLE.lock().push(returned);
         });
 
+        let this = Self::open(lab, name, server).await?;
+        match this.server.pristine.load(Ordering::Relaxed) {
+            0 => (this.server.pristine).store(store.revision().await?, Ordering::Relaxed),
+            _ => this.empty(keep_our_crds).await?,
+        }
+        Ok(this)
+    }
+
+    async fn open(lab: &Lab, name: &str, server: Arc<Server>) -> Result<Self> {
         let kubeconfig = server.credentials.kubeconfig(name);
         let kubeconfig = lab.write(&format!("{name}.kubeconfig"), kubeconfig)?;
         let cluster = Cluster::connect(lab, name, kubeconfig).await?;
         let this = Self { cluster, server };
         this.start().await?;
-        match this.server.pristine.load(Ordering::Relaxed) {
-            0 => (this.server.pristine).store(store.revision().await?, Ordering::Relaxed),
-            _ => this.empty(keep_our_crds).await?,
-        }
         Ok(this)
     }
 
@@ -193,12 +209,13 @@ struct Server {
 }
 
 struct Launcher {
+    program: PathBuf,
     dir: PathBuf,
     flags: Vec<String>,
 }
 
 impl Server {
-    fn new(store: &'static Store) -> Result<Self> {
+    fn new(store: &'static Store, program: PathBuf) -> Result<Self> {
         let address = free_address()?;
         let prefix = format!("/{}", address.port());
         let dir = process::scratch()?.join(format!("api-{}", address.port()));
@@ -219,7 +236,11 @@ impl Server {
             // Each server would compact the history of all the others.
             "--etcd-compaction-interval=0".into(),
         ]);
-        let launcher = Launcher { dir, flags };
+        let launcher = Launcher {
+            program,
+            dir,
+            flags,
+        };
         Ok(Self {
             store,
             prefix,
@@ -238,7 +259,7 @@ impl Server {
 
 impl Launcher {
     fn launch(&self) -> Result<Process> {
-        let mut command = tools::command(tools::find("kube-apiserver")?, &self.dir);
+        let mut command = tools::command(&self.program, &self.dir);
         // Collecting garbage less often halves the CPU that it takes to start.
         command.env("GOGC", "300").args(&self.flags);
         Process::spawn(&mut command, self.log())

@@ -9,10 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::ensure;
 use parking_lot::Mutex;
 
-use crate::lab::{Cluster, Lab, Metrics, Process, Result, Run, free_address, http};
+use crate::lab::{Cluster, Lab, Metrics, Process, Result, Run, free_address, http, tools};
 
 /// One replica of one member. The public fields are its flags, and are read at each start.
 pub struct Operator {
+    /// The binary, which is the one under test unless it is changed.
+    pub program: PathBuf,
     /// `--member`.
     pub member: String,
     /// `--replica-name`, which also names its log.
@@ -60,6 +62,7 @@ impl Operator {
         let member = cluster.name.to_string();
         let listen = free_address()?;
         Ok(Self {
+            program: tools::stretchplane(),
             replica: format!("{member}-0"),
             peers: vec![(member.clone(), listen)],
             listen,
@@ -78,6 +81,7 @@ impl Operator {
     /// Another replica of the same member, on ports of its own, not started.
     pub fn sibling(&self, replica: &str) -> Result<Self> {
         Ok(Self {
+            program: self.program.clone(),
             member: self.member.clone(),
             replica: replica.into(),
             peers: self.peers.clone(),
@@ -95,7 +99,8 @@ impl Operator {
 
     /// Its command line, for a test that expects it to end by itself.
     pub fn command(&self) -> Command {
-        let mut command = self.lab.stretchplane();
+        let mut command = tools::command(&self.program, self.lab.dir());
+        command.current_dir(self.lab.dir());
         command.args(["run", "--member", &self.member]);
         command.args(["--replica-name", &self.replica]);
         command.args(["--listen", &self.listen.to_string()]);

@@ -66,6 +66,7 @@ async fn each_fault_planted_in_a_sound_group_is_found(lab: Lab) -> Result {
 
     installed.wrong_certificates().await?;
     installed.unmet_needs_of_a_stretch_cluster().await?;
+    installed.dns_that_reads_no_slices().await?;
     installed.differing_crds().await?;
     installed.missing_rights().await
 }
@@ -146,6 +147,32 @@ impl Installed {
             "FAULT Storage west has no default StorageClass",
         ];
         self.finds(1, &findings).await.map(drop)
+    }
+
+    async fn dns_that_reads_no_slices(&self) -> Result {
+        let labels = json!({"k8s-app": "kube-dns"});
+        for (member, server) in [("east", "coredns"), ("west", "kubedns")] {
+            let pod = json!({"containers": [{"name": server, "image": server}]});
+            let deployment = json!({
+                "metadata": {"name": server, "labels": labels},
+                "spec": {
+                    "selector": {"matchLabels": labels},
+                    "template": {"metadata": {"labels": labels}, "spec": pod},
+                },
+            });
+            let cluster = &self.group[member].cluster;
+            cluster
+                .create("deployments", "kube-system", &deployment)
+                .await?;
+        }
+        let finding = ["FAULT DNS west runs kube-dns", "data/orders", "Cloud DNS"];
+        let output = self.finds(1, &finding).await?;
+        ensure!(
+            !output.stdout.contains("east runs kube-dns"),
+            "{}",
+            output.stdout
+        );
+        Ok(())
     }
 
     async fn differing_crds(&self) -> Result {

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bootstrap;
+mod busy_server;
 mod certificates;
 mod failover;
 mod lost_state;
@@ -22,6 +23,7 @@ pub fn tests() -> Vec<Test> {
     let topics = [
         bad_input::tests(),
         bootstrap::tests(),
+        busy_server::tests(),
         certificates::tests(),
         failover::tests(),
         lost_state::tests(),

@@ -113,7 +113,7 @@ async fn a_copy_that_vanishes_is_mirrored_and_nothing_is_torn_down(lab: Lab) -> 
     east.operator.start().await?;
 
     let mirror = east
-        .shows("orders", "SpecSynced=True Stalled=False")
+        .shows("orders", "SpecSynced=False/NoAuthor Stalled=False")
         .await?;
     ensure!(is_mirror(&mirror));
     assert_eq!(mirror["spec"], orders["spec"]);

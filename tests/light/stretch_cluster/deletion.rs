@@ -15,7 +15,7 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-async fn delete(member: &Member, name: &str) -> Result {
+pub async fn delete(member: &Member, name: &str) -> Result {
     member
         .cluster
         .delete("stretchclusters", NAMESPACE, name)
@@ -23,7 +23,7 @@ async fn delete(member: &Member, name: &str) -> Result {
 }
 
 /// Stands in for the StatefulSet controller, which does not run in this tier.
-async fn claim_volume(member: &Member, cluster: &str) -> Result<String> {
+pub async fn claim_volume(member: &Member, cluster: &str) -> Result<String> {
     let name = format!("data-{cluster}-{}-0", member.name);
     let claim = json!({
         "metadata": {"name": name, "labels": {"stretchplane.dev/cluster": cluster}},

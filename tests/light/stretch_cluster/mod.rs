@@ -1,8 +1,12 @@
 //! StretchClusters on real API servers. No pod runs here, so an engine never gets past founding.
 
+mod accidents;
 mod children;
 mod copies;
 mod deletion;
+mod input;
+mod mixed_versions;
+mod platforms;
 mod schema;
 mod status;
 
@@ -17,9 +21,13 @@ const MIRROR: &str = "stretchplane.dev/mirror";
 
 pub fn tests() -> Vec<Test> {
     let modules = [
+        accidents::tests(),
         children::tests(),
         copies::tests(),
         deletion::tests(),
+        input::tests(),
+        mixed_versions::tests(),
+        platforms::tests(),
         schema::tests(),
         status::tests(),
     ];

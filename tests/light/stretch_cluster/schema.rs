@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::{MEMBERS, NAMESPACE, manifest, with};
-use crate::lab::{self, Lab, Result, Test};
+use crate::lab::{self, Cluster, Lab, Result, Test};
 
 pub fn tests() -> Vec<Test> {
     lab::tests![
@@ -21,6 +21,10 @@ fn pool(name: &str, member: &str, replicas: i32) -> Value {
 async fn a_bad_manifest_is_refused_with_its_cause(lab: Lab) -> Result {
     let cluster = lab.cluster("east").await?;
     cluster.create_namespace(NAMESPACE).await?;
+    refuses_bad_manifests(&cluster).await
+}
+
+pub async fn refuses_bad_manifests(cluster: &Cluster) -> Result {
     let named = |name: &str| manifest(name, &MEMBERS);
     let spec = |field, value| with(named("orders"), field, value);
     let pools = |pools| spec("pools", pools);
@@ -63,6 +67,15 @@ async fn a_bad_manifest_is_refused_with_its_cause(lab: Lab) -> Result {
             "spec.storage.size",
         ),
         (spec("storage", json!({"size": "0Gi"})), "above zero"),
+        (spec("storage", json!({"size": 0})), "above zero"),
+        (
+            spec("podTemplate", json!({"labels": {"a".repeat(64): "a"}})),
+            "a key must be a name",
+        ),
+        (
+            spec("podTemplate", json!({"serviceAccountName": "Two Words"})),
+            "serviceAccountName",
+        ),
         (
             spec("storage", json!({"storageClassName": "Fast Disk"})),
             "storageClassName",
