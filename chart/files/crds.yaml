@@ -1674,7 +1674,9 @@ spec:
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
                           - message: a volume's size must be above zero
-                            rule: "self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G', '0T'])"
+                            rule: >-
+                              self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G',
+                              '0T'])
                         storageClassName:
                           description: >-
                             The member's default class if absent. It cannot be changed for a pool that
@@ -1735,7 +1737,9 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: a volume's size must be above zero
-                      rule: "self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G', '0T'])"
+                      rule: >-
+                        self != 0 && !(self in ['0', '0Ki', '0Mi', '0Gi', '0Ti', '0k', '0M', '0G',
+                        '0T'])
                   storageClassName:
                     description: >-
                       The member's default class if absent. It cannot be changed for a pool that
@@ -1760,6 +1764,15 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
+              uncheckedConfig:
+                description: >-
+                  Keys of config to pass on even if Stretchplane does not know them or their
+                  values.
+                items:
+                  maxLength: 128
+                  type: string
+                maxItems: 64
+                type: array
             required:
             - engine
             - image
@@ -2021,6 +2034,11 @@ spec:
                 description: The pool's brokers, with any that is about to get a pod.
                 items:
                   properties:
+                    awaitsVolume:
+                      description: >-
+                        If its claim is missing, no empty one is made, as that would be in the way of a
+                        restore.
+                      type: boolean
                     incarnation:
                       description: >-
                         Names its data directory. Each new identity gets a new one, so that older data

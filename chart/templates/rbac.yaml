@@ -86,6 +86,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [get, list, watch, patch, delete]
+  # Only in dry runs, to learn that a pod would be refused before a broker is stopped for it.
+  - apiGroups: [""]
+    resources: [pods, podtemplates]
+    verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]

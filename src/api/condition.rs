@@ -71,9 +71,11 @@ pub enum Reason {
     OperatorTooOld,
     ProgressDeadlineExceeded,
     RecordTooLarge,
+    RestoredCopy,
     SplitEngine,
     UnknownMember,
     UnsupportedVersion,
+    VolumeMissing,
 }
 
 /// What a condition says, apart from its time and generation, which belong to one copy.

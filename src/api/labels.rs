@@ -18,6 +18,8 @@ pub const SLICE_MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 /// Annotation: the StretchCluster for which we wrote this very object. Other controllers copy
 /// labels onto objects of their own, so a label alone does not make an object ours.
 pub const OWNER: &str = "stretchplane.dev/owner";
+/// Annotation: the namespace in which we wrote the object, which a restore elsewhere leaves as it is.
+pub const HOME: &str = "stretchplane.dev/namespace";
 /// Annotation: the revision of the record from which the object was written.
 pub const REVISION: &str = "stretchplane.dev/revision";
 /// Annotation: the digest of what we wrote, which shows that a field has since been dropped.
@@ -29,6 +31,10 @@ pub const DELETION_REQUESTED: &str = "stretchplane.dev/deletion-requested";
 /// Annotations by which OpenShift gives a namespace the only ids that its pods may use.
 pub const USER_RANGE: &str = "openshift.io/sa.scc.uid-range";
 pub const GROUP_RANGE: &str = "openshift.io/sa.scc.supplemental-groups";
+
+/// What `kubectl rollout restart` puts on a StatefulSet's template.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub const FINALIZER: &str = "stretchplane.dev/teardown";
 pub const FIELD_MANAGER: &str = "stretchplane";

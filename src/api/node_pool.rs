@@ -66,6 +66,21 @@ pub struct NodePoolSpec {
     pub heirs: Vec<String>,
 }
 
+impl NodePoolSpec {
+    /// The first broker that a StatefulSet of `present` pods may not grow to, with its ordinal.
+    pub fn first_awaiting(
+        &self,
+        present: u32,
+        has_claim: impl Fn(&str) -> bool,
+    ) -> Option<(u32, &str)> {
+        (self.brokers.iter())
+            .filter(|broker| broker.awaits_volume && !has_claim(&broker.name))
+            .filter_map(|it| Some((it.name.rsplit('-').next()?.parse().ok()?, &*it.name)))
+            .filter(|(ordinal, _)| (present..self.replicas).contains(ordinal))
+            .min()
+    }
+}
+
 /// Everything that a broker only picks up by a restart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -89,6 +104,9 @@ pub struct PoolBroker {
     pub permit: Option<Permit>,
     /// Whether clients may be sent to it while its pod is ready.
     pub serving: bool,
+    /// If its claim is missing, no empty one is made, as that would be in the way of a restore.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_volume: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

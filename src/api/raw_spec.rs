@@ -21,6 +21,10 @@ impl RawSpec {
     /// Objects and lists, one inside the other. Kubernetes' own deepest field is at 12.
     pub const MAX_DEPTH: usize = 64;
 
+    /// With all its pod templates. The rest of a record is left to a rollout and to its brokers.
+    pub const MAX_BYTES: usize = 64 << 10;
+    const TOO_LARGE: &str = "stretchplane.dev/too-large";
+
     pub fn new(mut spec: Value) -> Self {
         spec.sort_all_objects();
         let raw = serde_json::value::to_raw_value(&spec).expect("a JSON value serializes");
@@ -43,6 +47,21 @@ impl RawSpec {
     /// The length of the JSON, in bytes.
     pub fn size(&self) -> usize {
         self.0.get().len()
+    }
+
+    /// What to keep of a spec that is too large: enough to refuse it, and to notice an edit.
+    pub fn stand_in(&self) -> Value {
+        serde_json::json!({Self::TOO_LARGE: self.digest()})
+    }
+
+    pub fn is_too_large(&self) -> bool {
+        let rest = self.0.get().strip_prefix("{\"");
+        self.size() > Self::MAX_BYTES || rest.is_some_and(|it| it.starts_with(Self::TOO_LARGE))
+    }
+
+    /// The number of objects in it, or more if its texts have braces.
+    pub fn objects(&self) -> usize {
+        self.0.get().matches('{').count()
     }
 
     pub fn is_too_deep(&self) -> bool {

@@ -104,6 +104,10 @@ pub struct Spec {
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     #[schemars(schema_with = "free_form::<Settings>")]
     pub config: Settings,
+    /// Keys of config to pass on even if Stretchplane does not know them or their values.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 128)))]
+    pub unchecked_config: Vec<String>,
     /// Additions to the brokers' pods. A change restarts the brokers, one at a time.
     pod_template: Option<PodTemplate>,
     /// A PodDisruptionBudget in each member that follows the health of all brokers.

@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow, bail};
 use kube::Config;
 use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use secrecy::ExposeSecret;
 
 use crate::cluster;
 use crate::names::MemberName;
@@ -118,12 +119,35 @@ impl Target {
                 let file = file.display();
                 anyhow!("cannot read the kubeconfig {file} ({cause}); check the path and the file")
             })?;
+            unwrap_lines(&mut next);
             // kubectl writes an empty one for none, and lets a later file set it.
             next.current_context.take_if(|name| name.is_empty());
             let joined = Kubeconfig::merge(merged.unwrap_or_default(), next);
             merged = Some(joined.with_context(|| format!("cannot merge {}", file.display()))?);
         }
         Ok(merged)
+    }
+}
+
+/// `base64` wraps what it prints, and kubectl reads that.
+fn unwrap_lines(kubeconfig: &mut Kubeconfig) {
+    let joined = |text: &str| String::from_iter(text.split_whitespace());
+    for cluster in kubeconfig
+        .clusters
+        .iter_mut()
+        .flat_map(|it| &mut it.cluster)
+    {
+        let data = &mut cluster.certificate_authority_data;
+        *data = data.as_deref().map(joined);
+    }
+    for user in kubeconfig
+        .auth_infos
+        .iter_mut()
+        .flat_map(|it| &mut it.auth_info)
+    {
+        let (certificate, key) = (&mut user.client_certificate_data, &mut user.client_key_data);
+        *certificate = certificate.as_deref().map(joined);
+        *key = key.as_ref().map(|key| joined(key.expose_secret()).into());
     }
 }
 

@@ -5,18 +5,25 @@ use std::fmt::Write as _;
 use anyhow::bail;
 
 use super::kubeconfig::Target;
+use super::screen::{count, list};
 use super::{confirm, request, say, values};
 use crate::api::Command;
 use crate::consensus::RequestError;
 use crate::names::MemberName;
-use crate::operator::{Description, Group};
+use crate::operator::{Description, Group, Survey};
 
 /// Change who belongs to the group
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Retire a member: it loses its vote, and may not join again until it is readmitted
     #[command(after_help = "Example:\n  stretchplane member remove north --context prod-east")]
-    Remove(Named),
+    Remove {
+        /// Do it even if the member answers and runs brokers that vote
+        #[arg(short, long)]
+        yes: bool,
+        #[command(flatten)]
+        named: Named,
+    },
     /// Let a removed member join again
     #[command(after_help = "Example:\n  stretchplane member readmit north --context prod-east")]
     Readmit(Named),
@@ -41,13 +48,41 @@ pub struct Named {
 }
 
 pub async fn execute(args: Args) -> anyhow::Result<()> {
-    let (target, command) = match args {
-        Args::Remove(Named { name, target }) => (target, Command::RemoveMember { member: name }),
-        Args::Readmit(Named { name, target }) => (target, Command::ReadmitMember { member: name }),
-        Args::Recover { yes, target } => return recover(&target.client(None).await?, yes).await,
-    };
-    let client = target.client(None).await?;
-    say(request::ask(&client, &command).await?.message)
+    match args {
+        Args::Remove { yes, named } => {
+            remove(&named.target.client(None).await?, named.name, yes).await
+        }
+        Args::Readmit(Named { name, target }) => {
+            let command = Command::ReadmitMember { member: name };
+            say(request::ask(&target.client(None).await?, &command)
+                .await?
+                .message)
+        }
+        Args::Recover { yes, target } => recover(&target.client(None).await?, yes).await,
+    }
+}
+
+/// A member that does not answer is the one that this command is for, so it is removed at once.
+async fn remove(client: &kube::Client, member: MemberName, yes: bool) -> anyhow::Result<()> {
+    if !yes {
+        let survey: Survey = request::look_up(client, &Command::Survey).await?;
+        let answers = survey.descriptions().any(|said| said.member == member);
+        if let Some(voters) = survey.voters.get(&member).filter(|_| answers) {
+            let more = if voters.count > voters.names.len() {
+                ", ..."
+            } else {
+                ""
+            };
+            bail!(
+                "nothing was done: {member} answers, and runs {} that nobody would manage any more \
+                 ({}{more}). Take its pools out of each spec and wait for Ready, or pass --yes",
+                count(voters.count, "voting broker"),
+                list(&voters.names),
+            );
+        }
+    }
+    let answer = request::ask(client, &Command::RemoveMember { member }).await?;
+    say(answer.message)
 }
 
 async fn recover(client: &kube::Client, yes: bool) -> anyhow::Result<()> {

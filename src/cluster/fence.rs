@@ -18,18 +18,23 @@ use serde_json::{Value, json};
 
 use super::client::{is_conflict, is_not_found};
 use super::covers::covers;
+use super::rewrites::Rewrites;
 use super::watch::list;
-use super::{Cache, Kind, Object, Ownership, OwnershipError, cascade, json};
+use super::{Cache, Kind, Object, Ownership, OwnershipError, Troubles, cascade, json};
 use crate::api::{Digest, Problem, Reason, labels};
 use crate::names::{ClusterKey, Epoch, Revision};
 
 const CACHE_DEADLINE: Duration = Duration::from_secs(10);
+/// A write that has been failing for this long is named in status, whatever the cause.
+const LASTING: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Fence {
     client: Client,
     cache: Cache,
     ownership: Ownership,
+    rewrites: Rewrites,
+    troubles: Troubles,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +46,8 @@ pub enum Error {
     NameTaken(String),
     #[error("the API server rejects {0}: {1}")]
     Rejected(String, String),
+    #[error("{0} cannot be written: {1}")]
+    Failing(String, String),
     #[error("{0} was written at revision {1}, which is newer than the decision in hand")]
     Newer(String, Revision),
     #[error("the write of {0} has not shown up in its watch")]
@@ -60,7 +67,7 @@ impl Error {
     pub fn problem(&self) -> Option<Problem> {
         let reason = match self {
             Self::NameTaken(_) => Reason::NameTaken,
-            Self::Rejected(..) => Reason::ObjectRejected,
+            Self::Rejected(..) | Self::Failing(..) => Reason::ObjectRejected,
             _ => return None,
         };
         Some(Problem::new(reason, self.to_string()))
@@ -73,6 +80,8 @@ impl Fence {
             client,
             cache,
             ownership,
+            rewrites: Rewrites::default(),
+            troubles: Troubles::default(),
         }
     }
 
@@ -110,6 +119,11 @@ impl Fence {
         let digest = Digest::of(&wanted);
         wanted["metadata"]["annotations"][labels::DIGEST] = json!(digest);
         wanted["metadata"]["annotations"][labels::OWNER] = json!(cluster.name);
+        wanted["metadata"]["annotations"][labels::HOME] = json!(cluster.namespace);
+        let is_as_wanted = |live: &Value| {
+            // Nothing defaults a NodePool's fields, so there an added field is an edit too.
+            (kind != Kind::NodePool || live["spec"] == wanted["spec"]) && covers(live, &wanted)
+        };
 
         // The cache lacks an object whose label was removed, and one that is not ours.
         let live = match self.cache.get(kind, &cluster.namespace, &name) {
@@ -120,24 +134,35 @@ impl Fence {
             let written_at = live.revision.filter(|_| live.cluster == *cluster);
             let written_at = written_at.ok_or_else(|| Error::NameTaken(target.to_string()))?;
             if live.terminating {
-                return Err(Error::Changed(target.to_string()));
+                let cause = "it is being deleted, and a finalizer holds it; find out whose";
+                return Err(self.lasting(target, cause, Error::Changed(target.to_string())));
             }
-            let value = live.value();
-            // Nothing defaults a NodePool's fields, so there an added field is an edit too.
-            let is_exact = kind != Kind::NodePool || value["spec"] == wanted["spec"];
-            if is_exact && covers(&value, &wanted) {
+            if is_as_wanted(&live.value()) || self.rewrites.explain(live, &digest) {
                 return Ok(live.clone());
             }
             if written_at > revision {
-                return Err(Error::Newer(target.to_string(), written_at));
+                let cause = format!(
+                    "another group wrote it, as when it was restored from a backup after this \
+                     group was founded; take its annotation {} off",
+                    labels::REVISION
+                );
+                let newer = Error::Newer(target.to_string(), written_at);
+                return Err(self.lasting(target, &cause, newer));
             }
-            keep_what_others_added(&value["metadata"], &mut wanted["metadata"]);
         }
-        wanted["metadata"]["annotations"][labels::REVISION] = json!(revision);
-        match live {
-            Some(live) => self.replace(&live, wanted).await,
-            None => self.create(kind, cluster, &name, wanted).await,
+        let mut sent = wanted.clone();
+        if let Some(live) = &live {
+            keep_what_others_added(&live.value()["metadata"], &mut sent["metadata"]);
         }
+        sent["metadata"]["annotations"][labels::REVISION] = json!(revision);
+        let written = match live {
+            Some(live) => self.replace(&live, sent).await?,
+            None => self.create(kind, cluster, &name, sent).await?,
+        };
+        if !is_as_wanted(&written.value()) {
+            self.rewrites.note(digest, written.clone(), &self.cache);
+        }
+        Ok(written)
     }
 
     pub async fn create(
@@ -209,8 +234,8 @@ impl Fence {
             .send(target.requests().delete(&live.name, &params))
             .await
         {
-            Err(error) if !is_not_found(&error) => return Err(target.explain(error)),
-            _ => {}
+            Err(error) if !is_not_found(&error) => return Err(self.explain(target, error)),
+            _ => self.troubles.end(&target.to_string()),
         }
         let is_going =
             |now: Option<&Object>| now.is_none_or(|now| now.uid != live.uid || now.terminating);
@@ -224,7 +249,7 @@ impl Fence {
         {
             Ok(value) => Ok(Some(Arc::new(Object::new(target.kind, value)))),
             Err(error) if is_not_found(&error) => Ok(None),
-            Err(error) => Err(target.explain(error)),
+            Err(error) => Err(self.explain(target, error)),
         }
     }
 
@@ -240,8 +265,9 @@ impl Fence {
                 let cause = "the CRD of that kind is not installed";
                 Error::Rejected(target.to_string(), cause.to_owned())
             }
-            _ => target.explain(error),
+            _ => self.explain(target, error),
         })?;
+        self.troubles.end(&target.to_string());
         let written = Object::new(target.kind, written);
         tracing::debug!("wrote {target}");
 
@@ -253,6 +279,32 @@ impl Fence {
                 .await?;
         }
         Ok(Arc::new(written))
+    }
+
+    fn explain(&self, target: Target<'_>, error: kube::Error) -> Error {
+        let passing = |error| Error::Request(target.to_string(), Box::new(error));
+        match error {
+            error if is_not_found(&error) || is_conflict(&error) => {
+                Error::Changed(target.to_string())
+            }
+            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) => {
+                Error::Rejected(target.to_string(), status.message)
+            }
+            kube::Error::Api(status) => {
+                let cause = format!("the API server keeps answering \"{}\"", status.message);
+                self.lasting(target, &cause, passing(kube::Error::Api(status)))
+            }
+            // With no answer at all, this member goes unseen, and status says that.
+            error => passing(error),
+        }
+    }
+
+    /// `passing`, until the writes of that object have been failing for some time.
+    fn lasting(&self, target: Target<'_>, cause: &str, passing: Error) -> Error {
+        match self.troubles.note(target.to_string()) >= LASTING {
+            true => Error::Failing(target.to_string(), cause.to_owned()),
+            false => passing,
+        }
     }
 
     async fn send(&self, request: Request) -> kube::Result<Value> {
@@ -312,18 +364,6 @@ impl<'a> Target<'a> {
 
     fn requests(self) -> request::Request {
         self.kind.requests(Some(self.namespace))
-    }
-
-    fn explain(self, error: kube::Error) -> Error {
-        match error {
-            error if is_not_found(&error) || is_conflict(&error) => {
-                Error::Changed(self.to_string())
-            }
-            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 413 | 422) => {
-                Error::Rejected(self.to_string(), status.message)
-            }
-            error => Error::Request(self.to_string(), Box::new(error)),
-        }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::api::{Digest, RawSpec};
 /// Past the limit of a spec, so that one which was cut short is still refused.
 const DEPTH_KEPT: usize = RawSpec::MAX_DEPTH + 16;
 /// Small enough that a list never holds much more in memory than the cache does.
-const PAGE: u32 = 250;
+const PAGE: u32 = 50;
 
 /// Hands over each object that `params` picks, a page at a time, and returns the list's version.
 pub async fn list(

@@ -10,13 +10,18 @@ mod kind;
 mod label;
 mod lease;
 mod object;
+mod rewrites;
 mod storage;
+pub mod trial;
+mod troubles;
 pub mod watch;
 
 pub use cache::Cache;
+pub use covers::covers;
 pub use fence::Fence;
 pub use kind::Kind;
 pub use label::ActiveLabel;
 pub use lease::{ApiHealth, Attempt, Lease, NAME as LEASE_NAME};
 pub use object::{Object, items};
 pub use storage::{Ownership, OwnershipError, SecretStorage};
+pub use troubles::Troubles;

@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Kind;
-use crate::api::labels;
+use crate::api::{RawSpec, labels};
 use crate::names::{ClusterKey, Revision};
 
 /// Kept as compact JSON and decoded on use. That takes a fraction of the memory of typed objects,
@@ -21,6 +21,8 @@ pub struct Object {
     pub terminating: bool,
     /// The revision at which we wrote it for `cluster`; `None` if we did not.
     pub revision: Option<Revision>,
+    /// We wrote it in this other namespace, and it was restored here. So it is not ours.
+    pub restored_from: Option<Box<str>>,
     json: Box<str>,
 }
 
@@ -40,6 +42,8 @@ impl Object {
             }
         };
         let revision = annotation(labels::REVISION).and_then(|text| text.parse().ok());
+        let restored_from = annotation(labels::HOME).filter(|home| *home != text("namespace"));
+        let owner = owner.filter(|_| restored_from.is_none());
         Self {
             kind,
             cluster,
@@ -49,6 +53,7 @@ impl Object {
             generation: metadata["generation"].as_i64(),
             terminating: metadata["deletionTimestamp"].is_string(),
             revision: owner.map(|_| revision.unwrap_or_default()),
+            restored_from: restored_from.map(Into::into),
             json: value.to_string().into(),
         }
     }
@@ -91,7 +96,8 @@ fn slim(kind: Kind, value: &mut Value) {
         retain("metadata", &|field| field != "managedFields");
     }
     match kind {
-        Kind::Pod => retain("spec", &|field| field == "volumes"),
+        Kind::Pod => retain("spec", &|field| ["volumes", "nodeName"].contains(&field)),
+        Kind::StretchCluster => slim_copy(value),
         Kind::Namespace => {
             retain("metadata", &|field| field != "labels");
             if let Some(Value::Object(annotations)) = value["metadata"].get_mut("annotations") {
@@ -100,5 +106,23 @@ fn slim(kind: Kind, value: &mut Value) {
             }
         }
         _ => {}
+    }
+}
+
+/// Any tenant can make one of a megabyte, and its managed fields and last applied manifest are as
+/// large again. Only a mirror is ever written back whole.
+fn slim_copy(value: &mut Value) {
+    let spec = RawSpec::new(value["spec"].clone());
+    if spec.is_too_large() {
+        value["spec"] = spec.stand_in();
+    }
+    let metadata = &mut value["metadata"];
+    let has_mirror_label = metadata["labels"][labels::MIRROR] == "true";
+    let is_ours = |entry: &Value| entry["manager"] == labels::FIELD_MANAGER;
+    if !has_mirror_label || items(&metadata["managedFields"]).all(is_ours) {
+        (metadata.as_object_mut()).and_then(|fields| fields.remove("managedFields"));
+    }
+    if !has_mirror_label && let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.retain(|key, _| key.starts_with("stretchplane.dev/"));
     }
 }

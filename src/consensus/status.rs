@@ -34,6 +34,10 @@ impl Status {
         oldest.copied().unwrap_or(Format::FIRST)
     }
 
+    pub fn is_storage_failing(&self) -> bool {
+        (self.notices.iter()).any(|notice| matches!(notice, Notice::StorageFailing(_)))
+    }
+
     pub fn format_of(&self, member: &MemberName) -> Format {
         self.formats.get(member).copied().unwrap_or(Format::FIRST)
     }

@@ -2,15 +2,17 @@
 
 use serde_json::Value;
 
-use crate::api::{RawSpec, labels};
+use crate::api::{Digest, RawSpec, labels};
 use crate::cluster::{Object, items};
-use crate::plan::{CopyReport, MAX_SPEC_BYTES, Withheld};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::plan::{CopyReport, Withheld};
 
 pub struct CopyObject {
     pub spec: RawSpec,
+    /// For a mirror, that of the spec that we wrote, which a webhook may have added to.
+    pub digest: Digest,
     pub is_mirror: bool,
+    /// It is a mirror that someone else has created, as a backup tool does.
+    pub is_restored: bool,
     pub has_mirror_label: bool,
     pub has_finalizer: bool,
     pub terminating: bool,
@@ -25,13 +27,27 @@ impl CopyObject {
         let value = object.value();
         let metadata = &value["metadata"];
         let has_mirror_label = metadata["labels"][labels::MIRROR] == "true";
-        let is_applied = metadata["annotations"].get(LAST_APPLIED).is_some()
-            || items(&metadata["managedFields"])
-                .any(|entry| !is_ours(entry) && manages_spec(entry));
+        // Whoever applies a manifest over our mirror leaves its label to us. Whoever restores the
+        // mirror brings that label along.
+        let managers = || items(&metadata["managedFields"]);
+        let is_restored = managers().any(manages_mirror_label)
+            && !managers().any(|entry| is_ours(entry) && manages_mirror_label(entry));
+        let is_author = |entry: &Value| {
+            !is_ours(entry) && manages_spec(entry) && !(is_restored && manages_mirror_label(entry))
+        };
+        let was_applied = metadata["annotations"].get(labels::LAST_APPLIED).is_some();
+        let is_mirror =
+            has_mirror_label && !managers().any(is_author) && (is_restored || !was_applied);
+
+        let spec = RawSpec::new(value["spec"].clone());
+        let written = metadata["annotations"][labels::DIGEST].as_str();
+        let written = written.filter(|_| is_mirror && !is_restored);
         let has_finalizer = items(&metadata["finalizers"]).any(|name| name == labels::FINALIZER);
         Self {
-            spec: RawSpec::new(value["spec"].clone()),
-            is_mirror: has_mirror_label && !is_applied,
+            digest: written.map_or_else(|| spec.digest(), Digest::from),
+            spec,
+            is_mirror,
+            is_restored: is_mirror && is_restored,
             has_mirror_label,
             has_finalizer,
             terminating: object.terminating,
@@ -48,14 +64,14 @@ impl CopyObject {
         } else {
             self.spec.is_too_deep().then_some(Withheld::TooDeep)
         };
-        let is_worth_sending =
-            !self.is_mirror && withheld.is_none() && self.spec.size() <= MAX_SPEC_BYTES;
+        let is_worth_sending = !self.is_mirror && withheld.is_none() && !self.spec.is_too_large();
         (!self.terminating || self.has_finalizer).then(|| CopyReport {
-            digest: self.spec.digest(),
+            digest: self.digest,
             is_mirror: self.is_mirror,
             deleted: self.is_deletion_requested,
             spec: is_worth_sending.then_some(self.spec),
             withheld,
+            refusal: None,
         })
     }
 
@@ -64,6 +80,15 @@ impl CopyObject {
         items(&self.value["metadata"]["finalizers"])
             .filter(|name| *name != labels::FINALIZER)
             .collect()
+    }
+
+    /// The field managers, with us in the place of whoever restored it.
+    pub fn reclaimed_managers(&self) -> Vec<Value> {
+        let mut entries = Vec::from_iter(items(&self.value["metadata"]["managedFields"]).cloned());
+        for entry in entries.iter_mut().filter(|it| manages_mirror_label(it)) {
+            entry["manager"] = labels::FIELD_MANAGER.into();
+        }
+        entries
     }
 
     /// The field managers, without our claim to the spec.
@@ -81,4 +106,9 @@ fn is_ours(entry: &Value) -> bool {
 
 fn manages_spec(entry: &Value) -> bool {
     entry["fieldsV1"].get("f:spec").is_some()
+}
+
+fn manages_mirror_label(entry: &Value) -> bool {
+    let labels = &entry["fieldsV1"]["f:metadata"]["f:labels"];
+    labels.get(format!("f:{}", labels::MIRROR)).is_some()
 }

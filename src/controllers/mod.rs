@@ -3,6 +3,7 @@
 //! The reporter tells the leader what this member sees, `stretchcluster` decides on the leader,
 //! `projection` writes each decision into this cluster, and `nodepool` acts on it.
 
+mod claims;
 mod copy;
 mod gauges;
 mod nodepool;
@@ -27,6 +28,7 @@ use self::standing::Standing;
 use self::stretchcluster::Leader;
 #[cfg(test)]
 pub use self::wire::{Batch, Reply};
+use crate::cluster::trial::Trials;
 use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership, fence};
 use crate::consensus::Handle;
 use crate::names::{ClusterKey, MemberName};
@@ -85,8 +87,14 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         records.clone(),
         Queue::new(settings("stretchcluster", 32), &metrics),
     );
+    let trials = Trials(client.clone());
     let outbox = Arc::new(Outbox::default());
-    let reporter = Reporter::new(cache.clone(), records.clone(), outbox.clone());
+    let reporter = Reporter::new(
+        cache.clone(),
+        records.clone(),
+        outbox.clone(),
+        trials.clone(),
+    );
     let sender = Sender {
         member: &member,
         status: consensus.status(),
@@ -98,6 +106,8 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         leader: &leader,
         vouched,
     };
+    let nodepool = nodepool::Controller::new(cache.clone(), fence.clone(), trials);
+    let pools = Queue::new(settings("nodepool", 8), &metrics);
     let projection = Projection {
         member: &member,
         cache: &cache,
@@ -106,12 +116,16 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         status: consensus.status(),
         standing: current_standing.clone(),
         reporter: &reporter,
+        vouch_for: &|pool| {
+            nodepool
+                .vouch_for(pool)
+                .into_iter()
+                .for_each(|key| pools.add(key))
+        },
         events: projection::Events::new(client.clone(), &member),
         pace: projection::Pace::default(),
     };
     let projections: Queue<ClusterKey> = Queue::new(settings("projection", 8), &metrics);
-    let nodepool = nodepool::Controller::new(cache.clone(), fence.clone());
-    let pools = Queue::new(settings("nodepool", 8), &metrics);
 
     let revisit = |key: &ClusterKey| {
         projections.add(key.clone());

@@ -22,8 +22,10 @@ use self::link::Link;
 pub use self::link::Reach;
 pub use self::secrets::{LEAF_LIFETIME, fresh_secrets, open_authority};
 pub use self::site::Site;
-pub use self::workload::{CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, Workload, credential};
-use crate::api::{Action, BrokerTemplate, EngineKind, NodePoolSpec, Resources, Shape};
+pub use self::workload::{
+    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, Workload, credential,
+};
+use crate::api::{Action, BrokerTemplate, EngineKind, NodePoolSpec, Resources, Settings, Shape};
 use crate::names::{BrokerId, ClusterKey};
 use crate::pki;
 use crate::plan::{BrokerView, Exit, Identity, Rules, Secrets};
@@ -51,6 +53,11 @@ pub trait Engine: Rules {
 
     /// Reads the end of a container's log.
     fn exit(&self, termination_message: &str, exit_code: i32) -> Option<Exit>;
+
+    /// Whether the end of a container's log shows that its files cannot be read.
+    fn has_damaged_data(&self, _termination_message: &str) -> bool {
+        false
+    }
 
     fn admin(&self, link: Link) -> Box<dyn Admin>;
 
@@ -90,6 +97,11 @@ pub trait Admin: Send + Sync {
     /// Returns within the time given. A broker that answers, but cannot prove a quorum in that
     /// time, is not healthy.
     async fn probe(&self, within: Duration) -> Result<Probe, Error>;
+
+    /// The keys for which an engine that takes settings while it runs holds another value.
+    async fn strayed(&self, _given: &Settings) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,6 +137,9 @@ pub enum Error {
     Garbled(String),
     #[error("the broker says: {0}")]
     Declined(String),
+    /// It will not speak to us until a person acts. This is the cause and the remedy.
+    #[error("{0}")]
+    Denied(&'static str),
 }
 
 impl From<Error> for Halt {

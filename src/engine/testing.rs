@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use super::{CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Halt, Mandate, Reach, Site};
+use super::{CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, Halt, Mandate, Reach, Site};
 use crate::api::{
     Action, BrokerTemplate, EngineKind, NetworkMode, NodePoolSpec, Permit, PoolBroker, Shape,
 };
@@ -69,6 +69,7 @@ impl Bench {
             incarnation: "first".to_owned(),
             permit: Some(permit),
             serving: true,
+            awaits_volume: false,
         });
         name
     }
@@ -98,6 +99,12 @@ impl Bench {
             std::fs::create_dir_all(self.path(index, directory)).unwrap();
         }
 
+        let guard = self.path(index, GUARD_DIRECTORY);
+        if std::fs::create_dir(&guard).is_ok() {
+            let home = guard.join(&*self.site.cluster.namespace);
+            std::os::unix::fs::symlink("../config", home).unwrap();
+        }
+
         let mut map = pool.config_map(&self.pool.template, &self.template);
         let files: BTreeMap<String, String> = serde_json::from_value(map["data"].take()).unwrap();
         for (file, text) in files {
@@ -119,7 +126,10 @@ impl Bench {
     /// Runs `words` as the kubelet would in the broker's container. It dies with its handle.
     pub fn command(&self, index: usize, words: &[&str]) -> Command {
         let name = self.name(index);
-        let expand = |word: &&str| self.relocate(index, word).replace("$(POD_NAME)", &name);
+        let expand = |word: &&str| {
+            let word = self.relocate(index, word).replace("$(POD_NAME)", &name);
+            word.replace("$(STRETCHPLANE_NAMESPACE)", &self.site.cluster.namespace)
+        };
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/tools/bin");
         let folders = [self.path(index, "/bin")].into_iter();

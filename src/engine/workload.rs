@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 
 /// Holds [`super::Engine::files`]. It is a whole ConfigMap, so that a running pod sees edits.
 pub const CONFIG_DIRECTORY: &str = "/etc/stretchplane/config";
+/// The same files are mounted again at `NAMESPACE` under this, and a broker's command finds them by
+/// the namespace that its pod is in now. So a pod that a backup tool restores into `data-copy`
+/// looks in `data-copy`, finds only `data`, and cannot join the engine that it was copied from.
+pub const GUARD_DIRECTORY: &str = "/etc/stretchplane/only-in";
 /// Holds the files named in [`credential`].
 pub const CREDENTIALS_DIRECTORY: &str = "/etc/stretchplane/credentials";
 
@@ -12,7 +16,7 @@ pub type Files = BTreeMap<String, String>;
 
 /// The same for every broker of an engine, whatever its membership.
 pub struct Workload {
-    /// May refer to `$(POD_NAME)`.
+    /// May refer to `$(POD_NAME)` and `$(STRETCHPLANE_NAMESPACE)`.
     pub command: &'static [&'static str],
     pub client_port: u16,
     pub peer_port: u16,

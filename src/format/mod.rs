@@ -22,12 +22,22 @@ use crate::consensus::Format;
 
 /// One line for each word that is new since format 1.
 pub const ADDITIONS: &[Addition] = &[
+    added(2, "CopyReport.refusal", Until::Omit),
     added(2, "CopyReport.withheld", Until::Omit),
+    added(2, "Holdings.restoredFrom", Until::Omit),
+    added(2, "PodReport.denial", Until::Omit),
+    added(2, "PodReport.fault", Until::Omit),
+    added(2, "PodReport.restartAsked", Until::Omit),
     added(2, "PodTemplate.runtimeClassName", Until::Wait),
     added(2, "PodTemplate.serviceAccountName", Until::Wait),
     added(2, "PodTemplate.terminationGracePeriodSeconds", Until::Wait),
+    added(2, "PoolBroker.awaitsVolume", Until::Omit),
     added(2, "Reason::NoAuthor", Until::Say("NotManaged")),
+    added(2, "Reason::RestoredCopy", Until::Say("LeftoversFound")),
+    added(2, "Reason::VolumeMissing", Until::Say("DataLost")),
+    added(2, "Report.strayed", Until::Omit),
     added(2, "Report.unread", Until::Omit),
+    added(2, "Spec.uncheckedConfig", Until::Wait),
     added(2, "Withheld::MayBeGoing", Until::Wait),
     added(2, "Withheld::TooDeep", Until::Wait),
 ];

@@ -26,6 +26,9 @@ pub struct Description {
     pub role: String,
     /// What the replica waits for, and what a person should mend.
     pub notices: Vec<String>,
+    /// It cannot write its raft state, and so cannot vote. A notice says why.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub storage_failing: bool,
     /// Absent until the member belongs to a group.
     #[serde(flatten)]
     pub group: Option<Group>,
@@ -117,6 +120,7 @@ impl Describer {
             active,
             role: role.to_owned(),
             notices: notices.chain(waiting_for).collect(),
+            storage_failing: status.is_storage_failing(),
             group: group(&inspection),
             peers: if active {
                 self.peers(&inspection)

@@ -25,6 +25,16 @@ pub struct Survey {
     pub silent: BTreeMap<MemberName, String>,
     /// Those that this member has a record of.
     pub stretch_clusters: Vec<ClusterKey>,
+    /// The brokers in each member that their engines count on.
+    #[serde(default)]
+    pub voters: BTreeMap<MemberName, Voters>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Voters {
+    pub count: usize,
+    /// The first few, as `NAMESPACE/POD`.
+    pub names: Vec<String>,
 }
 
 impl Survey {
@@ -42,12 +52,34 @@ impl Survey {
             others,
             silent,
             stretch_clusters: records.state().records.keys().cloned().collect(),
+            voters: voters(records),
         }
     }
 
     pub fn descriptions(&self) -> impl Iterator<Item = &Description> {
         std::iter::once(&self.here).chain(&self.others)
     }
+}
+
+fn voters(records: &Records) -> BTreeMap<MemberName, Voters> {
+    const MOST_NAMES: usize = 20;
+    let mut all = BTreeMap::<_, Voters>::new();
+    for (key, stored) in &records.state().records {
+        let record = stored.record().ok().filter(|it| it.teardown.is_none());
+        let Some(fleet) = record.and_then(|it| Some(&it.engine.as_ref()?.fleet)) else {
+            continue;
+        };
+        for (name, pool) in &fleet.pools {
+            for (pod, _) in fleet.brokers_of(name).filter(|(_, broker)| broker.votes()) {
+                let voters = all.entry(pool.member.clone()).or_default();
+                voters.count += 1;
+                if voters.count <= MOST_NAMES {
+                    voters.names.push(format!("{}/{pod}", key.namespace));
+                }
+            }
+        }
+    }
+    all
 }
 
 async fn describe(peers: &Reports, peer: &PeerState) -> Result<Description, String> {

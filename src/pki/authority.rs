@@ -87,11 +87,7 @@ impl Authority {
     }
 
     pub fn issue(&self, leaf: &Leaf, now: Timestamp) -> Result<Issued, Error> {
-        let invalid =
-            |name: &&String| ServerName::try_from(name.strip_prefix("*.").unwrap_or(name)).is_err();
-        if let Some(name) = leaf.names.iter().find(invalid) {
-            return Err(Error::InvalidName(name.clone()));
-        }
+        leaf.names.iter().try_for_each(|name| check_name(name))?;
         let mut params = params(&leaf.common_name, leaf.names.clone(), now, leaf.lifetime)?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
@@ -106,6 +102,12 @@ impl Authority {
             key_pem: key.serialize_pem(),
         })
     }
+}
+
+/// Refuses what a certificate cannot name.
+pub fn check_name(name: &str) -> Result<(), Error> {
+    let host = ServerName::try_from(name.strip_prefix("*.").unwrap_or(name));
+    (host.map(drop)).map_err(|_| Error::InvalidName(name.to_owned()))
 }
 
 /// rcgen's own choice is P-384, which makes a handshake with etcd many times dearer.

@@ -9,7 +9,7 @@ mod member;
 mod pem;
 mod tls;
 
-pub use authority::{Authority, Issued, Leaf, Usage};
+pub use authority::{Authority, Issued, Leaf, Usage, check_name};
 pub use certificate::Certificate;
 pub use member::{Credentials, dns_name, member_leaf, reload};
 pub use pem::certificates;

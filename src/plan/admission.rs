@@ -2,18 +2,10 @@
 //!
 //! The CRD refuses what the object alone shows. What is left depends on the engine, or on what runs.
 
-use std::collections::BTreeMap;
-
-use super::{CopyReport, Fleet, Record, Situation, Withheld, mixed, roster};
-use crate::api::{Digest, Pool, Problem, Quantity, RawSpec, Reason, Spec};
-use crate::consensus::MAX_SNAPSHOT_BYTES;
-
-/// For the spec and all its pod templates. The rest of a record is left to its brokers.
-pub const MAX_SPEC_BYTES: usize = Record::MAX_BYTES / 2;
-/// So many of the largest records still fit one snapshot. Plans run side by side, so a few more
-/// may get in together.
-pub const MAX_STRETCH_CLUSTERS: usize = 2000;
-const _: () = assert!((MAX_STRETCH_CLUSTERS * Record::MAX_BYTES) < MAX_SNAPSHOT_BYTES as usize);
+use super::limits::{self, Load};
+use super::{CopyReport, Fleet, Record, Situation, Withheld, mixed, settings};
+use crate::api::{Pool, Problem, Quantity, RawSpec, Reason, Spec};
+use crate::pki;
 
 pub fn admit<'a>(
     copy: &'a CopyReport,
@@ -27,24 +19,30 @@ pub fn admit<'a>(
             RawSpec::MAX_DEPTH
         )));
     }
-    let raw = copy.spec.as_ref().ok_or_else(too_large)?;
+    let raw = copy.spec.as_ref().ok_or_else(limits::too_large)?;
     let spec = raw.parse().map_err(unreadable)?;
     mixed::check_readable(&spec, now)?;
     let rules = (now.rules)(spec.engine);
+    let fleet = record.engine.as_ref().map(|engine| &engine.fleet);
+    limits::check_size(raw, &spec, fleet, rules.traits())?;
     check_volumes(&spec)?;
+    for name in spec.extra_names() {
+        pki::check_name(name).map_err(|it| invalid(format!("in spec.tls.extraNames, {it}")))?;
+    }
     rules.check_spec(&spec).map_err(invalid)?;
-
-    if record.spec.is_none() && (now.managed)() >= MAX_STRETCH_CLUSTERS {
-        return Err(no_room());
+    settings::check(&spec, record, now)?;
+    if let Some(refusal) = &copy.refusal {
+        return Err(invalid(refusal.clone()));
     }
 
-    let fleet = record.engine.as_ref().map(|engine| &engine.fleet);
-    check_size(raw, &spec, fleet, now)?;
+    let in_force = (record.spec.as_ref()).and_then(|raw| Some((raw, raw.parse().ok()?)));
+    let before = (in_force.as_ref()).map_or_else(Load::default, |(raw, it)| Load::of(raw, it));
+    limits::check_room((now.load)(), before, Load::of(raw, &spec))?;
+
     let Some(fleet) = fleet else { return Ok(raw) };
     check_fit(&spec, fleet)?;
 
-    let in_force = record.spec.as_ref().and_then(|spec| spec.parse().ok());
-    if in_force.is_none_or(|in_force| in_force.image != spec.image) {
+    if in_force.is_none_or(|(_, in_force)| in_force.image != spec.image) {
         let sightings = record.sightings.values();
         let running = lowest_version(sightings.filter_map(|it| it.version.as_deref()));
         check_version(&spec, fleet, running, now)?;
@@ -114,31 +112,6 @@ pub fn check_fit(spec: &Spec, fleet: &Fleet) -> Result<(), Problem> {
     Ok(())
 }
 
-fn check_size(
-    raw: &RawSpec,
-    spec: &Spec,
-    fleet: Option<&Fleet>,
-    now: &Situation<'_>,
-) -> Result<(), Problem> {
-    let traits = (now.rules)(spec.engine).traits();
-    let wanted: Vec<_> = (spec.pools.iter())
-        .map(|pool| roster::template_of(spec, pool, traits))
-        .collect();
-    let in_use = fleet.into_iter().flat_map(|fleet| fleet.templates.values());
-    let templates: BTreeMap<_, _> = wanted
-        .iter()
-        .chain(in_use.map(AsRef::as_ref))
-        .map(|t| (Digest::of(t), t))
-        .collect();
-    // Live settings are held once as they were applied, and once in the step that applies them.
-    let settings = traits.live_settings.then_some([&spec.config; 2]);
-    let derived = serde_json::to_vec(&(templates, settings)).map_or(0, |json| json.len());
-    if raw.size() + derived > MAX_SPEC_BYTES {
-        return Err(too_large());
-    }
-    Ok(())
-}
-
 /// Compares by the numbers in a version, so that 3.10 is above 3.9.
 pub fn lowest_version<'a>(versions: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     versions.min_by_key(|version| {
@@ -151,21 +124,6 @@ pub fn lowest_version<'a>(versions: impl Iterator<Item = &'a str>) -> Option<&'a
 
 fn invalid(message: String) -> Problem {
     Problem::new(Reason::InvalidSpec, message)
-}
-
-fn too_large() -> Problem {
-    Problem::new(
-        Reason::RecordTooLarge,
-        "with its pods' templates, old and new, it passes 64 KiB; shorten config and podTemplate",
-    )
-}
-
-fn no_room() -> Problem {
-    let message = format!(
-        "a group manages {MAX_STRETCH_CLUSTERS} StretchClusters at most, and this one is full; \
-         delete another, and this one is accepted within a minute"
-    );
-    Problem::new(Reason::RecordTooLarge, message)
 }
 
 fn unreadable(error: serde_json::Error) -> Problem {

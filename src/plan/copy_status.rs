@@ -67,10 +67,11 @@ impl LocalCopy<'_> {
                 Some(false) => "False",
                 None => "Unknown",
             };
-            let unchanged = self
-                .conditions
-                .iter()
-                .find(|old| old.type_ == type_ && old.status == status);
+            // `Progressing` is False both at rest and in a pause, which are different states.
+            let is_pause = verdict.reason == Reason::Paused;
+            let unchanged = (self.conditions.iter())
+                .find(|old| old.type_ == type_ && old.status == status)
+                .filter(|old| (old.reason == Reason::Paused.to_string()) == is_pause);
             Condition {
                 last_transition_time: unchanged
                     .map_or(Time(now), |old| old.last_transition_time.clone()),

@@ -27,7 +27,7 @@ pub struct Fleet {
     pub brokers: BTreeMap<String, Broker>,
     /// Identities that the engine still counts and no broker will use again, with their brokers.
     pub retired: BTreeMap<BrokerId, String>,
-    /// The settings that a running engine was given. Null stands for a value that is not known.
+    /// The settings that a running engine was given. See [`Fleet::doubt`].
     pub settings: Settings,
 }
 
@@ -74,6 +74,13 @@ impl Fleet {
         };
         self.pools.values().all(has_templates)
             && !self.any(|broker| !self.pools.contains_key(&broker.pool))
+    }
+
+    /// Notes that the engine may hold any value for these settings, so that they are given again.
+    /// The mark is nothing that a spec would hold, as null may be.
+    pub fn doubt(&mut self, keys: impl IntoIterator<Item = String>) {
+        let unknown = serde_json::json!({"stretchplane.dev/unknown": true});
+        (self.settings).extend(keys.into_iter().map(|key| (key, unknown.clone())));
     }
 
     pub fn any(&self, holds: impl Fn(&Broker) -> bool) -> bool {

@@ -16,6 +16,7 @@ pub fn found_or_adopt(
         return Ok(());
     }
     note_holders(record, now);
+    check_home(now)?;
     // A first spec is accepted from whoever is heard first, so wait for any author who disagrees.
     let is_disputed = agreement::drifted(record).next().is_some();
     if is_disputed || spec.is_paused() || !awaited(record, spec, now).is_empty() {
@@ -45,6 +46,24 @@ pub fn found_or_adopt(
         record.barrier = now.read;
     }
     Ok(())
+}
+
+/// Brokers find each other by names that are stored in their data, and that have the namespace in
+/// them. So wherever a copy of that data runs, it joins the engine that it was copied from.
+fn check_home(now: &Situation<'_>) -> Result<(), Problem> {
+    let mut reports = now.reports();
+    let Some(home) = reports.find_map(|(_, it)| it.holdings.restored_from.as_ref()) else {
+        return Ok(());
+    };
+    let message = format!(
+        "this is {home}/{name}, restored under another namespace, where its brokers would join the \
+         original; so none is started. Restore it as {home}. Or for a real copy, delete all that \
+         is labelled stretchplane.dev/cluster={name} in {}, in every member, and fill the empty \
+         engine that is then founded with the engine's own tools, such as `etcdctl make-mirror`",
+        now.key.namespace,
+        name = now.key.name,
+    );
+    Err(Problem::new(Reason::RestoredCopy, message))
 }
 
 /// An unseen member's last word stands, as it may be the only one that knows of that engine.
@@ -88,7 +107,7 @@ pub fn awaited<'a>(
 }
 
 /// The latest word on an earlier engine of this name.
-fn heritage<'a>(now: &'a Situation<'_>) -> Option<&'a Engine> {
+pub fn heritage<'a>(now: &'a Situation<'_>) -> Option<&'a Engine> {
     let all = now
         .reports()
         .filter_map(|(_, report)| report.holdings.heritage.as_ref());

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use super::fleet::{Broker, Phase, PoolState};
 use super::{Fleet, Record, Secrets};
-use crate::api::{Action, BrokerTemplate, NodePoolSpec, PoolBroker, Shape, Spec};
+use crate::api::{Action, BrokerTemplate, ConditionType, NodePoolSpec, PoolBroker, Shape, Spec};
 use crate::names::{ClusterKey, MemberName};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +80,18 @@ fn is_serving(fleet: &Fleet, broker: &Broker) -> bool {
     fleet.founded && broker.phase == Phase::Voter
 }
 
+/// Whether a broker whose claim is missing waits for a restore, or for a person to replace it.
+///
+/// A backup tool restores one member after another, and skips a claim that exists. So an empty
+/// claim is made unasked only where that is harmless: the engine has a quorum to copy the data from,
+/// and this broker has had a pod since the engine was adopted.
+fn awaits_volume(record: &Record, spec: &Spec, name: &str, broker: &Broker) -> bool {
+    let is_harmless = record.summary.holds(ConditionType::Available)
+        && record.sightings.contains_key(name)
+        && !spec.is_paused();
+    broker.phase == Phase::Voter && !broker.is_to_be_replaced() && !is_harmless
+}
+
 fn node_pool(
     key: &ClusterKey,
     record: &Record,
@@ -102,6 +114,7 @@ fn node_pool(
         ),
         permit: broker.permit(),
         serving: is_serving(fleet, broker),
+        awaits_volume: awaits_volume(record, spec, name, broker),
     };
     let step = record.step.as_ref().filter(|step| step.pool == *name);
     NodePoolSpec {

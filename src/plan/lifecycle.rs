@@ -40,6 +40,10 @@ pub fn observe(record: &mut Record, now: &Situation<'_>) {
         fleet.retired.retain(|id, _| membership.contains_key(id));
         fleet.retired.extend(strays(&survey));
     }
+    // A member that was cut off may have applied older settings late, or a person may have.
+    let fresh = (now.members.keys()).filter_map(|member| now.report_after(member, record.barrier));
+    let strayed = fresh.flat_map(|report| &report.strayed);
+    fleet.doubt((strayed.filter(|key| survey.fleet.settings.contains_key(*key))).cloned());
     let confirmed =
         (survey.brokers.iter()).filter(|look| look.fresh && look.broker.permit().is_none());
     fleet.founded |=

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 
-use super::Record;
+use super::{Load, Record};
 use crate::consensus::{SnapshotEncoder, StateMachine, Unreadable};
 use crate::names::{ClusterKey, Revision};
 
@@ -44,6 +44,7 @@ pub struct State {
 pub struct Stored {
     pub revision: Revision,
     content: Content,
+    load: Load,
 }
 
 #[derive(Debug, PartialEq)]
@@ -58,8 +59,16 @@ enum Content {
 
 impl Stored {
     fn new(revision: Revision, json: &RawValue) -> Self {
+        // All that is known of one that this version cannot read.
+        let mut load = Load {
+            clusters: 1,
+            ..Load::default()
+        };
         let decoded = serde_json::from_str(json.get()).and_then(|record: Box<Record>| {
-            record.spec.as_ref().map(|spec| spec.parse()).transpose()?;
+            load = match &record.spec {
+                Some(raw) => Load::of(raw, &raw.parse()?),
+                None => Load::default(),
+            };
             Ok(record)
         });
         let content = decoded.map_or_else(
@@ -69,7 +78,11 @@ impl Stored {
             },
             Content::Known,
         );
-        Self { revision, content }
+        Self {
+            revision,
+            content,
+            load,
+        }
     }
 
     /// The record, or why this version cannot read it.
@@ -210,11 +223,8 @@ impl Records {
         self.0.state.borrow().revision
     }
 
-    /// How many have a spec in force. One that this version cannot read is taken to have one.
-    pub fn managed(&self) -> usize {
-        let is_refused = |stored: &Stored| stored.record().is_ok_and(|it| it.spec.is_none());
-        let state = self.state();
-        state.records.values().filter(|it| !is_refused(it)).count()
+    pub fn load(&self) -> Load {
+        self.state().records.values().map(|it| it.load).sum()
     }
 
     /// Whether the command just applied at `revision` was made from an older record.

@@ -45,9 +45,17 @@ pub fn check_readable(value: &impl Shared, now: &Situation<'_>) -> Result<(), Pr
         return Ok(());
     };
     let word = needed.word.rsplit(['.', ':']).next().unwrap_or_default();
+    check_format(needed.format, word, now)
+}
+
+/// Refuses `what` until every member has that format.
+pub fn check_format(format: Format, what: &str, now: &Situation<'_>) -> Result<(), Problem> {
+    if now.format() >= format {
+        return Ok(());
+    }
     let message = format!(
-        "{word} needs a newer operator in {}; upgrade it there, or take that out",
-        names(now, |member| member.format < needed.format),
+        "{what} needs a newer operator in {}; upgrade it there, or take that out",
+        names(now, |member| member.format < format),
     );
     Err(Problem::new(Reason::OperatorTooOld, message))
 }

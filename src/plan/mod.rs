@@ -11,6 +11,7 @@ mod fleet;
 mod founding;
 mod layout;
 mod lifecycle;
+mod limits;
 mod machine;
 mod mixed;
 mod planner;
@@ -18,6 +19,7 @@ mod record;
 mod report;
 pub mod request;
 mod roster;
+mod settings;
 mod situation;
 mod steps;
 mod summary;
@@ -25,17 +27,21 @@ mod survey;
 mod teardown;
 mod view;
 
-pub use admission::MAX_SPEC_BYTES;
 pub use copy_status::LocalCopy;
 pub use fleet::Fleet;
 pub use layout::{Endpoint, Layout};
+pub use limits::Load;
 pub use machine::{Machine, Records, Stored, command};
 pub use mixed::for_leader;
 pub use planner::plan;
 pub use record::{Engine, Record};
 pub use report::{CopyReport, Holdings, PodReport, Report, Withheld};
+pub use roster::template_of;
+pub use settings::warnings;
 pub use situation::{Member, Presence, Situation};
 pub use survey::majority;
-pub use view::{Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Traits};
+pub use view::{
+    Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Setting, Traits,
+};
 #[cfg(test)]
-pub use {admission::MAX_STRETCH_CLUSTERS, machine::Command, record::Origin, roster::template_of};
+pub use {machine::Command, mixed::without_non_readers, record::Origin};

@@ -86,7 +86,7 @@ fn check_writable(
     }
     let json = serde_json::to_vec(record).unwrap_or_default();
     if json.len() > Record::MAX_BYTES {
-        let message = "the record of this StretchCluster would pass 128 KiB; make the spec smaller";
+        let message = "the record of this StretchCluster would pass 240 KiB; make the spec smaller";
         return Err(Problem::new(Reason::RecordTooLarge, message));
     }
     if serde_json::from_slice::<Record>(&json).ok().as_ref() != Some(record) {

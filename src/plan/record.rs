@@ -13,6 +13,7 @@ use super::{Fleet, Secrets};
 use crate::api::{
     Action, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder, Verdict,
 };
+use crate::consensus::MAX_COMMAND_BYTES;
 use crate::names::{MemberName, Revision};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -45,7 +46,8 @@ pub struct Record {
 }
 
 impl Record {
-    pub const MAX_BYTES: usize = 128 << 10;
+    /// A little less than one command may hold.
+    pub const MAX_BYTES: usize = MAX_COMMAND_BYTES - (16 << 10);
 
     /// Whether a member may let its deleted copy go.
     pub fn releases(&self, member: &MemberName) -> bool {

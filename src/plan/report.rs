@@ -23,6 +23,9 @@ pub struct Report {
     /// What kept the member from writing the record of that revision into its cluster.
     pub problem: Option<(Revision, Problem)>,
     pub holdings: Holdings,
+    /// The settings for which the engine holds another value than it was last given.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub strayed: Vec<String>,
     /// The member cannot read the record, or the leader the report. The rest proves nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unread: bool,
@@ -40,6 +43,9 @@ pub struct CopyReport {
     /// Why else the spec is absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<Withheld>,
+    /// Why the member's API server finds the pods of this spec invalid.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -65,6 +71,15 @@ pub struct PodReport {
     pub trouble: Option<String>,
     /// Absent if the broker did not answer.
     pub view: Option<BrokerView>,
+    /// Why it stays down until a person acts, and what they can do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    /// Why the broker will not speak to the operator, and what a person can do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub denial: Option<String>,
+    /// Someone has run `kubectl rollout restart` on its StatefulSet since it was made.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub restart_asked: bool,
 }
 
 /// What the member holds under the StretchCluster's name, whoever put it there.
@@ -77,4 +92,7 @@ pub struct Holdings {
     pub shared_secret: bool,
     /// What that Secret says, and when it was written. Sent only while the record has no engine.
     pub heritage: Option<(Revision, Box<Engine>)>,
+    /// Some of it was written for this other namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_from: Option<String>,
 }

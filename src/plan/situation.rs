@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Report, Rules, Secrets};
+use super::{Load, Report, Rules, Secrets};
 use crate::api::{EngineKind, Shape};
 use crate::consensus::Format;
 use crate::names::{ClusterKey, MemberName, Revision};
@@ -17,8 +17,8 @@ pub struct Situation<'a> {
     pub members: BTreeMap<MemberName, Member>,
     /// How long this leader has seen the record's barrier stand still.
     pub idle: Duration,
-    /// Counts the StretchClusters with a spec in force. Called only to admit a first spec.
-    pub managed: &'a dyn Fn() -> usize,
+    /// Sums up every spec in force. Called only to admit a spec.
+    pub load: &'a dyn Fn() -> Load,
     pub rules: fn(EngineKind) -> &'static dyn Rules,
     /// Called only to found an engine. With `None`, a later plan asks again.
     pub fresh_secrets: &'a dyn Fn(Shape) -> Option<Secrets>,

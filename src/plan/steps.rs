@@ -3,8 +3,6 @@
 //! Whatever a step may do to a broker is noted in the record when it starts. So a step can be
 //! called off at any time, and a member that does it late surprises nobody.
 
-use serde_json::Value;
-
 use super::choices::choices;
 use super::fleet::{Absence, Phase};
 use super::record::{EndedStep, Step};
@@ -287,9 +285,7 @@ fn start(record: &mut Record, step: Step, rolls: bool) {
                 .iter()
                 .filter(|(key, value)| fleet.settings.get(*key) != Some(value));
             let unknown: Vec<_> = changing.map(|(key, _)| key).chain(unset).cloned().collect();
-            fleet
-                .settings
-                .extend(unknown.into_iter().map(|key| (key, Value::Null)));
+            fleet.doubt(unknown);
         }
         _ => {}
     }

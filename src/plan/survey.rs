@@ -281,6 +281,11 @@ impl Look<'_> {
         self.pod?.view.as_ref()
     }
 
+    /// Why it will not say how it is.
+    pub fn denial(&self) -> Option<&String> {
+        self.pod?.denial.as_ref()
+    }
+
     /// As whatever identity, and whatever its readiness probe says.
     pub fn claims_health(&self) -> bool {
         self.answer().is_some_and(|view| view.healthy)
@@ -362,6 +367,7 @@ impl Look<'_> {
     pub fn wants_restart(&self) -> bool {
         self.pod.is_some_and(|pod| {
             !self.has(&self.pool.target)
+                || pod.restart_asked
                 || matches!(&self.broker.request, Some(Request::Restart { pod: uid }) if *uid == pod.uid)
                 || self.view.is_some_and(|view| view.needs_restart)
         })

@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::api::Spec;
 use crate::names::BrokerId;
@@ -11,6 +12,21 @@ pub trait Rules: Sync {
     /// Refuses a spec that this engine can never run, in words for its author.
     fn check_spec(&self, spec: &Spec) -> Result<(), String>;
 
+    /// An engine that takes settings while it runs judges them itself.
+    fn judge_setting(&self, _image: &str, _key: &str, _value: &Value) -> Setting {
+        Setting::Plain
+    }
+
+    /// Refuses a variable that looks like a setting, and that the engine would ignore.
+    fn check_variable(&self, _name: &str) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The cause and the remedy of an alarm under which the engine refuses writes.
+    fn explain_alarm(&self, _alarm: &str) -> Option<&'static str> {
+        None
+    }
+
     /// Refuses an image that brokers cannot move to from the lowest version that they run.
     fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String>;
 
@@ -18,6 +34,18 @@ pub trait Rules: Sync {
     fn version_of(&self, image: &str) -> Option<String>;
 
     fn traits(&self) -> Traits;
+}
+
+/// What an engine makes of one entry of `spec.config`.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Setting {
+    Plain,
+    /// It works once the member that renders it has converted it, as none of format 1 does.
+    Converted,
+    /// The engine has no such key. These two hold words for the author.
+    Unknown(String),
+    /// The engine does not take that value.
+    Wrong(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +105,7 @@ pub enum Exit {
 }
 
 /// What every member must hold alike for one engine. Made once, when the engine is founded.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Secrets {
     /// Tells this founding from any other of the same name.

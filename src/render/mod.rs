@@ -10,14 +10,14 @@ mod pool;
 mod secrets;
 #[cfg(test)]
 mod tests;
+pub mod trial;
+mod user;
 
 use kube::Resource;
 use serde_json::json;
 
-mod user;
-
 pub use self::pod::CONTAINER;
-pub use self::pool::{Pool, claim_name};
+pub use self::pool::{Pool, claim_name, is_claim_of, restart_asked_at};
 pub use self::secrets::{
     client_secret, client_secret_name, read_shared_secret, shared_secret, shared_secret_name,
 };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Pool, pool_labels};
 use crate::api::{BrokerTemplate, labels};
-use crate::engine::{self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Workload};
+use crate::engine::{self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, Workload};
 
 pub const CONTAINER: &str = "broker";
 pub const DATA_VOLUME: &str = "data";
@@ -74,7 +74,11 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
 
 fn container(pool: &Pool, workload: &Workload, template: &BrokerTemplate) -> Value {
     let asked = &template.pod_template;
-    let own = [("POD_NAME", "metadata.name"), ("POD_IP", "status.podIP")];
+    let own = [
+        ("POD_NAME", "metadata.name"),
+        ("POD_IP", "status.podIP"),
+        ("STRETCHPLANE_NAMESPACE", "metadata.namespace"),
+    ];
     let from_field =
         |(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     // Ours come first, so that the user's can refer to them, and cannot be replaced.
@@ -82,9 +86,11 @@ fn container(pool: &Pool, workload: &Workload, template: &BrokerTemplate) -> Val
         .filter(|variable| own.iter().all(|(name, _)| variable.name != *name));
     let env = (own.map(from_field).into_iter()).chain(added.map(|variable| json!(variable)));
 
+    let guard = format!("{GUARD_DIRECTORY}/{}", pool.site.cluster.namespace);
     let mut mounts = vec![
         json!({"name": DATA_VOLUME, "mountPath": workload.volume}),
         json!({"name": "config", "mountPath": CONFIG_DIRECTORY, "readOnly": true}),
+        json!({"name": "config", "mountPath": guard, "readOnly": true}),
         json!({"name": "credentials", "mountPath": CREDENTIALS_DIRECTORY, "readOnly": true}),
     ];
     mounts.extend((workload.scratch).map(|path| json!({"name": "scratch", "mountPath": path})));

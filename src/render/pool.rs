@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::secrets::{login, secret};
 use super::{Object, User, certificate, object, pod, pool_labels};
-use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec};
+use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec, labels};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
+use crate::names::ClusterKey;
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::Secrets;
 
@@ -25,6 +26,20 @@ pub struct Pool<'a> {
 /// The claim that a StatefulSet makes for a broker.
 pub fn claim_name(broker: &str) -> String {
     format!("{}-{broker}", pod::DATA_VOLUME)
+}
+
+/// Whether a claim has the name that the StatefulSet of that pool gives one. A label proves nothing,
+/// since a clone of a claim has its labels too.
+pub fn is_claim_of(cluster: &ClusterKey, pool: &str, claim: &str) -> bool {
+    let ordinal = claim.rsplit('-').next().and_then(|it| it.parse().ok());
+    ordinal.is_some_and(|ordinal| claim == claim_name(&cluster.broker_name(pool, ordinal)))
+}
+
+/// When `kubectl rollout restart` was last run on a StatefulSet. Versions that did not yet mark
+/// their objects with the namespace ignored it, and an upgrade must restart nothing.
+pub fn restart_asked_at(set: &Value) -> Option<&str> {
+    set["metadata"]["annotations"].get(labels::HOME)?;
+    set["spec"]["template"]["metadata"]["annotations"][labels::RESTARTED_AT].as_str()
 }
 
 impl Pool<'_> {
@@ -87,6 +102,15 @@ impl Pool<'_> {
             "template": pod::template(self, template),
             "volumeClaimTemplates": [self.claim()],
         });
+        let annotations = &mut set["spec"]["template"]["metadata"]["annotations"];
+        let asked_at = live.and_then(restart_asked_at);
+        if asked_at
+            > annotations
+                .get(labels::RESTARTED_AT)
+                .and_then(Value::as_str)
+        {
+            annotations[labels::RESTARTED_AT] = json!(asked_at);
+        }
         // A claim that is made from an older size is grown like the others.
         let fixed = live.map(|live| &live["spec"]["volumeClaimTemplates"]);
         if let Some(fixed) = fixed.filter(|fixed| !is_same_claim(&fixed[0], &self.claim())) {

@@ -28,6 +28,7 @@ pub use self::error::Error;
 pub use self::limits::MAX_REPORT_BYTES;
 pub use self::queue::{LinkHealth, Queues};
 pub use self::reports::{InboundReport, Reports};
+pub use self::server::Newest;
 use self::{link::Link, queue::Queue, server::Server, service::Service};
 use crate::consensus::{Inbox, Metrics};
 use crate::pki::Credentials;

@@ -184,18 +184,18 @@ fn http() -> http2::Builder<TokioExecutor> {
 }
 
 /// Keeps a number of tasks running, and ends the oldest to make room for another.
-struct Newest {
+pub struct Newest {
     tasks: VecDeque<AbortHandle>,
     limit: usize,
 }
 
 impl Newest {
-    fn new(limit: usize) -> Self {
+    pub fn new(limit: usize) -> Self {
         let tasks = VecDeque::new();
         Self { tasks, limit }
     }
 
-    fn add(&mut self, task: AbortHandle) {
+    pub fn add(&mut self, task: AbortHandle) {
         self.tasks.retain(|task| !task.is_finished());
         if self.tasks.len() == self.limit {
             self.tasks.pop_front().inspect(AbortHandle::abort);

@@ -229,6 +229,7 @@ impl Model {
             ["cluster", "uuid"] => json!({"cluster_uuid": node.cluster_uuid}),
             ["cluster", "health_overview"] => self.health(),
             ["brokers"] => each(Self::broker),
+            ["cluster_config"] => json!(self.properties),
             ["cluster_config", "status"] => each(Self::config_status),
             ["maintenance"] => node.maintenance(),
             ["broker", "pre_restart_probe"] if !self.is_old => json!({"risks": node.risks}),

@@ -197,7 +197,14 @@ impl Cluster {
             .uri(path)
             .header(header::CONTENT_TYPE, format)
             .body(body.map(Value::to_string).unwrap_or_default().into())?;
-        Ok(serde_json::from_str(&self.send(request).await?)?)
+        // An API server says this for a moment after it starts, or gains a CRD.
+        let answer = eventually("the API server's storage", PATIENCE, async || {
+            match self.send(Request::clone(&request)).await {
+                Err(error) if format!("{error:#}").contains("(re)initializing") => Err(error),
+                answer => Ok(answer),
+            }
+        });
+        Ok(serde_json::from_str(&answer.await??)?)
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<String> {

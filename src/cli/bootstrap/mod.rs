@@ -142,6 +142,12 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     if names.clone().any(|name| earlier.contains(name)) {
         say("\nAn operator that runs takes a new certificate from its Secret with no restart.")?;
     }
+    for file in args.shared_values.iter().filter(|file| !file.exists()) {
+        let file = file.display();
+        say(format!(
+            "\nThe values file {file} does not exist; write it before you install."
+        ))?;
+    }
     say("\nTo install the operator:")?;
     let mut commands = args
         .members

@@ -4,6 +4,7 @@
 //! What could not be read is said to be unchecked, and never passes for fine.
 
 mod certificates;
+mod conditions;
 mod group;
 mod installation;
 mod rights;
@@ -36,7 +37,7 @@ pub struct Args {
 
 type Topic = fn(&[Site], &mut Findings);
 
-const TOPICS: [(&str, Topic); 10] = [
+const TOPICS: [(&str, Topic); 11] = [
     ("CRDs", installation::crds),
     ("Operators", installation::operators),
     ("RBAC", rights::check),
@@ -47,6 +48,7 @@ const TOPICS: [(&str, Topic); 10] = [
     ("Namespaces", workloads::namespaces),
     ("Storage", workloads::storage),
     ("DNS", workloads::dns),
+    ("Status", conditions::check),
 ];
 
 pub struct Report(Vec<(&'static str, Findings)>);
@@ -153,6 +155,10 @@ impl Findings {
     /// For a message that holds its own remedy.
     fn told_fault(&mut self, what: String) {
         self.add(Severity::Fault, what, None);
+    }
+
+    fn told_warning(&mut self, what: String) {
+        self.add(Severity::Warning, what, None);
     }
 
     fn warning(&mut self, what: impl Into<String>, remedy: impl Into<String>) {

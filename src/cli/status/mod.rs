@@ -15,6 +15,7 @@ use kube::Client;
 use serde_json::Value;
 
 pub use self::overview::{Health, Overview};
+pub use self::stretch::Stretch;
 pub use self::view::render;
 use super::kubeconfig::Target;
 use super::waiting::interruptible;

@@ -56,6 +56,9 @@ pub struct Member {
     /// Whether it answered the member that was asked.
     pub reachable: bool,
     pub votes: bool,
+    /// It answers, but cannot write its raft state, and so cannot vote.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub storage_failing: bool,
     /// `leader`, `follower`, `candidate`, `learner`, `joining` or `removed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<&'static str>,
@@ -93,7 +96,9 @@ impl Overview {
         };
         match survey {
             Ok(survey) => overview.add_group(survey),
-            Err(cause) => overview.not_learned.push(format!("The group: {cause}")),
+            Err(cause) => overview
+                .not_learned
+                .push(format!("The group cannot be seen: {cause}")),
         }
         match copies {
             Ok(copies) => overview.add_stretch_clusters(copies, survey.ok()),
@@ -193,7 +198,7 @@ impl Overview {
         if !is_current && !all.is_empty() {
             let cause = match survey {
                 Some(_) => "this member has no leader",
-                None => "the operator did not answer",
+                None => "only the operator can say whether their status is current",
             };
             self.not_learned.push(format!(
                 "How the StretchClusters are now: {cause}. Brokers go on without the operators"
@@ -247,6 +252,7 @@ fn member(survey: &Survey, leader: Option<&Description>, name: &MemberName) -> M
         name: name.clone(),
         reachable: said.is_some(),
         votes,
+        storage_failing: said.is_some_and(|said| said.storage_failing),
         role,
         lag: leader.and_then(|leader| link(leader, name)?.lag),
         round_trip_seconds: said.and(link(&survey.here, name).and_then(|it| it.round_trip_seconds)),

@@ -30,8 +30,10 @@ pub fn render(overview: &Overview, everything: bool) -> String {
         sections.extend(first.iter().map(|it| in_detail(it, overview.time)));
         sections.push(in_brief(rest));
     }
-    if !overview.not_learned.is_empty() {
-        let gaps = overview.not_learned.iter().map(|gap| hanging("  - ", gap));
+    // Why the group is not known is the verdict itself.
+    let gaps = (overview.not_learned.iter()).skip(usize::from(overview.members.is_none()));
+    if gaps.len() > 0 {
+        let gaps = gaps.map(|gap| hanging("  - ", gap));
         let title = paint(BOLD, "Could not learn");
         sections.push(format!("{title}\n{}", String::from_iter(gaps)));
     }
@@ -49,7 +51,12 @@ fn verdict(overview: &Overview) -> String {
     };
     let mut facts = Vec::new();
     match &overview.members {
-        None => facts.push("This member's operator did not answer.".to_owned()),
+        None => facts.extend(
+            overview
+                .not_learned
+                .first()
+                .map(|cause| format!("{cause}.")),
+        ),
         Some(members) => facts.push(quorum(overview, members)),
     }
     facts.extend(overview.stretch_clusters.as_deref().map(tally));
@@ -74,6 +81,17 @@ fn quorum(overview: &Overview, members: &[Member]) -> String {
     let voters = || members.iter().filter(|member| member.votes);
     let (all, answering) = (voters().count(), voters().filter(|it| it.reachable).count());
     let needed = all / 2 + 1;
+    let failing = Vec::from_iter(voters().filter(|it| it.storage_failing).map(|it| &it.name));
+    if !failing.is_empty() {
+        let lead = (overview.leader.as_ref())
+            .map_or("No member leads".to_owned(), |it| format!("{it} leads"));
+        return format!(
+            "{lead}; {} of {all} voters can vote, and {needed} are needed. The raft state cannot \
+             be written in {}.",
+            answering - failing.len(),
+            list(failing),
+        );
+    }
     let Some((leader, term)) = overview.leader.as_ref().zip(overview.term) else {
         return match all {
             0 => "This member has not joined a group.".to_owned(),
@@ -156,11 +174,16 @@ fn in_detail(stretch: &Stretch, now: Timestamp) -> String {
     }
     if stretch.stale {
         facts.push("as last reported".to_owned());
-    } else if stretch
-        .condition(ConditionType::Available, "True")
-        .is_some()
-    {
-        facts.push("serving".to_owned());
+    } else if let Some(available) = stretch.condition(ConditionType::Available, "True") {
+        let is_read_only = available.message.ends_with("refuses writes");
+        facts.push(
+            if is_read_only {
+                "refusing writes"
+            } else {
+                "serving"
+            }
+            .to_owned(),
+        );
     }
     facts.extend(ready(stretch).map(|ready| format!("{ready} brokers ready")));
     if status.current_revision != status.update_revision

@@ -2,7 +2,9 @@
 //!
 //! It reads only the local cluster, so a member that is cut off still heals itself.
 
+mod pod;
 mod repair;
+mod service;
 mod step;
 
 use std::collections::HashMap;
@@ -17,7 +19,8 @@ use tokio::time::Instant;
 use self::repair::Repair;
 use super::retry_a_conflict;
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
-use crate::cluster::{Cache, Fence, Kind, Object};
+use crate::cluster::trial::Trials;
+use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
 use crate::engine::Site;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Secrets;
@@ -30,6 +33,11 @@ const LATEST_RETRY: Duration = Duration::from_secs(10);
 pub struct Controller {
     cache: Cache,
     fence: Fence,
+    trials: Trials,
+    /// The pods that their StatefulSets have yet to make.
+    missing: Troubles,
+    /// The UID of each NodePool that this replica has found to be as a record says.
+    vouched: Mutex<HashMap<PoolKey, Box<str>>>,
     /// The step that each pool waits on, and since when.
     waiting: Mutex<HashMap<PoolKey, (Revision, Instant)>>,
 }
@@ -43,10 +51,7 @@ pub struct PoolKey {
 
 /// The pools that a change to an object may concern.
 pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
-    let key = |pool: &Object| PoolKey {
-        namespace: pool.cluster.namespace.clone(),
-        name: pool.name.clone(),
-    };
+    let key = PoolKey::of;
     match changed.kind {
         Kind::NodePool => vec![key(changed)],
         Kind::StatefulSet
@@ -66,34 +71,76 @@ pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
 }
 
 impl Controller {
-    pub fn new(cache: Cache, fence: Fence) -> Self {
+    pub fn new(cache: Cache, fence: Fence, trials: Trials) -> Self {
         Self {
             cache,
             fence,
+            trials,
+            missing: Troubles::default(),
+            vouched: Mutex::default(),
             waiting: Mutex::default(),
         }
     }
 
+    /// Returns the pool's key if that is news.
+    pub fn vouch_for(&self, pool: &Object) -> Option<PoolKey> {
+        let key = PoolKey::of(pool);
+        let before = self.vouched.lock().insert(key.clone(), pool.uid.clone());
+        (before.as_ref() != Some(&pool.uid)).then_some(key)
+    }
+
     pub async fn reconcile(&self, key: PoolKey) -> anyhow::Result<queue::Outcome> {
         self.cache.until_current().await;
-        let pool = self.cache.get(Kind::NodePool, &key.namespace, &key.name);
-        let Some(pool) = pool.filter(|pool| pool.is_ours() && !pool.terminating) else {
+        let find = || self.cache.get(Kind::NodePool, &key.namespace, &key.name);
+        let Some(pool) = find().filter(|pool| pool.is_ours() && !pool.terminating) else {
             self.waiting.lock().remove(&key);
+            // Looked for again under the lock, since a new one may have been vouched for meanwhile.
+            let mut vouched = self.vouched.lock();
+            if find().is_none() {
+                vouched.remove(&key);
+            }
             return Ok(queue::Outcome::Gone);
         };
+        // One that a backup tool has restored is neither, and its permits and its step are old.
+        let is_vouched = self.vouched.lock().get(&key) == Some(&pool.uid);
+        if !is_vouched && !self.has_acted_on(&pool) {
+            return Ok(queue::Outcome::Settled);
+        }
         let passed = async {
-            let status = self.act(&pool).await?;
+            let (status, look_again) = self.act(&pool, is_vouched).await?;
             self.fence.set_status(&pool, &status).await?;
-            Ok(self.next_pass(key, status.step.as_ref()))
+            let for_problem = status.problem.as_ref().map(|_| LATEST_RETRY);
+            let pauses = [
+                self.retry_of(key, status.step.as_ref()),
+                look_again,
+                for_problem,
+            ];
+            let pause = pauses.into_iter().flatten().min();
+            Ok(pause.map_or(queue::Outcome::Settled, queue::Outcome::RequeueAfter))
         };
         passed.await.or_else(retry_a_conflict)
     }
 
-    async fn act(&self, pool: &Object) -> anyhow::Result<NodePoolStatus> {
+    /// Whether some object was made for this very NodePool. That needs no record, so a pool is kept
+    /// running through the loss of all raft state.
+    fn has_acted_on(&self, pool: &Object) -> bool {
+        let kinds = [Kind::StatefulSet, Kind::ConfigMap, Kind::Secret];
+        let mut children = (kinds.iter()).flat_map(|kind| self.cache.of(&pool.cluster, *kind));
+        children.any(|child| {
+            items(&child.value()["metadata"]["ownerReferences"]).any(|it| it["uid"] == *pool.uid)
+        })
+    }
+
+    /// Returns the status, and how soon to look again for what no watch will bring.
+    async fn act(
+        &self,
+        pool: &Object,
+        is_vouched: bool,
+    ) -> anyhow::Result<(NodePoolStatus, Option<Duration>)> {
         let mut value = pool.value();
         let spec: NodePoolSpec = match serde_json::from_value(value["spec"].take()) {
             Ok(spec) => spec,
-            Err(cause) => return Ok(unreadable(pool, &cause)),
+            Err(cause) => return Ok((unreadable(pool, &cause), None)),
         };
         let earlier: NodePoolStatus =
             serde_json::from_value(value["status"].take()).unwrap_or_default();
@@ -106,23 +153,24 @@ impl Controller {
         };
 
         let revision = pool.revision.unwrap_or_default();
-        let mut repair = Repair::new(&self.cache, &self.fence, &rendered, revision);
+        let mut repair = Repair::new(self, &rendered, revision);
         repair.run().await?;
         let step = match (&spec.step, earlier.step) {
             (None, _) => None,
             (Some(order), Some(step)) if step.id == order.id && is_done(&step) => Some(step),
             (Some(order), _) => Some(StepStatus {
                 id: order.id,
-                outcome: step::attempt(&repair, order).await?,
+                outcome: step::attempt(&mut repair, order, is_vouched).await?,
             }),
         };
-        Ok(NodePoolStatus {
+        let status = NodePoolStatus {
             observed_generation: pool.generation,
             ready_replicas: Some(repair.ready_pods()),
             growing_volumes: Some(repair.growing_volumes),
             step,
             problem: repair.problem,
-        })
+        };
+        Ok((status, repair.look_again))
     }
 
     fn dictated_user(&self, namespace: &str) -> Option<render::User> {
@@ -141,15 +189,13 @@ impl Controller {
         Ok(secrets)
     }
 
-    fn next_pass(&self, key: PoolKey, step: Option<&StepStatus>) -> queue::Outcome {
+    fn retry_of(&self, key: PoolKey, step: Option<&StepStatus>) -> Option<Duration> {
         let (mut waiting, now) = (self.waiting.lock(), Instant::now());
         let earlier = waiting.remove(&key);
-        let Some(step) = step.filter(|step| !is_done(step)) else {
-            return queue::Outcome::Settled;
-        };
+        let step = step.filter(|step| !is_done(step))?;
         let since = (earlier.filter(|(id, _)| *id == step.id)).map_or(now, |(_, since)| since);
         waiting.insert(key, (step.id, since));
-        queue::Outcome::RequeueAfter(match step.outcome {
+        Some(match step.outcome {
             Outcome::Refused { .. } => LATEST_RETRY,
             _ => ((now - since) / 10).clamp(SOONEST_RETRY, LATEST_RETRY),
         })
@@ -169,6 +215,15 @@ fn unreadable(pool: &Object, cause: &serde_json::Error) -> NodePoolStatus {
         observed_generation: pool.generation,
         problem: Some(Problem::new(Reason::OperatorTooOld, message)),
         ..NodePoolStatus::default()
+    }
+}
+
+impl PoolKey {
+    fn of(pool: &Object) -> Self {
+        Self {
+            namespace: pool.cluster.namespace.clone(),
+            name: pool.name.clone(),
+        }
     }
 }
 

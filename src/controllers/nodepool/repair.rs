@@ -1,17 +1,19 @@
 //! Brings a pool's objects into line with its NodePool. It deletes no pod and no claim.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::pod::Pod;
+use super::{Controller, service};
 use crate::api::{Digest, Problem, Quantity, Reason, labels};
-use crate::cluster::{Cache, Fence, Kind, Object, fence, items};
+use crate::cluster::{Cache, Fence, Kind, Object, covers, fence, items};
 use crate::names::{ClusterKey, Revision};
 use crate::render;
 
@@ -21,8 +23,12 @@ const FILES: &str = "stretchplane.dev/files";
 /// To end the pass instead would cost a write of status, a commit, and a write in every member.
 /// It is short, since the engine's consent to the restart ages meanwhile.
 const TIME_TO_TAKE_UP: Duration = Duration::from_secs(1);
+/// A StatefulSet makes a pod within moments, once any quota has noticed that the last one is gone.
+const TIME_TO_MAKE_A_POD: Duration = Duration::from_secs(5);
+const ASK_A_SILENT_BROKER: Duration = Duration::from_secs(1);
 
 pub struct Repair<'a> {
+    controller: &'a Controller,
     cache: &'a Cache,
     pub fence: &'a Fence,
     pub pool: &'a render::Pool<'a>,
@@ -33,11 +39,8 @@ pub struct Repair<'a> {
     pub growing_volumes: u32,
     /// The first that was met.
     pub problem: Option<Problem>,
-}
-
-pub struct Pod {
-    pub object: Arc<Object>,
-    value: Value,
+    /// When to look again for what no watch will bring.
+    pub look_again: Option<Duration>,
 }
 
 /// What the pool's pods mount.
@@ -46,16 +49,22 @@ struct Mounts {
     credentials: Value,
 }
 
+impl Mounts {
+    fn digest_for(&self, pod: &Pod) -> Digest {
+        let maps = (pod.config_maps()).filter_map(|map| self.config_maps.get(map)?.as_object());
+        let is_own = |file: &str| file.split('.').next() == Some(&pod.object.name);
+        let own_files = Vec::from_iter(maps.flatten().filter(|(file, _)| is_own(file)));
+        Digest::of(&(own_files, &self.credentials))
+    }
+}
+
 impl<'a> Repair<'a> {
-    pub fn new(
-        cache: &'a Cache,
-        fence: &'a Fence,
-        pool: &'a render::Pool<'a>,
-        revision: Revision,
-    ) -> Self {
+    pub fn new(controller: &'a Controller, pool: &'a render::Pool<'a>, revision: Revision) -> Self {
         Self {
-            cache,
-            fence,
+            controller,
+            cache: &controller.cache,
+            fence: &controller.fence,
+            look_again: None,
             pool,
             revision,
             pods: Vec::new(),
@@ -78,8 +87,37 @@ impl<'a> Repair<'a> {
         self.grow_claims().await?;
         if is_taken_up {
             self.prune_config_maps(&mounts).await?;
+            self.explain_missing_pods().await;
         }
         Ok(())
+    }
+
+    /// Notes a problem if the API server would refuse the next pod of that broker.
+    pub async fn try_pod(&mut self, broker: &str) {
+        let Some(set) = self.set.as_ref().filter(|_| self.problem.is_none()) else {
+            return;
+        };
+        let pod = render::trial::pod(&set.value(), broker);
+        if let Some(words) = self.controller.trials.objection(&pod).await {
+            let message = format!("the API server rejects a new pod for {broker}: {words}");
+            self.note(Problem::new(Reason::ObjectRejected, message));
+        }
+    }
+
+    /// Kubernetes tells of a refused pod only in an Event, which is gone after an hour.
+    async fn explain_missing_pods(&mut self) {
+        let (cluster, spec, missing) = (self.cluster(), self.pool.spec, &self.controller.missing);
+        for broker in (0..spec.replicas).map(|ordinal| cluster.broker_name(&spec.pool, ordinal)) {
+            let what = format!("{}/{broker}", cluster.namespace);
+            if self.pods.iter().any(|pod| *pod.object.name == broker) {
+                missing.end(&what);
+                continue;
+            }
+            match TIME_TO_MAKE_A_POD.checked_sub(missing.note(what)) {
+                Some(left) => drop(self.look_again.get_or_insert(left)),
+                None => self.try_pod(&broker).await,
+            }
+        }
     }
 
     pub fn ready_pods(&self) -> u32 {
@@ -136,9 +174,35 @@ impl<'a> Repair<'a> {
         let template = pool.spec.templates.get(&pool.spec.template);
         let template = template.context("the NodePool does not hold the template that it names")?;
         let live = self.ours(Kind::StatefulSet, &pool.name());
-        let wanted = pool.stateful_set(template, live.map(|set| set.value()).as_ref());
+        let live = live.map(|set| set.value());
+        let mut wanted = pool.stateful_set(template, live.as_ref());
+
+        let present = live.and_then(|set| set["spec"]["replicas"].as_u64()?.try_into().ok());
+        let awaited =
+            (pool.spec).first_awaiting(present.unwrap_or(0), |it| self.claim(it).is_some());
+        if let Some((ordinal, _)) = awaited {
+            wanted["spec"]["replicas"] = ordinal.into();
+        }
         self.set = self.ensure(&wanted).await?;
+        if let Some((_, broker)) = awaited {
+            let message = format!(
+                "the claim {} is missing, and no empty one is made in its place. Restore it, with \
+                 its labels; or to go on without its data, run `stretchplane broker replace \
+                 {}/{broker}`; or to start empty, delete the StretchCluster and its volumes",
+                render::claim_name(broker),
+                self.cluster().namespace,
+            );
+            self.note(Problem::new(Reason::VolumeMissing, message));
+        }
         Ok(())
+    }
+
+    fn claim(&self, broker: &str) -> Option<Arc<Object>> {
+        let (namespace, name) = (&self.cluster().namespace, render::claim_name(broker));
+        let claim = self
+            .cache
+            .get(Kind::PersistentVolumeClaim, namespace, &name);
+        claim.filter(|claim| claim.cluster == *self.cluster() && !claim.terminating)
     }
 
     /// A label does not make a pod a broker: it must be the StatefulSet's.
@@ -154,11 +218,19 @@ impl<'a> Repair<'a> {
         .collect()
     }
 
-    async fn mark_pods(&mut self, mounts: &Mounts) -> Result<(), fence::Error> {
-        let staying = self.pods.iter().filter(|pod| !pod.object.terminating);
-        let patches: Vec<_> = staying
-            .filter_map(|pod| Some((pod.object.clone(), self.marks(pod, mounts)?)))
-            .collect();
+    async fn mark_pods(&mut self, mounts: &Mounts) -> anyhow::Result<()> {
+        let staying = Vec::from_iter(self.pods.iter().filter(|pod| !pod.object.terminating));
+        let admissions = try_join_all(staying.iter().map(|pod| service::admit(self.pool, pod)));
+        let mut patches = Vec::new();
+        for (pod, mut admission) in staying.iter().zip(admissions.await?) {
+            if admission.is_awaited {
+                self.look_again = Some(ASK_A_SILENT_BROKER);
+            }
+            admission.marks["annotations"][FILES] = json!(mounts.digest_for(pod));
+            if !covers(&pod.value["metadata"], &admission.marks) {
+                patches.push((pod.object.clone(), json!({"metadata": admission.marks})));
+            }
+        }
         for (pod, patch) in patches {
             let patched = self.fence.patch(&pod, patch).await;
             self.sift(patched)?;
@@ -166,28 +238,8 @@ impl<'a> Repair<'a> {
         Ok(())
     }
 
-    /// `None` if the pod has them already.
-    fn marks(&self, pod: &Pod, mounts: &Mounts) -> Option<Value> {
-        let name = &*pod.object.name;
-        let mut brokers = self.pool.spec.brokers.iter();
-        let serving = brokers.any(|broker| broker.name == name && broker.serving);
-        let serving = serving.to_string();
-
-        let maps = (pod.config_maps()).filter_map(|map| mounts.config_maps.get(map)?.as_object());
-        let own_files = maps
-            .flatten()
-            .filter(|(file, _)| file.split('.').next() == Some(name));
-        let files = Digest::of(&(own_files.collect::<Vec<_>>(), &mounts.credentials)).to_string();
-
-        let metadata = &pod.value["metadata"];
-        let is_marked = metadata["labels"][labels::SERVING] == serving
-            && metadata["annotations"][FILES] == files;
-        let marks = json!({"labels": {labels::SERVING: serving}, "annotations": {FILES: files}});
-        (!is_marked).then(|| json!({"metadata": marks}))
-    }
-
     async fn grow_claims(&mut self) -> Result<(), fence::Error> {
-        let (pool, namespace) = (self.pool, &self.cluster().namespace);
+        let pool = self.pool;
         let Some(size) = &pool.spec.storage.size else {
             return Ok(());
         };
@@ -196,12 +248,9 @@ impl<'a> Repair<'a> {
             amount.is_ok_and(|amount| amount.millis() < size.millis())
         };
         for broker in &pool.spec.brokers {
-            let name = render::claim_name(&broker.name);
-            let claim = (self
-                .cache
-                .get(Kind::PersistentVolumeClaim, namespace, &name))
-            .filter(|claim| claim.cluster == *self.cluster() && !claim.terminating);
-            let Some(claim) = claim else { continue };
+            let Some(claim) = self.claim(&broker.name) else {
+                continue;
+            };
             // A claim has no capacity until it is bound, and cannot be changed before then.
             let value = claim.value();
             if !is_below(&value["status"]["capacity"]["storage"]) {
@@ -261,28 +310,5 @@ impl<'a> Repair<'a> {
 
     fn cluster(&self) -> &'a ClusterKey {
         &self.pool.site.cluster
-    }
-}
-
-impl Pod {
-    pub fn address(&self) -> Option<IpAddr> {
-        self.value["status"]["podIP"].as_str()?.parse().ok()
-    }
-
-    /// The broker's container is running.
-    pub fn is_running(&self) -> bool {
-        items(&self.value["status"]["containerStatuses"])
-            .any(|it| it["name"] == render::CONTAINER && it["state"]["running"].is_object())
-    }
-
-    fn is_ready(&self) -> bool {
-        let mut conditions = items(&self.value["status"]["conditions"]);
-        !self.object.terminating
-            && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
-    }
-
-    fn config_maps(&self) -> impl Iterator<Item = &str> {
-        let volumes = items(&self.value["spec"]["volumes"]);
-        volumes.filter_map(|volume| volume["configMap"]["name"].as_str())
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::repair::{Pod, Repair};
+use super::pod::Pod;
+use super::repair::Repair;
 use crate::api::{Action, Outcome, StepOrder};
 use crate::cluster::Fence;
 use crate::engine::{self, Halt, Mandate, Reach};
@@ -12,8 +13,27 @@ use crate::engine::{self, Halt, Mandate, Reach};
 /// How long a broker that the leader saw broken has to show that it is healthy after all.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
 
-pub async fn attempt(repair: &Repair<'_>, order: &StepOrder) -> anyhow::Result<Outcome> {
+/// `is_vouched` if this replica has held the NodePool against a record.
+pub async fn attempt(
+    repair: &mut Repair<'_>,
+    order: &StepOrder,
+    is_vouched: bool,
+) -> anyhow::Result<Outcome> {
+    // A broker that works is not stopped for a pod that would be refused.
+    if let Action::Restart {
+        broker,
+        broken: false,
+        ..
+    } = &order.action
+    {
+        repair.try_pod(broker).await;
+    }
+    let repair = &*repair;
     let outcome = match (&order.action, &repair.problem) {
+        // While this member was down, another may have applied newer settings.
+        (Action::Configure { .. }, _) if !is_vouched => Outcome::Waiting {
+            why: "this member has yet to hear whether these settings are still wanted".to_owned(),
+        },
         // These count on a pod being made, or on its files being as the NodePool says.
         (Action::Restart { .. } | Action::Add { .. } | Action::Promote { .. }, Some(problem)) => {
             Outcome::Waiting {
@@ -86,19 +106,8 @@ async fn objection(
 }
 
 async fn is_healthy(repair: &Repair<'_>, pod: &Pod) -> anyhow::Result<bool> {
-    let Some(address) = pod.address() else {
-        return Ok(false);
-    };
-    let (site, secrets) = (repair.pool.site, repair.pool.secrets);
-    let admin = engine::connect(
-        &site.cluster,
-        site.shape,
-        secrets,
-        &pod.object.name,
-        address,
-    )?;
-    let probe = admin.probe(SECOND_CHANCE).await;
-    Ok(probe.is_ok_and(|probe| probe.view.healthy))
+    let answer = pod.probe(repair.pool, SECOND_CHANCE).await?;
+    Ok(matches!(answer, Some(Ok(probe)) if probe.view.healthy))
 }
 
 /// Brokers are called by name, but for those whose pod is given.

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::{Decision, Projection, Written, problem_of};
 use crate::api::{DeletionPolicy, Problem, Reason};
 use crate::cluster::{Kind, fence};
+use crate::controllers::claims::own_claims;
 use crate::names::ClusterKey;
 use crate::plan::{Engine, Layout};
 use crate::{format, render};
@@ -110,7 +111,11 @@ impl Projection<'_> {
             let kind = Kind::of(object);
             let name = object["metadata"]["name"].as_str().unwrap_or_default();
             wanted.insert((kind, name));
-            if let Some(problem) = problem_of(self.fence.ensure(key, revision, object).await)? {
+            let ensured = self.fence.ensure(key, revision, object).await;
+            if let (Ok(pool), Some(Kind::NodePool)) = (&ensured, kind) {
+                (self.vouch_for)(pool);
+            }
+            if let Some(problem) = problem_of(ensured)? {
                 written.has_stale_pool |= kind == Some(Kind::NodePool) && has_pools();
                 written.problem.get_or_insert(problem);
             }
@@ -144,7 +149,7 @@ impl Projection<'_> {
         policy: DeletionPolicy,
     ) -> Result<(), fence::Error> {
         let Decision { key, revision, .. } = decision;
-        let volumes = self.cache.of(key, Kind::PersistentVolumeClaim);
+        let volumes = own_claims(self.cache, key, decision.record);
         // Kept volumes are of use only with the Secret that says which directory holds what.
         let keeps_volumes = policy == DeletionPolicy::Retain && !volumes.is_empty();
         let kept_secret = keeps_volumes.then(|| render::shared_secret_name(key));

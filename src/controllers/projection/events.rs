@@ -6,10 +6,14 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::Mutex;
 
-use crate::api::{ConditionType, Digest, RawSpec, Reason};
+use crate::api::{ConditionType, Digest, RawSpec, Reason, Verdict};
 use crate::cluster::Object;
+use crate::engine;
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::Record;
+use crate::plan::{self, Record};
+
+/// In bytes. The API server refuses an Event with a longer one.
+const LONGEST_NOTE: usize = 1024;
 
 pub struct Events {
     client: kube::Client,
@@ -23,7 +27,7 @@ struct Told {
     spec: Option<Digest>,
     started: Option<Revision>,
     ended: Option<Revision>,
-    drift: Option<String>,
+    drift: Option<Verdict>,
     stall: Option<Reason>,
 }
 
@@ -37,7 +41,7 @@ impl Told {
             ended,
             drift: (verdict(ConditionType::SpecSynced)
                 .filter(|verdict| verdict.holds == Some(false)))
-            .map(|verdict| verdict.message.clone()),
+            .cloned(),
             stall: (verdict(ConditionType::Stalled).filter(|verdict| verdict.is_true()))
                 .map(|verdict| verdict.reason),
         }
@@ -78,7 +82,7 @@ impl Events {
             let event = Event {
                 type_,
                 reason: reason.to_owned(),
-                note: Some(note),
+                note: Some(note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned()),
                 action: "Reconcile".to_owned(),
                 secondary: None,
             };
@@ -104,12 +108,19 @@ fn news(before: &Told, record: &Record) -> Vec<(EventType, &'static str, String)
             "SpecAccepted",
             format!("the spec {spec} is in force"),
         ));
+        let parsed = record.spec.iter().flat_map(RawSpec::parse);
+        let warnings = parsed.flat_map(|spec| plan::warnings(&spec, engine::of(spec.engine)));
+        news.extend(warnings.map(|warning| (EventType::Warning, "SettingIgnored", warning)));
     }
     if let Some(drift) = now
         .drift
         .filter(|drift| Some(drift) != before.drift.as_ref())
     {
-        news.push((EventType::Warning, "DriftDetected", drift));
+        let reason = match drift.reason {
+            Reason::DriftDetected => "DriftDetected",
+            _ => "NoAuthor",
+        };
+        news.push((EventType::Warning, reason, drift.message));
     }
     if let Some(step) = record
         .last_step

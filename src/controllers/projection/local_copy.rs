@@ -45,6 +45,11 @@ impl Projection<'_> {
             } else {
                 json!({"annotations": {labels::DELETION_REQUESTED: object.uid}})
             }
+        } else if copy.is_restored {
+            json!({
+                "annotations": {labels::LAST_APPLIED: null, labels::DIGEST: null, labels::REVISION: null},
+                "managedFields": copy.reclaimed_managers(),
+            })
         } else if copy.is_mirror || (copy.has_finalizer && !copy.has_mirror_label) {
             return Ok(());
         } else if copy.has_mirror_label {
@@ -52,7 +57,7 @@ impl Projection<'_> {
             json!({
                 "finalizers": finalizers,
                 "labels": {labels::MIRROR: null},
-                "annotations": {labels::OWNER: null, labels::REVISION: null},
+                "annotations": {labels::OWNER: null, labels::REVISION: null, labels::DIGEST: null},
                 // While we shared its fields, server-side apply could never remove one.
                 "managedFields": copy.other_managers(),
             })
@@ -79,7 +84,9 @@ impl Projection<'_> {
         let Some(spec) = &record.spec else {
             return Ok(None);
         };
-        let annotations = json!({labels::OWNER: key.name, labels::REVISION: revision});
+        let digest = spec.digest();
+        let annotations =
+            json!({labels::OWNER: key.name, labels::REVISION: revision, labels::DIGEST: digest});
 
         let Some(object) = self.cache.copy(key) else {
             if record.teardown.is_some() || !self.cache.has_namespace(&key.namespace) {
@@ -100,7 +107,8 @@ impl Projection<'_> {
         let CopyObject {
             is_mirror: true,
             terminating: false,
-            spec: held,
+            is_restored: false,
+            digest: held,
             mut value,
             ..
         } = CopyObject::of(&object)
@@ -110,13 +118,25 @@ impl Projection<'_> {
         if record.teardown.is_some() {
             return problem_of(self.fence.delete(&object, revision).await);
         }
-        if held == *spec || object.revision > Some(revision) {
+        if held == digest || object.revision > Some(revision) {
             return Ok(None);
         }
         value["spec"] = spec.to_value();
         value["metadata"]["annotations"][labels::OWNER] = json!(key.name);
         value["metadata"]["annotations"][labels::REVISION] = json!(revision);
+        value["metadata"]["annotations"][labels::DIGEST] = json!(digest);
         problem_of(self.fence.replace(&object, value).await)
+    }
+
+    fn why_cut_off(&self) -> &'static str {
+        match self.status.borrow().is_storage_failing() {
+            true => {
+                "this member cannot write its raft state, so it takes no part; run `stretchplane status`"
+            }
+            false => {
+                "this member has no leader, so it knows nothing of the others; run `stretchplane status`"
+            }
+        }
     }
 
     /// Returns how long a newer status has to wait, if it was held back.
@@ -135,7 +155,7 @@ impl Projection<'_> {
             serde_json::from_value(copy.value["status"].take()).unwrap_or_default();
         let local = LocalCopy {
             member: self.member,
-            digest: copy.spec.digest(),
+            digest: copy.digest,
             is_mirror: copy.is_mirror,
             generation: object.generation.unwrap_or_default(),
             conditions: &before.conditions,
@@ -145,10 +165,7 @@ impl Projection<'_> {
 
         let record = stored.map(Stored::record);
         let status = match (standing, record) {
-            (Standing::CutOff, _) => unknown(
-                Reason::NoQuorum,
-                "this member has no leader, so it knows nothing of the others; run `stretchplane status`",
-            ),
+            (Standing::CutOff, _) => unknown(Reason::NoQuorum, self.why_cut_off()),
             (Standing::Starting, _) => None,
             (Standing::Informed, _) if !is_caught_up => None,
             (Standing::Informed, Some(Ok(record))) => {

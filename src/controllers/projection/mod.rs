@@ -17,7 +17,7 @@ use super::reporter::Reporter;
 use super::retry_a_conflict;
 use super::standing::Standing;
 use crate::api::Problem;
-use crate::cluster::{Cache, Fence, fence};
+use crate::cluster::{Cache, Fence, Object, fence};
 use crate::consensus::Status;
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Record, Records};
@@ -34,6 +34,8 @@ pub struct Projection<'a> {
     pub status: watch::Receiver<Status>,
     pub standing: watch::Receiver<Standing>,
     pub reporter: &'a Reporter,
+    /// Told of each NodePool that is as a committed record says.
+    pub vouch_for: &'a (dyn Fn(&Object) + Sync),
     pub events: Events,
     pub pace: Pace,
 }

@@ -4,8 +4,10 @@
 
 mod look;
 mod outbox;
+mod pod;
 mod probes;
 mod sender;
+mod vetting;
 
 use std::collections::{BTreeSet, HashMap};
 use std::pin::pin;
@@ -21,8 +23,10 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::sender::Sender;
-use crate::api::{ConditionType, Problem};
+use self::vetting::Vetting;
+use crate::api::{ConditionType, Problem, Settings};
 use crate::cluster::Cache;
+use crate::cluster::trial::Trials;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::{Records, Report, Stored};
 
@@ -48,6 +52,7 @@ struct Shared {
     cache: Cache,
     records: Records,
     outbox: Arc<Outbox>,
+    trials: Trials,
     lookouts: Mutex<Lookouts>,
     hired: Notify,
 }
@@ -61,11 +66,12 @@ struct Lookouts {
 }
 
 impl Reporter {
-    pub fn new(cache: Cache, records: Records, outbox: Arc<Outbox>) -> Self {
+    pub fn new(cache: Cache, records: Records, outbox: Arc<Outbox>, trials: Trials) -> Self {
         Self(Arc::new(Shared {
             cache,
             records,
             outbox,
+            trials,
             lookouts: Mutex::default(),
             hired: Notify::new(),
         }))
@@ -118,6 +124,7 @@ impl Reporter {
                         shared: self.0.clone(),
                         key,
                         news,
+                        vetting: Vetting::default(),
                     }
                     .run(),
                 );
@@ -134,6 +141,7 @@ struct Lookout {
     shared: Arc<Shared>,
     key: ClusterKey,
     news: watch::Receiver<Option<Projected>>,
+    vetting: Vetting,
 }
 
 /// What the brokers answered, and the revision that had been acted on before they were asked.
@@ -159,7 +167,8 @@ impl Lookout {
                 continue;
             };
             let targets = probes::targets(&report);
-            let has_brokers = !targets.is_empty();
+            // No watch tells that a pod has been terminating for too long.
+            let has_brokers = !targets.is_empty() || report.pods.values().any(|it| it.terminating);
             let is_one_awaited =
                 (targets.iter()).any(|it| !probes::has_arrived(&round.answers, it));
             if self.publish(report, &round) {
@@ -185,7 +194,7 @@ impl Lookout {
         }
     }
 
-    /// One look, or `None` if the pods changed under it. A broker can be slow to answer, so
+    /// One look, or `None` if the pods or the spec changed under it. A broker can be slow to answer, so
     /// meanwhile what the cluster shows is published with the answers of the round before.
     async fn look(&mut self, probes: &mut Probes, last: Option<&Round>) -> Option<(Report, Round)> {
         let (mut report, acted_on) = self.read();
@@ -193,6 +202,10 @@ impl Lookout {
         let targets = probes::targets(&report);
         let stored = self.stored();
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
+        if let Some(copy) = &mut report.copy {
+            let trials = &self.shared.trials;
+            copy.refusal = self.vetting.refusal(trials, &self.key, copy, record).await;
+        }
         probes.aim(
             &self.key,
             record.and_then(|record| record.engine.as_ref()),
@@ -201,13 +214,14 @@ impl Lookout {
 
         // A new replica takes the word of the one before it, or its start could show as a fault.
         let was_healthy = |target: &probes::Target| match last {
-            Some(last) => last
-                .answers
-                .get(target)
-                .is_some_and(|answer| answer.view.healthy),
+            Some(last) => {
+                (last.answers.probes.get(target)).is_some_and(|answer| answer.view.healthy)
+            }
             None => record.is_some_and(|record| record.summary.answering.contains(&target.0)),
         };
-        let mut asking = pin!(probes.ask(was_healthy));
+        let (engine, none) = (record.and_then(|it| it.engine.as_ref()), Settings::new());
+        let given = engine.map_or(&none, |engine| &engine.fleet.settings);
+        let mut asking = pin!(probes.ask(was_healthy, given));
         loop {
             if let Some(last) = last.filter(|_| !targets.is_empty()) {
                 self.publish(report.clone(), last);
@@ -215,7 +229,11 @@ impl Lookout {
             tokio::select! {
                 biased;
                 answers = &mut asking => return Some((report, Round { acted_on, answers })),
-                _ = self.news.changed() => report = self.read().0,
+                _ = self.news.changed() => {}
+            }
+            let vetted = std::mem::replace(&mut report, self.read().0).copy;
+            if let Some(copy) = &mut report.copy {
+                copy.refusal = vetted.filter(|it| it.digest == copy.digest)?.refusal;
             }
             if probes::targets(&report) != targets {
                 return None;

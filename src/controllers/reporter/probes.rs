@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
+use crate::api::Settings;
 use crate::engine::{self, Admin, Probe};
 use crate::names::ClusterKey;
 use crate::plan::{self, Report};
@@ -20,7 +21,13 @@ const RETRY: Duration = Duration::from_millis(250);
 /// A running pod: its broker's name, its UID and its address.
 pub type Target = (String, String, IpAddr);
 
-pub type Answers = BTreeMap<Target, Probe>;
+#[derive(Default)]
+pub struct Answers {
+    pub probes: BTreeMap<Target, Probe>,
+    denials: BTreeMap<Target, &'static str>,
+    /// As in a report.
+    strayed: Vec<String>,
+}
 
 pub fn targets(report: &Report) -> Vec<Target> {
     let running = report
@@ -34,15 +41,19 @@ pub fn targets(report: &Report) -> Vec<Target> {
 
 /// Whether a change has nothing more to wait for from this broker.
 pub fn has_arrived(answers: &Answers, target: &Target) -> bool {
-    let view = answers.get(target).map(|answer| &answer.view);
+    let view = answers.probes.get(target).map(|answer| &answer.view);
     view.is_some_and(|view| view.healthy && view.settled && !view.is_learner)
 }
 
 /// Adds to a report what its running pods have answered.
 pub fn fill_in(report: &mut Report, answers: &Answers) {
+    report.strayed.clone_from(&answers.strayed);
     for target in targets(report) {
-        let (Some(answer), Some(pod)) = (answers.get(&target), report.pods.get_mut(&target.0))
-        else {
+        let Some(pod) = report.pods.get_mut(&target.0) else {
+            continue;
+        };
+        pod.denial = answers.denials.get(&target).map(ToString::to_string);
+        let Some(answer) = answers.probes.get(&target) else {
             continue;
         };
         pod.view = Some(answer.view.clone());
@@ -71,18 +82,29 @@ impl Probes {
         }
     }
 
-    pub async fn ask(&self, was_healthy: impl Fn(&Target) -> bool) -> Answers {
-        let ask_one = async |target: &Target, admin: &dyn Admin| {
-            let answer = ask(admin, was_healthy(target)).await;
-            let answer =
-                answer.inspect_err(|error| tracing::debug!("no answer from {}: {error}", target.0));
-            Some((target.clone(), answer.ok()?))
-        };
+    /// `given` is what the engine was last given while it ran.
+    pub async fn ask(&self, was_healthy: impl Fn(&Target) -> bool, given: &Settings) -> Answers {
         let mut asking = Vec::new();
         for (target, admin) in &self.0 {
-            asking.push(ask_one(target, &**admin));
+            asking.push(ask(&**admin, was_healthy(target)));
         }
-        join_all(asking).await.into_iter().flatten().collect()
+        let mut answers = Answers::default();
+        for ((target, admin), answer) in self.0.iter().zip(join_all(asking).await) {
+            match answer {
+                Ok(probe) => {
+                    let leads = probe.view.leader.as_ref() == Some(&probe.view.id);
+                    if leads && probe.view.healthy && !given.is_empty() {
+                        answers.strayed = admin.strayed(given).await.unwrap_or_default();
+                    }
+                    answers.probes.insert(target.clone(), probe);
+                }
+                Err(engine::Error::Denied(why)) => {
+                    answers.denials.insert(target.clone(), why);
+                }
+                Err(error) => tracing::debug!("no answer from {}: {error}", target.0),
+            }
+        }
+        answers
     }
 }
 

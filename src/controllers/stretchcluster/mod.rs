@@ -187,7 +187,7 @@ impl Leader {
                 read: read.unwrap_or_else(|| self.records.revision()),
                 members: self.members(office, Some(&key)),
                 idle,
-                managed: &|| self.records.managed(),
+                load: &|| self.records.load(),
                 rules: |kind| engine::of(kind),
                 fresh_secrets: &|shape| {
                     let secrets = engine::fresh_secrets(shape);

@@ -169,6 +169,10 @@ fn soon() -> Instant {
 fn explain(status: Status) -> Error {
     match status.source() {
         Some(cause) => unreachable(cause),
+        None if status.message().contains("user name is empty") => Error::Denied(
+            "etcd's authentication is on, and without TLS the operator has no way to sign in; run \
+             `etcdctl auth disable`, or move the data to a StretchCluster with TLS",
+        ),
         None => Error::Declined(status.message().to_owned()),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::settings::in_file;
 use super::{WORKLOAD, peer_url, url};
 use crate::api::{Permit, PoolBroker, Settings};
 use crate::engine::{Site, credential};
@@ -26,15 +27,12 @@ pub fn of(
     });
     for (key, value) in settings {
         // etcd matches keys in any case, so two spellings would leave it to choose.
-        config[key.to_ascii_lowercase()] = whole(value);
+        config[key.to_ascii_lowercase()] = in_file(key, value);
     }
-    config[RETENTION] = match &config[RETENTION] {
-        Value::Null if config["auto-compaction-mode"] == "revision" => json!("10000"),
-        Value::Null => json!("1h"),
-        // It counts hours or revisions, yet etcd takes it only as a string.
-        Value::Number(count) => json!(count.to_string()),
-        other => other.clone(),
-    };
+    if config[RETENTION].is_null() {
+        let by_revision = config["auto-compaction-mode"] == "revision";
+        config[RETENTION] = json!(if by_revision { "10000" } else { "1h" });
+    }
 
     let members = broker.permit.map_or(NO_PERMIT.to_owned(), |_| {
         let names: BTreeSet<_> = peers.iter().chain([&broker.name]).collect();
@@ -90,11 +88,4 @@ fn security(keys: credential::Keys) -> Value {
         "trusted-ca-file": credential::path(keys.authority),
         "client-cert-auth": true,
     })
-}
-
-/// Tools turn a large number into one such as `8e9`, which Go does not take for an integer.
-pub fn whole(value: &Value) -> Value {
-    let written_out = value.as_f64().filter(|_| value.is_f64());
-    let integer = written_out.and_then(|number| number.to_string().parse::<i64>().ok());
-    integer.map_or_else(|| value.clone(), Value::from)
 }

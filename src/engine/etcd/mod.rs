@@ -3,6 +3,7 @@
 mod client;
 mod config;
 mod rules;
+mod settings;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -20,7 +21,7 @@ pub struct Etcd;
 const WORKLOAD: Workload = Workload {
     command: &[
         "etcd",
-        "--config-file=/etc/stretchplane/config/$(POD_NAME).json",
+        "--config-file=/etc/stretchplane/only-in/$(STRETCHPLANE_NAMESPACE)/$(POD_NAME).json",
     ],
     client_port: 2379,
     peer_port: 2380,
@@ -77,6 +78,19 @@ impl Engine for Etcd {
             || says("Was the raft log corrupted, truncated, or lost?")
             || says("(*raftLog).commitTo");
         is_spent.then_some(Exit::IdentitySpent)
+    }
+
+    fn has_damaged_data(&self, termination_message: &str) -> bool {
+        const SIGNS: [&str; 7] = [
+            "bbolt.",
+            "failed to open database",
+            "failed to recover v3 backend",
+            "failed to read WAL",
+            "failed to repair WAL",
+            "crc mismatch",
+            "proto: ",
+        ];
+        SIGNS.iter().any(|sign| termination_message.contains(sign))
     }
 
     fn admin(&self, link: Link) -> Box<dyn Admin> {

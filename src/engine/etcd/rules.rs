@@ -2,44 +2,15 @@
 
 use serde_json::Value;
 
-use super::Etcd;
-use super::config::whole;
+use super::{Etcd, settings};
 use crate::api::{Settings, Spec};
 use crate::engine::version::Version;
-use crate::plan::{Rules, Traits};
+use crate::plan::{Rules, Setting, Traits};
 
 /// The first with learners.
 const OLDEST: Version = Version::new(3, 4, 0);
 /// The earliest patches from which the next minor version can be reached.
 const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
-
-const INTEGERS: [&str; 19] = [
-    "auth-token-ttl",
-    "backend-batch-interval",
-    "backend-batch-limit",
-    "compaction-batch-limit",
-    "corrupt-check-time",
-    "election-timeout",
-    "grpc-keepalive-interval",
-    "grpc-keepalive-min-time",
-    "grpc-keepalive-timeout",
-    "heartbeat-interval",
-    "max-concurrent-streams",
-    "max-request-bytes",
-    "max-txn-ops",
-    "max-wals",
-    "quota-backend-bytes",
-    "snapshot-catchup-entries",
-    "snapshot-count",
-    "warning-apply-duration",
-    "watch-progress-notify-interval",
-];
-const BOOLEANS: [&str; 4] = [
-    "enable-grpc-gateway",
-    "enable-pprof",
-    "initial-election-tick-advance",
-    "pre-vote",
-];
 
 impl Rules for Etcd {
     fn check_spec(&self, spec: &Spec) -> Result<(), String> {
@@ -48,8 +19,41 @@ impl Rules for Etcd {
                 "spec.image is etcd {version}, which has no learners; use 3.4 or later"
             ));
         }
-        (spec.config.iter()).try_for_each(|(key, value)| check_setting(key, &whole(value)))?;
+        spec.config.keys().try_for_each(|key| check_key(key))?;
+        check_files(spec)?;
         check_timeouts(&spec.config)
+    }
+
+    fn judge_setting(&self, image: &str, key: &str, value: &Value) -> Setting {
+        settings::judge(version_of(image), key, value)
+    }
+
+    /// Given a configuration file, etcd reads no flag from the environment.
+    fn check_variable(&self, name: &str) -> Result<(), String> {
+        let flag = name.strip_prefix("ETCD_").unwrap_or_default();
+        let key = flag.to_ascii_lowercase().replace('_', "-");
+        let remedy = if settings::is_ours(&key) {
+            format!("Stretchplane manages {key}, so remove it")
+        } else if settings::is_known(&key) {
+            format!("set spec.config.{key} instead")
+        } else {
+            return Ok(());
+        };
+        Err(format!("etcd ignores {name} in podTemplate.env; {remedy}"))
+    }
+
+    fn explain_alarm(&self, alarm: &str) -> Option<&'static str> {
+        match alarm {
+            "NOSPACE" => Some(
+                "its database has reached quota-backend-bytes; delete keys, compact and defragment, \
+                 or raise that setting, and then run `etcdctl alarm disarm`",
+            ),
+            "CORRUPT" => Some(
+                "a broker's data differs from the others'; run `stretchplane broker replace` on the \
+                 one that `etcdctl alarm list` names, and then `etcdctl alarm disarm`",
+            ),
+            _ => None,
+        }
     }
 
     fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String> {
@@ -97,7 +101,7 @@ fn version_of(image: &str) -> Option<Version> {
     Version::of_image(image).filter(|version| version.major == 3)
 }
 
-fn check_setting(written: &str, value: &Value) -> Result<(), String> {
+fn check_key(written: &str) -> Result<(), String> {
     let key = written.to_ascii_lowercase();
     // Go also matches some letters from outside ASCII with those in a key of ours.
     let is_name = key.starts_with(|c: char| c.is_ascii_lowercase())
@@ -107,57 +111,31 @@ fn check_setting(written: &str, value: &Value) -> Result<(), String> {
             "spec.config has the key {written:?}; name a setting as etcd's configuration file does, such as quota-backend-bytes"
         ));
     }
-    if is_ours(&key) {
+    if settings::is_ours(&key) {
         return Err(format!(
             "spec.config.{written} is managed by Stretchplane; remove it"
-        ));
-    }
-    if INTEGERS.contains(&key.as_str()) && !value.is_i64() {
-        return Err(format!(
-            "spec.config.{written} is {value}; etcd needs a whole number there, with no quotes or unit"
-        ));
-    }
-    if BOOLEANS.contains(&key.as_str()) && !value.is_boolean() {
-        return Err(format!(
-            "spec.config.{written} is {value}; etcd needs true or false there, with no quotes"
         ));
     }
     Ok(())
 }
 
-/// Takes in the names of Go's fields, such as `PeerTLSInfo`, which the file accepts too.
-fn is_ours(key: &str) -> bool {
-    const NAMES: [&str; 9] = [
-        "client-cert-auth",
-        "config-file",
-        "data-dir",
-        "force-new-cluster",
-        "log-outputs",
-        "name",
-        "strict-reconfig-check",
-        "unsafe-no-fsync",
-        "wal-dir",
-    ];
-    const STARTS: [&str; 4] = ["discovery", "initial-cluster", "peer-", "proxy"];
-    const ENDS: [&str; 8] = [
-        "ca-file",
-        "cert-file",
-        "crl-file",
-        "key-file",
-        "tls",
-        "tlsinfo",
-        "transport-security",
-        "urls",
-    ];
-    NAMES.contains(&key)
-        || STARTS.iter().any(|start| key.starts_with(start))
-        || ENDS.iter().any(|end| key.ends_with(end))
+/// Each broker has a file of its own in its pool's ConfigMap, which holds 1 MiB.
+fn check_files(spec: &Spec) -> Result<(), String> {
+    const MOST_BYTES: usize = 768 << 10;
+    let each = serde_json::to_vec_pretty(&spec.config).map_or(0, |json| json.len());
+    match (spec.pools.iter()).find(|pool| each * pool.replicas as usize > MOST_BYTES) {
+        Some(pool) => Err(format!(
+            "spec.config, once for each broker of pool {}, passes 768 KiB; shorten it, or split the pool",
+            pool.name
+        )),
+        None => Ok(()),
+    }
 }
 
 fn check_timeouts(config: &Settings) -> Result<(), String> {
     let milliseconds = |name: &str, default: i64| {
         let mut named = (config.iter()).filter(|(key, _)| key.eq_ignore_ascii_case(name));
-        let value = named.next_back().map(|(_, value)| whole(value));
+        let value = (named.next_back()).map(|(key, value)| settings::in_file(key, value));
         value.and_then(|value| value.as_i64()).unwrap_or(default)
     };
     let heartbeat = milliseconds("heartbeat-interval", 100);
@@ -203,9 +181,7 @@ mod tests {
             (json!({"force-new-cluster": true}), ours),
             (json!({"force-new-cluſter": true}), Some("name a setting")),
             (json!({"--max-wals": 3}), Some("name a setting")),
-            (json!({"quota-backend-bytes": "8Gi"}), Some("whole number")),
-            (json!({"snapshot-count": 1.5}), Some("whole number")),
-            (json!({"pre-vote": "true"}), Some("true or false")),
+            (json!({"heartbeat-interval": "1s"}), Some("five heartbeats")),
             (json!({"heartbeat-interval": 201}), Some("five heartbeats")),
             (json!({"election-timeout": 50_001}), Some("at most 50000")),
         ] {

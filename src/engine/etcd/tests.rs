@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::process::Output;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::api::{Action, EngineKind, Permit};
 use crate::engine::testing::{
     Bench, Mandated, PATIENCE, assert_refused, assert_waiting, eventually,
 };
+use crate::engine::version::Version;
 use crate::engine::{CREDENTIALS_DIRECTORY, Engine, Error, Halt, Probe, Reach, credential};
 use crate::names::BrokerId;
 use crate::pki::{self, Identity, Trust};
@@ -71,6 +73,12 @@ impl Cluster {
         let broker = &mut self.bench.pool.brokers[index];
         (broker.permit, broker.incarnation) =
             (permit, format!("{permit:?}").replace(['(', ')'], ""));
+        let (message, code) = self.start_in_vain(index).await;
+        Etcd.exit(&message, code)
+    }
+
+    /// The termination message and exit code of a broker that does not get to run.
+    async fn start_in_vain(&mut self, index: usize) -> (String, i32) {
         self.start(index);
         let mut child = self.processes.remove(&index).unwrap();
         let status = tokio::time::timeout(PATIENCE, child.wait()).await;
@@ -78,7 +86,7 @@ impl Cluster {
         let log = std::fs::read(self.bench.path(index, "log")).unwrap();
         let message = String::from_utf8_lossy(&log[log.len().saturating_sub(KEPT_BYTES)..]);
         println!("exit {code}: {message}");
-        Etcd.exit(&message, code)
+        (message.into_owned(), code)
     }
 
     async fn probe(&self, index: usize) -> Result<Probe, Error> {
@@ -346,10 +354,19 @@ async fn each_port_takes_only_its_own_kind_of_certificate() {
 async fn stays_manageable_once_a_user_turns_on_authentication() {
     for tls in [true, false] {
         let mut cluster = Cluster::founded(tls, 1).await;
+        let version = cluster.healthy(0).await.view.version;
         cluster.must(&["user", "add", "root:secret"]).await;
         cluster.must(&["auth", "enable"]).await;
         assert!(!cluster.etcdctl(&["get", "order"]).await.status.success());
-        cluster.healthy(0).await;
+        let version = Version::parse(&version).unwrap();
+        match cluster.probe(0).await {
+            Err(Error::Denied(words)) if !tls => assert!(words.contains("without TLS")),
+            // Later versions ask who it is even for a status.
+            _ => {
+                assert!(tls || version < Version::new(3, 5, 30), "{version}");
+                cluster.healthy(0).await;
+            }
+        }
         if tls {
             let broker = cluster.bench.add_broker(Permit::Join);
             assert!(cluster.finish(&Action::Add { broker }).await.is_some());
@@ -363,14 +380,18 @@ async fn takes_settings_of_any_type_and_names_the_alarm_of_a_full_quota() {
     let config = json!({
         "Quota-Backend-Bytes": 1e5,
         "enable-pprof": true,
-        "auto-compaction-retention": 2,
+        "auto-compaction-retention": "7d",
+        "experimental-watch-progress-notify-interval": "5s",
+        "max-request-bytes": "2Mi",
+        "max-txn-ops": "256",
+        "cipher-suites": "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256",
     });
     bench.template.config = serde_json::from_value(config).unwrap();
     let cluster = Cluster::found(bench).await;
     let log = std::fs::read_to_string(cluster.bench.path(0, "log")).unwrap();
     for setting in [
         r#""auto-compaction-mode":"periodic""#,
-        r#""auto-compaction-retention":"2h0m0s""#,
+        r#""auto-compaction-retention":"168h0m0s""#,
         r#""pre-vote":true"#,
         "pprof is enabled",
     ] {
@@ -383,4 +404,25 @@ async fn takes_settings_of_any_type_and_names_the_alarm_of_a_full_quota() {
     let view = cluster.until("an alarm", 0, has_alarm).await.view;
     assert_eq!(view.alarms, ["NOSPACE"]);
     assert!(view.healthy, "the remedy may be a restart");
+}
+
+#[tokio::test]
+async fn a_damaged_database_or_log_is_told_from_an_empty_volume() {
+    for (file, damaged) in [
+        ("snap/db", 0..8192),
+        ("snap/db", 8192..20480),
+        ("wal/0000000000000000-0000000000000000.wal", 100..120),
+    ] {
+        let mut cluster = Cluster::founded(false, 1).await;
+        cluster.signal(0, Signal::TERM);
+        cluster.processes.remove(&0).unwrap().wait().await.unwrap();
+        let path = cluster.bench.path(0, &format!("/data/first/member/{file}"));
+        let file = File::options().write(true).open(path).unwrap();
+        let noise = vec![0x55; damaged.len()];
+        file.write_all_at(&noise, damaged.start as u64).unwrap();
+
+        let (message, code) = cluster.start_in_vain(0).await;
+        assert!(Etcd.has_damaged_data(&message));
+        assert_eq!(Etcd.exit(&message, code), None);
+    }
 }

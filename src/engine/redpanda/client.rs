@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::http::{Http, Reply};
+use crate::api::Settings;
 use crate::engine::version::Version;
 use crate::engine::{Admin, Error, Link, Probe, Site};
 use crate::names::BrokerId;
@@ -103,6 +104,15 @@ impl Admin for Client {
         let membership = examined.ok().flatten();
         view.healthy = membership.is_some();
         Ok(Probe { view, membership })
+    }
+
+    async fn strayed(&self, given: &Settings) -> Result<Vec<String>, Error> {
+        let held: Settings = self.read("/v1/cluster_config", soon()).await?;
+        let has_strayed = |(key, given): &(&String, &Value)| {
+            held.get(*key).is_some_and(|held| differs(given, held))
+        };
+        let strayed = given.iter().filter(has_strayed);
+        Ok(strayed.map(|(key, _)| key.clone()).collect())
     }
 }
 
@@ -246,4 +256,24 @@ fn soon() -> Instant {
 
 fn broker_id(id: i64) -> BrokerId {
     BrokerId(id.to_string())
+}
+
+/// Redpanda hides secrets and respells what it is given, as `"5"` to `5`. So only what plainly
+/// differs counts.
+fn differs(given: &Value, held: &Value) -> bool {
+    let plain = |value: &Value| {
+        let text = value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_lowercase);
+        text.parse().map_or(text, |number: f64| number.to_string())
+    };
+    match (given, held) {
+        (Value::Array(given), Value::Array(held)) => {
+            given.len() != held.len() || given.iter().zip(held).any(|(a, b)| differs(a, b))
+        }
+        (Value::Array(_) | Value::Object(_), _) | (_, Value::Array(_) | Value::Object(_)) => false,
+        // It holds "no limit" as either of these.
+        _ if [given, held].iter().all(|it| it.is_null() || **it == -1) => false,
+        _ => held != "[secret]" && plain(given) != plain(held),
+    }
 }

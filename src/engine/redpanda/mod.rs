@@ -23,7 +23,10 @@ const ADMIN_PORT: u16 = 9644;
 const SUPERUSER: &str = "admin";
 
 const WORKLOAD: Workload = Workload {
-    command: &["bash", "/etc/stretchplane/config/start.sh"],
+    command: &[
+        "bash",
+        "/etc/stretchplane/only-in/$(STRETCHPLANE_NAMESPACE)/start.sh",
+    ],
     client_port: 9093,
     peer_port: 33145,
     metrics_port: 9645,

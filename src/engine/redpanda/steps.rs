@@ -10,7 +10,7 @@ use super::client::{Broker, Client, Maintenance, SettingsStatus};
 use super::http::Reply;
 use crate::api::{Action, Settings};
 use crate::engine::survey::{Answer, Survey};
-use crate::engine::{Halt, Mandate, Reach, verify};
+use crate::engine::{Admin, Halt, Mandate, Reach, verify};
 use crate::names::BrokerId;
 
 /// How often, and how far apart, one attempt looks whether new settings have reached the brokers.
@@ -245,7 +245,15 @@ impl<'a> Steps<'a> {
             };
             let all: Option<Vec<_>> = self.survey.healthy_voters().map(current).collect();
             if let Some(all) = all {
-                return self.check_taken(set, &all);
+                self.check_taken(set, &all)?;
+                // Otherwise it would be found to have strayed, and be given again without end.
+                return match controller.strayed(set).await?.first() {
+                    None => Ok(()),
+                    Some(key) => Err(Halt::Refused(format!(
+                        "it takes spec.config.{key}, and then holds another value; write it as \
+                         `rpk cluster config get {key}` shows it"
+                    ))),
+                };
             }
             tokio::time::sleep(BETWEEN_LOOKS).await;
         }

@@ -66,13 +66,12 @@ fn update_revision(survey: &Survey<'_>) -> String {
 }
 
 fn broker(look: &Look<'_>) -> BrokerStatus {
-    let has_alarm = look.view.is_some_and(|view| !view.alarms.is_empty());
     BrokerStatus {
         name: look.name.to_owned(),
         member: look.pool.member.to_string(),
         id: look.broker.id.as_ref().map(ToString::to_string),
         version: look.view.map(|view| view.version.clone()),
-        is_healthy: look.seen.then(|| look.is_healthy() && !has_alarm),
+        is_healthy: (look.seen && look.denial().is_none()).then(|| look.is_healthy()),
         is_learner: look.view.map(|view| view.is_learner),
         is_leader: look.view.map(|_| look.leads()),
     }

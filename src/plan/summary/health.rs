@@ -28,8 +28,16 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
         .brokers
         .iter()
         .filter(|look| !look.seen && look.broker.votes());
+    let denying = survey.brokers.iter().filter(|look| look.denial().is_some());
     if survey.has_quorum() {
-        Verdict::yes(Reason::QuorumHolds, "the engine has a quorum and serves")
+        let message = match write_ban(facts) {
+            None => "the engine has a quorum and serves",
+            Some(_) => "the engine has a quorum and serves reads, but refuses writes",
+        };
+        Verdict::yes(Reason::QuorumHolds, message)
+    } else if denying.count() >= majority(survey.voters()) {
+        let message = "a majority of brokers runs, and will not tell the operator how it is";
+        Verdict::unknown(Reason::EngineRefused, message)
     } else if unseen_voters.count() >= majority(survey.voters()) {
         let message = format!(
             "a majority of brokers is in {}, which cannot be seen",
@@ -39,6 +47,13 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
     } else {
         Verdict::no(Reason::EngineQuorumLost, "no broker can confirm a quorum")
     }
+}
+
+/// An alarm under which the engine refuses writes, with its cause and remedy.
+pub fn write_ban<'a>(facts: &'a Facts<'_>) -> Option<(&'a String, &'static str)> {
+    let survey = in_service(facts).ok()?;
+    let rules = (facts.now.rules)(survey.fleet.shape.engine);
+    (alarms(survey).into_iter()).find_map(|alarm| Some((alarm, rules.explain_alarm(alarm)?)))
 }
 
 pub fn degraded(facts: &Facts<'_>) -> Verdict {
@@ -93,6 +108,7 @@ pub fn describe_down(look: &Look<'_>) -> String {
         (None, _) => "has no pod",
         (Some(pod), _) if pod.terminating => "is stopping",
         (Some(pod), _) if !pod.running => "is not running",
+        (_, None) if look.denial().is_some() => "refuses the operator",
         (_, None) => "does not answer",
         (_, Some(view)) if !view.healthy => "has no leader or is behind",
         (_, Some(view)) if !view.settled => "is taking its work back",

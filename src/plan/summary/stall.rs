@@ -1,6 +1,6 @@
 //! `Stalled`: what only a person can mend, with what to do about it.
 
-use super::{Facts, list};
+use super::{Facts, health, list};
 use crate::api::{Outcome, Problem, Reason, Verdict};
 use crate::plan::fleet::Phase;
 use crate::plan::planner::Obstacles;
@@ -35,6 +35,8 @@ pub fn cause(
         .or_else(|| unknown_member(facts))
         .or_else(|| in_a_member(facts))
         .or_else(|| refused_step(facts))
+        .or_else(|| survey.and_then(broker_fault))
+        .or_else(|| refused_writes(facts))
         .or_else(past_deadline)
 }
 
@@ -125,4 +127,27 @@ fn refused_step(facts: &Facts<'_>) -> Option<Verdict> {
         Reason::EngineRefused,
         format!("the engine refuses {step}: {why}"),
     ))
+}
+
+fn broker_fault(survey: &Survey<'_>) -> Option<Verdict> {
+    survey.brokers.iter().find_map(|look| {
+        let (pod, member) = (look.pod?, &look.pool.member);
+        // A person has acted already, and a new pod may do better, if only this one can go.
+        let is_in_hand = look.wants_restart()
+            || look.broker.is_to_be_replaced()
+            || look.broker.is_waiting()
+            || look.has_stale_pod()
+            || look.is_surplus();
+        let fault = (pod.fault.as_ref()).filter(|_| pod.terminating || !is_in_hand);
+        let (reason, words) = (fault.map(|fault| (Reason::BrokerDown, fault)))
+            .or(look.denial().map(|denial| (Reason::EngineRefused, denial)))?;
+        let message = format!("{} in {member}: {words}", look.name);
+        Some(Verdict::yes(reason, message))
+    })
+}
+
+fn refused_writes(facts: &Facts<'_>) -> Option<Verdict> {
+    let (alarm, why) = health::write_ban(facts)?;
+    let message = format!("the engine refuses writes under the alarm {alarm}: {why}");
+    Some(Verdict::yes(Reason::EngineAlarm, message))
 }

@@ -16,6 +16,7 @@ use rand::{Rng, SeedableRng};
 use super::disk::Disk;
 use super::ms;
 use super::world::{Replica, World};
+use crate::consensus::Error;
 use crate::consensus::internals::{Input, Message, Output, Time};
 use crate::consensus::metrics::Refusal;
 use crate::consensus::proto::{self, entry::Payload, envelope::Body, raft_message::Kind};
@@ -29,6 +30,8 @@ struct Target {
     /// Work that the core has asked for, which is done only now and then.
     owed: VecDeque<Output>,
     refused: Vec<Refusal>,
+    /// It has met a committed command that it cannot read, which ends a replica.
+    has_stopped: bool,
     /// The name and id of each member, the target first.
     members: [(MemberName, u64); 3],
 }
@@ -48,12 +51,21 @@ impl Target {
             now: world.now,
             owed: VecDeque::new(),
             refused: Vec::new(),
+            has_stopped: false,
             members,
         }
     }
 
     fn give(&mut self, input: Input) {
-        for output in self.replica.core.step(self.now, input).unwrap() {
+        if self.has_stopped {
+            return;
+        }
+        let outputs = self.replica.core.step(self.now, input);
+        self.has_stopped = matches!(outputs, Err(Error::UnreadableCommand(..)));
+        if self.has_stopped {
+            return;
+        }
+        for output in outputs.unwrap() {
             match output {
                 Output::Store(_) | Output::Encode(_) => self.owed.push_back(output),
                 Output::Refused(_, refusal) => self.refused.push(refusal),
@@ -148,7 +160,8 @@ impl Target {
             term: near(rng, term),
             payload: Some(match rng.random() {
                 true => Payload::Roster(roster(rng)),
-                false => Payload::Command("x".into()),
+                false if rng.random_ratio(1, 20) => Payload::Command("x".into()),
+                false => Payload::Command(self.replica.window.command(rng.random())),
             }),
         };
         Body::Raft(proto::RaftMessage {

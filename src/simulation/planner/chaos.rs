@@ -245,12 +245,11 @@ impl Chaos {
                 ("pools", pools_of(&self.pools))
             }
             Event::Configure => {
-                let keys = ["log-level", RESTART_PROPERTY, UNKNOWN_PROPERTY];
-                let key = keys.choose(rng).unwrap().to_string();
-                let key = match world.engine.kind {
-                    EngineKind::Etcd => key.replace('_', "-"),
-                    EngineKind::Redpanda => key,
+                let keys = match world.engine.kind {
+                    EngineKind::Etcd => ["max-wals", "snapshot-count", "max-txn-ops"],
+                    EngineKind::Redpanda => ["log-level", RESTART_PROPERTY, UNKNOWN_PROPERTY],
                 };
+                let key = keys.choose(rng).unwrap().to_string();
                 ("config", json!({key: rng.random_range(0..2)}))
             }
             Event::Pause => ("paused", json!(world.manifest["paused"] != true)),
@@ -286,6 +285,7 @@ impl Chaos {
             authors.retain(|member| world.members[*member].authored().is_some());
             authors.push(group[0]);
             authors.into_iter().for_each(|member| world.apply(member));
+            world.give_up_missing_volumes();
             world.tick();
             if world.writes != last_write.1 {
                 last_write = (world.now, world.writes);

@@ -144,3 +144,40 @@ fn retained_volumes_are_not_opened_by_an_earlier_version() {
     world.settle();
     assert_eq!(world.engine.clusters.len(), 1);
 }
+
+#[test]
+fn a_restore_that_reaches_the_members_one_by_one_finds_no_empty_claim_in_its_way() {
+    for (kind, last_is_restored) in ENGINES.into_iter().zip([false, true]) {
+        let mut world = World::running(kind, &[1, 1, 1]);
+        let volumes = std::mem::take(&mut world.engine.volumes);
+        let backup =
+            Vec::from_iter((world.members.iter()).map(|it| (it.shared.clone(), it.claims.clone())));
+        world.engine.processes.clear();
+        (0..3).for_each(|member| world.delete_namespace(member));
+        until_gone(&mut world);
+        (0..3).for_each(|member| world.create_namespace(member));
+
+        world.engine.volumes = volumes;
+        let restore = |world: &mut World, index: usize| {
+            let member = &mut world.members[index];
+            assert!(member.claims.is_empty(), "{} has a claim", member.name);
+            member.claims.clone_from(&backup[index].1);
+        };
+        world.members[EAST].shared.clone_from(&backup[EAST].0);
+        restore(&mut world, EAST);
+        world.apply(EAST);
+        world.until_reason(Stalled, Reason::VolumeMissing);
+        restore(&mut world, WEST);
+        world.until("a quorum", |world| world.engine.is_healthy("db-west-0"));
+        world.run(300);
+        assert!(world.members[NORTH].claims.is_empty());
+
+        if last_is_restored {
+            restore(&mut world, NORTH);
+        } else {
+            world.give_up_missing_volumes();
+        }
+        world.settle();
+        assert_eq!(world.engine.clusters.len(), 1);
+    }
+}

@@ -73,6 +73,8 @@ pub struct Pool {
     /// What its StatefulSet and files were last made from.
     pub rendered: Option<NodePoolSpec>,
     pub is_observed: bool,
+    /// The broker whose claim it waits for.
+    pub awaited: Option<String>,
     pub step: Option<StepStatus>,
 }
 
@@ -218,6 +220,7 @@ impl World {
                 None => Pool {
                     spec,
                     rendered: None,
+                    awaited: None,
                     is_observed: false,
                     step: None,
                 },
@@ -245,9 +248,16 @@ impl World {
 
     pub fn act(&mut self, index: usize) {
         for name in Vec::from_iter(self.members[index].pools.keys().cloned()) {
-            let pool = self.members[index].pools.get_mut(&name).unwrap();
-            if !std::mem::replace(&mut pool.is_observed, true) {
-                pool.rendered = Some(pool.spec.clone());
+            let Member { pools, claims, .. } = &mut self.members[index];
+            let pool = pools.get_mut(&name).unwrap();
+            if !std::mem::replace(&mut pool.is_observed, true) || pool.awaited.is_some() {
+                let present = pool.rendered.as_ref().map_or(0, |set| set.replicas);
+                let awaited = pool.spec.first_awaiting(present, |it| claims.contains(it));
+                pool.awaited = awaited.map(|(_, broker)| broker.to_owned());
+                pool.rendered = Some(NodePoolSpec {
+                    replicas: awaited.map_or(pool.spec.replicas, |(ordinal, _)| ordinal),
+                    ..pool.spec.clone()
+                });
             }
             let Some(order) = pool.spec.step.clone() else {
                 pool.step = None;

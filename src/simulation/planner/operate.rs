@@ -126,6 +126,19 @@ impl World {
         Ok(())
     }
 
+    /// Does as status advises for each volume that nobody is going to restore.
+    pub fn give_up_missing_volumes(&mut self) {
+        let pools = self.members.iter().flat_map(|it| it.pools.values());
+        let fleet = self.record().engine.map(|engine| engine.fleet);
+        for name in Vec::from_iter(pools.filter_map(|pool| pool.awaited.clone())) {
+            let broker = fleet.as_ref().and_then(|fleet| fleet.brokers.get(&name));
+            if self.leader.is_some() && broker.is_some_and(|it| !it.is_to_be_replaced()) {
+                // The only voter cannot be replaced.
+                let _ = self.request(&name, Wish::Replace);
+            }
+        }
+    }
+
     pub fn set_link(&mut self, member: usize, link: Link) {
         self.note_fault(format_args!("{} is {link:?}", MEMBERS[member]));
         self.members[member].link = link;

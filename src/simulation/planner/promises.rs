@@ -6,7 +6,7 @@ use super::engine::{CRASHING, majority};
 use super::world::World;
 use crate::api::{Action, ConditionType, DeletionPolicy, Spec};
 use crate::names::BrokerId;
-use crate::plan::{Origin, Record, Situation};
+use crate::plan::{Origin, Record, Situation, without_non_readers};
 
 /// What the checks remember.
 #[derive(Default)]
@@ -166,7 +166,7 @@ impl World {
         if let Some(last) = last.filter(|last| last.teardown.is_none()) {
             self.check_teardown(last, next, now);
         }
-        check_unseen(next, now);
+        check_unseen(next, &without_non_readers(last, now));
 
         let board = &self.leader.as_ref().unwrap().board;
         let is_misled = board.iter().any(|(member, heard)| {

@@ -7,9 +7,9 @@ use rand::Rng;
 
 use super::member::{Member, Pool};
 use super::world::World;
-use crate::api::NodePoolStatus;
+use crate::api::{NodePoolStatus, Problem, Reason};
 use crate::names::Revision;
-use crate::plan::{BrokerView, CopyReport, Holdings, Identity, MAX_SPEC_BYTES, PodReport, Report};
+use crate::plan::{BrokerView, CopyReport, Holdings, Identity, PodReport, Report};
 
 #[derive(Default)]
 pub struct Reporter {
@@ -49,9 +49,9 @@ impl World {
                 digest: copy.digest.clone(),
                 is_mirror: copy.is_mirror,
                 deleted: copy.terminating,
-                spec: (!copy.is_mirror && copy.spec.size() <= MAX_SPEC_BYTES)
-                    .then(|| copy.spec.clone()),
+                spec: (!copy.is_mirror && !copy.spec.is_too_large()).then(|| copy.spec.clone()),
                 withheld: None,
+                refusal: None,
             }),
             ..Report::default()
         };
@@ -61,6 +61,7 @@ impl World {
 
         let status = |pool: &Pool| NodePoolStatus {
             step: pool.step.clone(),
+            problem: (pool.awaited.as_ref()).map(|it| Problem::new(Reason::VolumeMissing, it)),
             ..NodePoolStatus::default()
         };
         report.pools = (member.pools.iter())
@@ -90,6 +91,7 @@ impl World {
         report.holdings = Holdings {
             objects: member.has_services || !member.pods.is_empty(),
             volumes: !member.claims.is_empty(),
+            restored_from: None,
             shared_secret: member.shared.is_some(),
             heritage: heritage.map(|(revision, engine)| (*revision, Box::new(engine.clone()))),
         };

@@ -9,8 +9,9 @@ use super::world::World;
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{FaultTolerant, Progressing, Ready, SpecSynced, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
+use crate::api::RawSpec;
 use crate::api::Reason;
-use crate::plan::{MAX_SPEC_BYTES, MAX_STRETCH_CLUSTERS};
+use crate::plan::Load;
 
 #[test]
 fn a_change_applied_minutes_apart_rolls_once_after_the_last_member_has_it() {
@@ -108,7 +109,7 @@ fn a_first_spec_that_can_never_work_is_stalled_at_its_own_generation() {
 #[test]
 fn a_full_group_refuses_a_new_stretch_cluster_and_still_serves_those_that_it_has() {
     let mut world = World::new(Etcd, &[1, 1, 1]);
-    world.neighbours = MAX_STRETCH_CLUSTERS;
+    world.neighbours.clusters = Load::MAX.clusters;
     world.apply(EAST);
     world.until("Stalled", |world| world.copy(EAST).says(Stalled));
     assert!(world.now < 20, "a pipeline must fail at once");
@@ -117,11 +118,11 @@ fn a_full_group_refuses_a_new_stretch_cluster_and_still_serves_those_that_it_has
         message.contains("2000 StretchClusters at most"),
         "{message}"
     );
-    assert_eq!((world.pods_made, world.records.managed()), (0, 0));
+    assert_eq!((world.pods_made, world.records.load().clusters), (0, 0));
 
-    world.neighbours -= 1;
+    world.neighbours.clusters -= 1;
     world.settle();
-    assert_eq!(world.records.managed(), 1);
+    assert_eq!(world.records.load().clusters, 1);
     world.set("image", world.image(1));
     assert_eq!(world.settle().len(), 3);
 }
@@ -138,6 +139,25 @@ fn a_change_that_can_never_work_is_refused_once_and_touches_no_broker() {
             json!({"storageClassName": "fast"}),
             invalid,
             "storage class",
+        ),
+        ("storage", json!({"size": "0.0Gi"}), invalid, "above zero"),
+        (
+            "tls",
+            json!({"extraNames": ["10.0.0.256"]}),
+            invalid,
+            "neither a DNS name",
+        ),
+        (
+            "config",
+            json!({"quota-backend-byte": 1}),
+            invalid,
+            "is quota-backend-bytes",
+        ),
+        (
+            "podTemplate",
+            json!({"env": [{"name": "ETCD_QUOTA_BACKEND_BYTES", "value": "4294967296"}]}),
+            invalid,
+            "set spec.config.quota-backend-bytes",
         ),
         ("storage", json!({"size": "1Gi"}), invalid, "cannot shrink"),
         (
@@ -166,13 +186,13 @@ fn a_change_that_can_never_work_is_refused_once_and_touches_no_broker() {
         ),
         (
             "podTemplate",
-            annotations(MAX_SPEC_BYTES),
+            annotations(RawSpec::MAX_BYTES),
             too_large,
             "64 KiB",
         ),
         (
             "podTemplate",
-            annotations(MAX_SPEC_BYTES / 2),
+            annotations(RawSpec::MAX_BYTES / 2),
             too_large,
             "64 KiB",
         ),
@@ -223,4 +243,81 @@ fn fault_tolerant_names_the_members_whose_loss_would_be_fatal() {
         let verdict = world.verdict(FaultTolerant);
         assert_eq!((!verdict.is_true()).then_some(verdict.message), expected);
     }
+}
+
+#[test]
+fn a_group_that_is_full_of_bytes_or_brokers_takes_no_new_one_and_still_takes_changes() {
+    let (none, full) = (Load::default(), Load::MAX);
+    for (neighbours, words) in [
+        (
+            Load {
+                bytes: full.bytes,
+                ..none
+            },
+            "64 MiB of specs",
+        ),
+        (
+            Load {
+                brokers: full.brokers,
+                ..none
+            },
+            "10000 brokers",
+        ),
+    ] {
+        let mut world = World::new(Etcd, &[1, 1, 1]);
+        world.neighbours = neighbours;
+        world.apply(EAST);
+        let message = world.until_reason(Stalled, Reason::RecordTooLarge);
+        assert!(message.contains(words), "{message}");
+
+        world.neighbours = none;
+        world.settle();
+        world.neighbours = neighbours;
+        world.scale(&[2, 2, 1]);
+        world.set("image", world.image(10));
+        world.settle();
+    }
+}
+
+#[test]
+fn a_spec_near_its_limit_can_be_upgraded_and_mended_half_way() {
+    let mut world = World::new(Etcd, &[1, 1, 1]);
+    world.manifest["config"] = json!({"cors": "x".repeat(32_400)});
+    world.apply(EAST);
+    world.settle();
+    world.set("image", world.image(1) + super::engine::CRASHING);
+    world.until_reason(Stalled, Reason::ProgressDeadlineExceeded);
+    world.set("image", format!("{}/{}", "r".repeat(400), world.image(2)));
+    assert_eq!(world.settle().len(), 4);
+}
+
+#[test]
+fn an_unknown_setting_that_an_engine_has_already_blocks_neither_a_change_nor_an_adoption() {
+    let mut world = World::new(Etcd, &[1, 1, 1]);
+    world.manifest["config"] = json!({"quota-backend-byte": 1});
+    world.manifest["uncheckedConfig"] = json!(["quota-backend-byte"]);
+    world.apply(EAST);
+    world.settle();
+
+    world.manifest["uncheckedConfig"] = json!([]);
+    world.set("config", json!({"quota-backend-byte": 2}));
+    assert_eq!(world.settle().len(), 3);
+    world.lose_raft_state();
+    world.until("a spec in force", |world| world.record().spec.is_some());
+    assert!(world.settle().is_empty());
+    let spec = world.record().spec.unwrap().parse().unwrap();
+    let warnings = crate::plan::warnings(&spec, crate::engine::of(Etcd));
+    assert!(warnings[0].contains("would ignore it"), "{warnings:?}");
+}
+
+#[test]
+fn a_value_that_must_be_converted_waits_until_every_member_can() {
+    use crate::consensus::Format;
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.run_version(WEST, Format::FIRST);
+    world.set("config", json!({"quota-backend-bytes": "8Gi"}));
+    let message = world.until_reason(Stalled, Reason::OperatorTooOld);
+    assert!(message.contains("newer operator in west"), "{message}");
+    world.run_version(WEST, Format::NEWEST);
+    assert_eq!(world.settle().len(), 3);
 }

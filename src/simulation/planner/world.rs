@@ -16,7 +16,7 @@ use crate::api::EngineKind;
 use crate::consensus::StateMachine;
 use crate::engine;
 use crate::names::{ClusterKey, Epoch, Revision};
-use crate::plan::{self, Machine, Presence, Record, Records, Report, Secrets, Situation};
+use crate::plan::{self, Load, Machine, Presence, Record, Records, Report, Secrets, Situation};
 
 pub const MEMBERS: [&str; 5] = ["east", "west", "north", "south", "centre"];
 const UNSEEN_AFTER: u64 = 10;
@@ -36,7 +36,7 @@ pub struct World {
     pub machine: Machine,
     pub records: Records,
     /// The other StretchClusters that the group manages.
-    pub neighbours: usize,
+    pub neighbours: Load,
     revision: Revision,
     pub pods_made: u64,
     /// Of records and of statuses.
@@ -53,7 +53,7 @@ pub struct Leader {
     /// Counts the reports that were news.
     news: u64,
     /// Like the real one, it plans only when something has changed.
-    planned_from: Option<(Revision, u64, Vec<u64>, bool, usize)>,
+    planned_from: Option<(Revision, u64, Vec<u64>, bool, Load)>,
 }
 
 pub struct Heard {
@@ -95,7 +95,7 @@ impl World {
             ledger: Ledger::default(),
             machine,
             records,
-            neighbours: 0,
+            neighbours: Load::default(),
             revision: Revision {
                 epoch: Epoch(1),
                 index: 0,
@@ -208,7 +208,7 @@ impl World {
             read: stored.as_ref().map_or(self.revision, |it| it.revision),
             members: group().map(member).collect(),
             idle: Duration::from_secs(idle),
-            managed: &|| neighbours + records.managed(),
+            load: &|| neighbours + records.load(),
             rules: |kind| engine::of(kind),
             fresh_secrets: &|_| {
                 Some(Secrets {
