@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::MEMBERS;
 use crate::lab::{Group, Member, PATIENCE, Result, condition, eventually};
 
-const NAMESPACE: &str = "data";
+pub const NAMESPACE: &str = "data";
 const AT_ONCE: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(1800);
 
@@ -28,11 +28,27 @@ pub const WRITTEN: [&str; 9] = [
     "events",
 ];
 
+pub fn name(number: usize) -> String {
+    format!("orders-{number}")
+}
+
+/// An etcd with one broker in each member.
+pub fn ordinary() -> Value {
+    let pools = MEMBERS.map(|member| json!({"name": member, "member": member, "replicas": 1}));
+    json!({
+        "engine": "etcd",
+        "image": "etcd:v3.6.11",
+        "pools": pools,
+        // No pod runs here, and the deadline must not pass while we measure.
+        "progressDeadlineSeconds": 86_400,
+    })
+}
+
 pub struct Fleet<'a> {
     group: &'a Group,
     size: usize,
-    /// How many of them are not paused.
-    with_pools: usize,
+    /// How many more the group has refused.
+    refused: usize,
 }
 
 impl<'a> Fleet<'a> {
@@ -41,65 +57,54 @@ impl<'a> Fleet<'a> {
         Ok(Self {
             group,
             size: 0,
-            with_pools: 0,
+            refused: 0,
         })
     }
 
     /// Authors them in one member, and returns how many it added once all have settled.
-    pub async fn grow_to(&mut self, size: usize) -> Result<usize> {
-        let added = size - self.size;
-        self.with_pools += added;
-        self.add(added, false).await?;
+    pub async fn grow_to(&mut self, size: usize, spec: &Value) -> Result<usize> {
+        stream::iter(self.size..size)
+            .map(|number| self.create(number, spec))
+            .buffer_unordered(AT_ONCE)
+            .try_for_each(async |_| Ok(()))
+            .await?;
+        let added = size - std::mem::replace(&mut self.size, size);
+        self.until_settled().await?;
         Ok(added)
     }
 
-    /// A paused StretchCluster takes a place in the group, and costs the API servers little.
-    pub async fn pad_to(&mut self, size: usize) -> Result {
-        self.add(size - self.size, true).await
+    /// How long one more takes to be `Stalled`, and its message.
+    pub async fn refusal(&mut self, spec: &Value) -> Result<(Duration, String)> {
+        let started = Instant::now();
+        let name = self.create(self.size + self.refused, spec).await?;
+        self.refused += 1;
+        let message = self.objection(&name).await?.context("it was accepted")?;
+        Ok((started.elapsed(), message))
     }
 
-    /// How long one more takes to be `Stalled`, and its message.
-    pub async fn refusal(&self) -> Result<(Duration, String)> {
-        let (started, author) = (Instant::now(), &self.group.members[0].cluster);
-        let name = self.create(self.size, false).await?;
-        eventually("a refusal", PATIENCE, async || {
-            let copy = author.get("stretchclusters", NAMESPACE, &name).await?;
+    /// Waits for the verdict on a StretchCluster's present spec, and returns it if it is a refusal.
+    pub async fn objection(&self, name: &str) -> Result<Option<String>> {
+        let author = &self.group.members[0].cluster;
+        eventually("a verdict", PATIENCE, async || {
+            let copy = author.get("stretchclusters", NAMESPACE, name).await?;
             let stalled = condition(&copy, "Stalled");
-            ensure!(stalled["status"] == "True", "{}", copy["status"]);
-            Ok((started.elapsed(), stalled["message"].to_string()))
+            ensure!(stalled["observedGeneration"] == copy["metadata"]["generation"]);
+            ensure!(stalled["status"] != "Unknown", "{stalled}");
+            Ok((stalled["status"] == "True").then(|| stalled["message"].to_string()))
         })
         .await
     }
 
-    async fn add(&mut self, count: usize, paused: bool) -> Result {
-        stream::iter(self.size..self.size + count)
-            .map(|number| self.create(number, paused))
-            .buffer_unordered(AT_ONCE)
-            .try_for_each(async |_| Ok(()))
-            .await?;
-        self.size += count;
-        self.until_settled().await
-    }
-
-    async fn create(&self, number: usize, paused: bool) -> Result<String> {
-        let name = format!("orders-{number}");
-        let pools = MEMBERS.map(|member| json!({"name": member, "member": member, "replicas": 1}));
+    async fn create(&self, number: usize, spec: &Value) -> Result<String> {
         let manifest = json!({
             "apiVersion": "stretchplane.dev/v1alpha1",
             "kind": "StretchCluster",
-            "metadata": {"name": name},
-            "spec": {
-                "engine": "etcd",
-                "image": "etcd:v3.6.11",
-                "pools": pools,
-                "paused": paused,
-                // No pod runs here, and the deadline must not pass while we measure.
-                "progressDeadlineSeconds": 86_400,
-            },
+            "metadata": {"name": name(number)},
+            "spec": spec,
         });
         let author = &self.group.members[0].cluster;
         (author.create("stretchclusters", NAMESPACE, &manifest)).await?;
-        Ok(name)
+        Ok(name(number))
     }
 
     /// Half of them pods and half Secrets, in the StretchClusters' own namespace.
@@ -162,7 +167,7 @@ impl<'a> Fleet<'a> {
             .map(|sample| sample.value)
             .sum();
         let published = page.select("operator_stretchcluster_stalled").len();
-        Ok(pools == self.with_pools as f64 && published == self.size && waiting == 0.0)
+        Ok(pools == self.size as f64 && published >= self.size && waiting == 0.0)
     }
 
     /// The version of every object that belongs to a StretchCluster.

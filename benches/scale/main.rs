@@ -1,4 +1,4 @@
-//! Measures a group of three with 1,000 StretchClusters, on real API servers.
+//! Measures a group of three with 1,000 StretchClusters, and then full, on real API servers.
 //!
 //! It fails if a target is missed; `docs/performance.md` has the method.
 
@@ -6,6 +6,7 @@
 pub mod lab;
 
 mod fleet;
+mod worst_case;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -19,7 +20,6 @@ use self::lab::{Group, Member, Result};
 const MEMBERS: [&str; 3] = ["east", "north", "west"];
 const FEW: usize = 100;
 const MANY: usize = 1000;
-const LIMIT: usize = 2000;
 const STRANGERS: usize = 10_000;
 /// Every object has a pass in this time.
 const PERIOD: Duration = Duration::from_secs(61);
@@ -81,9 +81,7 @@ fn main() -> ExitCode {
             128.0,
         );
 
-        fleet.pad_to(LIMIT).await?;
-        let (took, message) = fleet.refusal().await?;
-        println!("one past the limit is refused after {took:.0?}: {message}");
+        worst_case::measure(&group, &mut fleet, &mut table).await?;
 
         ensure!(table.missed == 0, "{} targets were missed", table.missed);
         Ok(())
@@ -99,14 +97,14 @@ impl Table {
     fn row(&mut self, measure: &str, figure: f64, at_most: f64) {
         let verdict = if figure <= at_most { "met" } else { "MISSED" };
         self.missed += usize::from(figure > at_most);
-        println!("{measure:<56} {figure:>7.2}   at most {at_most:<4} {verdict}");
+        println!("{measure:<56} {figure:>7.2}   at most {at_most:<5} {verdict}");
     }
 }
 
 /// The CPU seconds of all replicas for each StretchCluster that is added on the way to `total`.
 async fn cost_per_cluster(group: &Group, fleet: &mut Fleet<'_>, total: usize) -> Result<f64> {
     let (before, started) = (cpu_seconds(group).await?, Instant::now());
-    let added = fleet.grow_to(total).await?;
+    let added = fleet.grow_to(total, &fleet::ordinary()).await?;
     let each = (cpu_seconds(group).await? - before) / added as f64;
     println!(
         "{total} StretchClusters after {:.0?}; {:.1} ms of CPU for each",

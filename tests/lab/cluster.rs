@@ -24,6 +24,14 @@ const GROUPS: &[(&str, &[&str])] = &[
         "stretchplane.dev/v1alpha1",
         &["stretchclusters", "nodepools"],
     ),
+    (
+        "admissionregistration.k8s.io/v1",
+        &[
+            "mutatingwebhookconfigurations",
+            "validatingadmissionpolicies",
+            "validatingadmissionpolicybindings",
+        ],
+    ),
     ("apps/v1", &["deployments", "replicasets", "statefulsets"]),
     ("apiextensions.k8s.io/v1", &["customresourcedefinitions"]),
     ("coordination.k8s.io/v1", &["leases"]),
@@ -251,7 +259,7 @@ async fn client(kubeconfig: Kubeconfig) -> Result<Client> {
     Ok(config.try_into()?)
 }
 
-fn collection(resource: &str, namespace: &str) -> String {
+pub(super) fn collection(resource: &str, namespace: &str) -> String {
     let known = || {
         let (group, _) = GROUPS.iter().find(|(_, all)| all.contains(&resource))?;
         Some((*group, resource))

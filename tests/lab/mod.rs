@@ -20,6 +20,7 @@
 //! }
 //! ```
 
+mod backup;
 mod cluster;
 mod credentials;
 pub mod full;
@@ -43,9 +44,10 @@ use std::sync::Arc;
 use anyhow::Context;
 use parking_lot::Mutex;
 
+pub use self::backup::Saved;
 pub use self::cluster::{Cluster, condition, is_in_state};
 pub use self::harness::{Test, is_set, run_alone, run_tests, skip};
-pub use self::light::{ApiServer, Group, Member, Operator, Proxy};
+pub use self::light::{ApiServer, Group, Member, Operator, Proxy, Webhook};
 pub use self::metrics::{Metrics, Sample};
 pub use self::ports::free_address;
 pub use self::process::{Output, Process, Run};

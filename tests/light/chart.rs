@@ -189,7 +189,9 @@ async fn runs_confined_with_few_rights_and_leaves_its_crds_behind(lab: Lab) -> R
             false,
         ),
         ("data", "delete", "", "pods", true),
-        ("data", "create", "", "pods", false),
+        // RBAC has no right to a dry run alone.
+        ("data", "create", "", "pods", true),
+        ("data", "update", "", "pods", false),
         ("data", "create", "", "serviceaccounts", false),
         ("", "create", "", "namespaces", false),
         ("", "get", "", "nodes", false),

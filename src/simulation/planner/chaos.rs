@@ -42,12 +42,13 @@ enum Event {
     Rebuild,
     DeleteNamespace,
     LoseCopy,
+    RestoreMirror,
     OtherVersion,
     RemoveMember,
 }
 
 /// With how often each comes.
-const EVENTS: [(Event, u32); 22] = {
+const EVENTS: [(Event, u32); 23] = {
     use Event::*;
     [
         (Roll, 6),
@@ -70,6 +71,7 @@ const EVENTS: [(Event, u32); 22] = {
         (Rebuild, 1),
         (DeleteNamespace, 1),
         (LoseCopy, 1),
+        (RestoreMirror, 1),
         (OtherVersion, 2),
         (RemoveMember, 1),
     ]
@@ -87,6 +89,8 @@ pub struct Chaos {
     pub world: World,
     rng: StdRng,
     pools: Vec<u32>,
+    /// The spec in a backup that was taken before the faults began.
+    saved: RawSpec,
     sequels: Vec<(u64, usize, Sequel)>,
 }
 
@@ -118,6 +122,7 @@ impl Chaos {
         events.retain(|(event, _)| *event == Event::Scale || rng.random_bool(0.6));
         let rate = rng.random_range(0.04..0.25);
         let mut chaos = Self {
+            saved: RawSpec::new(world.manifest.clone()),
             world,
             rng,
             pools,
@@ -207,6 +212,13 @@ impl Chaos {
             }
             // Its finalizer is taken off by hand, and it is deleted.
             Event::LoseCopy => self.world.members[member].copy = None,
+            Event::RestoreMirror => {
+                let member = &mut self.world.members[member];
+                if member.has_namespace && member.copy.as_ref().is_none_or(|it| it.is_mirror) {
+                    member.copy = None;
+                    member.write_copy(&self.saved, true);
+                }
+            }
             Event::OtherVersion => {
                 let formats = [Format::FIRST, Format::NEWEST];
                 (self.world).run_version(member, *formats.choose(&mut self.rng).unwrap());

@@ -81,6 +81,8 @@ fn with_every_volume_lost_it_stalls_until_they_are_restored() {
         world.run(300);
         assert!(world.engine.processes.is_empty() && !world.verdict(Available).is_true());
 
+        // A volume cannot be swapped under a pod.
+        backup.keys().for_each(|broker| world.evict(broker));
         world.engine.volumes = backup;
         assert!(world.settle().is_empty());
     }
@@ -194,6 +196,11 @@ fn a_new_group_founds_nothing_while_the_one_member_that_knew_the_engine_is_unsee
     assert!(message.starts_with("waiting for east"), "{message}");
 
     world.set_link(EAST, Link::Up);
+    world.until_reason(Stalled, Reason::VolumeMissing);
+    world.run(300);
+    assert!(world.members.iter().all(|it| it.claims.is_empty()));
+
+    world.give_up_missing_volumes();
     world.until_reason(Stalled, Reason::DataLost);
 }
 

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Scene, broker, events, eviction_is};
 use crate::lab::full::OPERATOR_NAMESPACE;
-use crate::lab::{self, Lab, Result, Test, consistently};
+use crate::lab::{self, Lab, PATIENCE, Result, Test, consistently, eventually};
 
 pub fn tests() -> Vec<Test> {
     lab::tests![what_breaks_is_mended_and_lost_data_is_never_papered_over]
@@ -20,6 +20,7 @@ async fn what_breaks_is_mended_and_lost_data_is_never_papered_over(lab: Lab) -> 
     orders.spec["podTemplate"] = json!({"imagePullPolicy": "Never"});
     let mut scene = Scene::found(&world, orders).await?;
     a_broker_that_is_down_closes_every_budget_and_returns_on_its_volume(&scene).await?;
+    a_pod_restored_in_another_namespace_does_not_start(&scene).await?;
     a_bad_image_breaks_one_broker_and_a_revert_mends_it(&mut scene).await?;
     a_new_group_adopts_the_brokers(&scene).await?;
     with_every_volume_wiped_it_stalls(&scene).await
@@ -53,6 +54,40 @@ async fn a_broker_that_is_down_closes_every_budget_and_returns_on_its_volume(
     assert_eq!(scene.restarted_since(&old).await?, [WEST]);
     scene.has_the_order_in("west").await?;
     eviction_is(true, world, scene.east).await
+}
+
+/// No StretchCluster is restored, so only the guard in the pod itself can stop it.
+async fn a_pod_restored_in_another_namespace_does_not_start(scene: &Scene<'_>) -> Result {
+    const POD: &str = "orders-east-0";
+    let (east, home) = (scene.east, &scene.world.namespace);
+    let copy = format!("{home}-copy");
+    east.create_namespace(&copy).await?;
+    let mut pod = east.save("pods", home, POD).await?;
+    let volumes = pod.object["spec"]["volumes"].as_array_mut();
+    for volume in volumes.into_iter().flatten() {
+        let (plural, name) = match (&volume["configMap"], &volume["secret"]) {
+            (Value::Object(map), _) => ("configmaps", &map["name"]),
+            (_, Value::Object(secret)) => ("secrets", &secret["secretName"]),
+            _ => {
+                *volume = json!({"name": volume["name"], "emptyDir": {}});
+                continue;
+            }
+        };
+        let name = name.as_str().unwrap_or_default();
+        (east.restore(&east.save(plural, home, name).await?, &copy)).await?;
+    }
+    eventually("the pod to be taken", PATIENCE, async || {
+        east.restore(&pod, &copy).await
+    })
+    .await?;
+    eventually("the copy to fail", PATIENCE, async || {
+        let status = east.get("pods", &copy, POD).await?["status"].to_string();
+        ensure!(status.contains(&format!("only-in/{copy}/")), "{status}");
+        Ok(())
+    })
+    .await?;
+    east.delete("namespaces", "", &copy).await?;
+    scene.orders.ready().await.map(drop)
 }
 
 async fn a_bad_image_breaks_one_broker_and_a_revert_mends_it(scene: &mut Scene<'_>) -> Result {

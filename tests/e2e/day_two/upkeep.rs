@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::{Scene, certificates};
+use super::{Scene, certificates, events};
 use crate::lab::full::Node;
 use crate::lab::{
     self, Lab, Metrics, PATIENCE, Result, Run, Test, consistently, eventually, manual,
@@ -33,7 +33,11 @@ pub fn tests() -> Vec<Test> {
 async fn needs_no_restart_and_data_goes_only_when_asked(lab: Lab) -> Result {
     let world = lab.world().await?;
     let mut orders = world.etcd("orders");
-    orders.spec["config"] = json!({"quota-backend-bytes": 4 << 20});
+    orders.spec["config"] = json!({
+        "quota-backend-bytes": "4Mi",
+        "grpc-keepalive-timeout": "25s",
+        "auto-compaction-retention": "7d",
+    });
     let mut scene = Scene::found(&world, orders).await?;
     let founders = scene.orders.containers().await?;
 
@@ -123,6 +127,20 @@ async fn the_runbook_clears_a_full_quota(scene: &Scene<'_>) -> Result {
     .await?;
     (scene.reaches("Ready=False Degraded=True/EngineAlarm")).await?;
     scene.says("Degraded", "NOSPACE").await?;
+    scene.says("Stalled", "refuses writes").await?;
+    let told = events(scene.world, scene.east, "Stalled", 1).await?;
+    ensure!(told[0].contains("NOSPACE"), "{told:?}");
+    let screen = scene
+        .east
+        .stretchplane()
+        .arg("status")
+        .attempt()
+        .await?
+        .stdout;
+    ensure!(
+        screen.contains("refusing writes") && !screen.contains(" down"),
+        "{screen}"
+    );
     replication_health_is(0.0, scene).await?;
 
     (client.shell(&manual::example("runbooks.md", "sh", "alarm disarm")?)).await?;

@@ -174,7 +174,7 @@ impl ApiServer {
             .arg(self.kubeconfig());
         manager.args([
             "--controllers=garbagecollector,namespace,serviceaccount,statefulset,disruption,\
-             pvc-protection",
+             pvc-protection,resourcequota",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=500",

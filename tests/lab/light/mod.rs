@@ -5,8 +5,10 @@ mod group;
 mod operator;
 mod proxy;
 mod store;
+mod webhook;
 
 pub use self::api_server::ApiServer;
 pub use self::group::{Group, Member};
 pub use self::operator::Operator;
 pub use self::proxy::Proxy;
+pub use self::webhook::Webhook;

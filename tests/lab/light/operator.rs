@@ -171,6 +171,20 @@ impl Operator {
         self.process().log()
     }
 
+    /// Makes [`Operator::writes`] work, from the next start.
+    pub fn log_writes(&mut self) {
+        let level = "info,stretchplane::cluster::fence=debug";
+        (self.environment).push(("STRETCHPLANE_LOG_LEVEL".into(), level.into()));
+    }
+
+    /// Its writes to these kinds. The API server's counters would count Kubernetes' own too.
+    pub fn writes(&self, kinds: &[&str]) -> Vec<String> {
+        let log = self.log();
+        let written = (log.lines()).filter_map(|line| Some(line.split_once("wrote ")?.1));
+        let is_meant = |what: &&str| what.split(' ').next().is_some_and(|it| kinds.contains(&it));
+        written.filter(is_meant).map(String::from).collect()
+    }
+
     /// Waits for its latest run to print a line that contains `text`, and returns that line.
     pub async fn logged(&self, text: &str) -> Result<String> {
         self.process().logged(text).await

@@ -143,6 +143,7 @@ async fn plant_in_objects(east: &Cluster) -> Result<String> {
         "snapshot-count": 5000,
         "nested": {"list": ["xyzzy-nested"], "pin": PIN},
     });
+    manifest["spec"]["uncheckedConfig"] = json!(["nested"]);
     manifest["spec"]["podTemplate"] = json!({
         "annotations": {"example.com/hook": "xyzzy-annotated"},
         "env": [

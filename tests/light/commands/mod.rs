@@ -4,6 +4,7 @@ mod broker;
 mod bundle;
 mod check;
 mod kubelet;
+mod member;
 mod status;
 mod usage;
 
@@ -19,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         broker::tests(),
         bundle::tests(),
         check::tests(),
+        member::tests(),
         status::tests(),
         usage::tests(),
     ];

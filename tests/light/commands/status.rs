@@ -12,6 +12,8 @@ pub fn tests() -> Vec<Test> {
     lab::tests![
         a_follower_shows_the_group_as_it_loses_one_member_and_then_its_quorum,
         without_an_operator_old_status_is_not_shown_as_current,
+        a_voter_that_cannot_write_its_raft_state_is_not_counted,
+        a_missing_right_is_not_blamed_on_the_operator,
     ]
 }
 
@@ -142,5 +144,65 @@ async fn without_an_operator_old_status_is_not_shown_as_current(lab: Lab) -> Res
     says(&run(&east, "status").await?, 1, &phrases)?;
     let requests = "stretchplane.dev/v1alpha1/operatorrequests";
     ensure!(east.list(requests, OURS, "").await?.is_empty());
+    Ok(())
+}
+
+async fn a_voter_that_cannot_write_its_raft_state_is_not_counted(lab: Lab) -> Result {
+    const WORDS: &str = "exceeded quota: secrets";
+    let group = lab.group(THREE).await?;
+    let leader = group.leader().await?;
+    let others = group.others(leader);
+    let refuse = async |cluster: &Cluster| {
+        let judge = |_: &Value| Err((403, WORDS));
+        cluster.webhook(OURS, &["secrets"], judge).await
+    };
+    // A StretchCluster gives each member something to write.
+    let write = async |name: &str| {
+        let manifest = etcd("default", name, THREE);
+        (leader
+            .cluster
+            .create("stretchclusters", "default", &manifest))
+        .await
+    };
+
+    refuse(&others[0].cluster).await?;
+    write("orders").await?;
+    let whose = format!("The raft state cannot be written in {}", others[0].name);
+    let phrases = ["DEGRADED", "2 of 3 voters can vote", &whose, WORDS];
+    shows(&leader.cluster, 1, &phrases).await?;
+
+    refuse(&others[1].cluster).await?;
+    refuse(&leader.cluster).await?;
+    write("billing").await?;
+    shows(&leader.cluster, 1, &["No member leads", "can vote", WORDS]).await?;
+    let screen = run(&leader.cluster, "status").await?.stdout;
+    ensure!(!screen.contains("election is under way"), "{screen}");
+    Ok(())
+}
+
+async fn a_missing_right_is_not_blamed_on_the_operator(lab: Lab) -> Result {
+    let group = lab.group(&["east"]).await?;
+    let east = &group["east"].cluster;
+    for line in [
+        "create clusterrole reader --verb=get,list --resource=stretchclusters,leases,namespaces",
+        "create clusterrolebinding reader --clusterrole=reader --user=reader",
+    ] {
+        east.kubectl(&Vec::from_iter(line.split(' '))).await?;
+    }
+    let mut config: Value = serde_json::from_slice(&std::fs::read(east.kubeconfig())?)?;
+    config["users"][0]["user"]["as"] = json!("reader");
+    let mut status = lab.stretchplane();
+    status.env("KUBECONFIG", lab.write("reader", config.to_string())?);
+    let output = status.arg("status").attempt().await?;
+    says(
+        &output,
+        1,
+        &["The group cannot be seen", "operatorrequests"],
+    )?;
+    ensure!(
+        !output.stdout.contains("did not answer"),
+        "{}",
+        output.stdout
+    );
     Ok(())
 }

@@ -16,6 +16,8 @@ pub fn tests() -> Vec<Test> {
         every_command_has_an_example_and_is_in_the_manual,
         bash_completes_commands_and_flags,
         it_works_as_a_plugin_with_the_kubeconfigs_that_kubectl_takes,
+        a_kubeconfig_may_wrap_its_data_over_lines,
+        a_values_file_that_does_not_exist_is_named,
         a_long_wait_says_what_it_is_for,
     ]
 }
@@ -151,6 +153,36 @@ async fn it_works_as_a_plugin_with_the_kubeconfigs_that_kubectl_takes(lab: Lab) 
     says(&stale, 1, &["/login failed", "log in first"])?;
     ensure!(!stale.stderr.contains("ExecCredential"), "{stale:?}");
     says(&run(east, "--context east").await?, 2, &["Usage"])
+}
+
+async fn a_kubeconfig_may_wrap_its_data_over_lines(lab: Lab) -> Result {
+    let group = lab.group(&["east"]).await?;
+    let east = &group["east"].cluster;
+    let mut config: Value = serde_json::from_slice(&fs::read(east.kubeconfig())?)?;
+    let data = &mut config["clusters"][0]["cluster"]["certificate-authority-data"];
+    let lines = data.as_str().unwrap_or_default().as_bytes().chunks(76);
+    *data = json!(String::from_utf8(Vec::from_iter(lines).join(&b'\n'))?);
+    let wrapped = lab.write("wrapped", config.to_string())?;
+
+    let mut kubectl = lab.tool("kubectl")?;
+    (kubectl
+        .env("KUBECONFIG", &wrapped)
+        .args(["get", "namespaces"])
+        .run())
+    .await?;
+    let mut status = lab.stretchplane();
+    status.env("KUBECONFIG", &wrapped).arg("status");
+    says(&status.attempt().await?, 0, &["east leads"])
+}
+
+async fn a_values_file_that_does_not_exist_is_named(lab: Lab) -> Result {
+    let mut bootstrap = lab.stretchplane();
+    bootstrap.args(["bootstrap", "--member=east", "--values=nosuch.yaml"]);
+    says(
+        &bootstrap.attempt().await?,
+        0,
+        &["nosuch.yaml does not exist"],
+    )
 }
 
 async fn a_long_wait_says_what_it_is_for(lab: Lab) -> Result {

@@ -5,6 +5,7 @@ mod bootstrap;
 mod busy_server;
 mod certificates;
 mod failover;
+mod http_port;
 mod lost_state;
 mod membership;
 mod replicas;
@@ -26,6 +27,7 @@ pub fn tests() -> Vec<Test> {
         busy_server::tests(),
         certificates::tests(),
         failover::tests(),
+        http_port::tests(),
         lost_state::tests(),
         membership::tests(),
         replicas::tests(),

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::{NAMESPACE, create, marked_pod, reaches, spec, until};
-use crate::lab::{self, Group, Lab, Operator, Result, Test};
+use crate::lab::{self, Group, Lab, Result, Test};
 
 const ENGINES: [&str; 2] = ["etcd", "redpanda"];
 const EXPORTS: &str = "multicluster.x-k8s.io/v1alpha1/serviceexports";
@@ -37,11 +37,7 @@ async fn restricted_group(lab: &Lab) -> Result<Group> {
 
 async fn flat_and_mesh_objects_are_accepted_and_then_left_alone(lab: Lab) -> Result {
     let mut group = restricted_group(&lab).await?;
-    let log_writes = (
-        "STRETCHPLANE_LOG_LEVEL".to_owned(),
-        "info,stretchplane::cluster::fence=debug".to_owned(),
-    );
-    group["east"].operator.environment.push(log_writes);
+    group["east"].operator.log_writes();
     group.start().await?;
     let (east, west) = (&group["east"].cluster, &group["west"].cluster);
 
@@ -75,39 +71,22 @@ async fn flat_and_mesh_objects_are_accepted_and_then_left_alone(lab: Lab) -> Res
     }
 
     // A new pod is marked only after a pass over all that the pool has.
-    let before = writes(&group["east"].operator);
+    let rendered = ["StatefulSet", "ConfigMap", "Service", "PodDisruptionBudget"];
+    let writes = || group["east"].operator.writes(&rendered);
+    let before = writes();
     ensure!(!before.is_empty(), "the log shows no write");
     for name in &names {
         let pod = format!("{name}-east-0");
         east.delete("pods", NAMESPACE, &pod).await?;
         marked_pod(east, &pod).await?;
     }
-    assert_eq!(
-        writes(&group["east"].operator),
-        before,
-        "an unchanged object was written"
-    );
+    assert_eq!(writes(), before, "an unchanged object was written");
 
     let slices = include_str!("../../contracts/endpoint-slices.json");
     for slice in serde_json::from_str::<Vec<Value>>(slices)? {
         west.create("endpointslices", NAMESPACE, &slice).await?;
     }
     Ok(())
-}
-
-/// From the operator's log, since the API server's counters also count Kubernetes' own writes.
-fn writes(operator: &Operator) -> Vec<String> {
-    let rendered = ["StatefulSet", "ConfigMap", "Service", "PodDisruptionBudget"];
-    let log = operator.log();
-    let written = log
-        .lines()
-        .filter_map(|line| Some(line.split_once("wrote ")?.1));
-    let is_rendered = |what: &&str| {
-        what.split(' ')
-            .next()
-            .is_some_and(|kind| rendered.contains(&kind))
-    };
-    written.filter(is_rendered).map(String::from).collect()
 }
 
 async fn multi_cluster_services_get_exports_that_their_crd_accepts(lab: Lab) -> Result {

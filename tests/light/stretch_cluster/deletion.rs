@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         the_engine_goes_only_with_its_last_authored_copy,
         a_dark_author_holds_a_deletion_up_until_it_is_removed,
         volumes_go_only_if_the_spec_says_so,
+        a_users_own_claim_stays_though_it_has_our_labels,
         volumes_of_unknown_origin_stall_the_founding,
     ]
 }
@@ -160,6 +161,27 @@ async fn volumes_go_only_if_the_spec_says_so(lab: Lab) -> Result {
         founded,
         "with nothing left, a new engine is founded"
     );
+    Ok(())
+}
+
+async fn a_users_own_claim_stays_though_it_has_our_labels(lab: Lab) -> Result {
+    const CLAIMS: &str = "persistentvolumeclaims";
+    let group = group(&lab, &["east"]).await?;
+    let east = &group["east"];
+    let orders = manifest("orders", &["east"]);
+    (east.author(&with(orders, "deletionPolicy", json!("Delete")))).await?;
+    let labels = east.runs("orders").await?["spec"]["selector"]["matchLabels"].take();
+    let volume = claim_volume(east, "orders").await?;
+    let mut clone = east.cluster.save(CLAIMS, NAMESPACE, &volume).await?.object;
+    clone["metadata"] = json!({"name": format!("{volume}-clone"), "labels": labels});
+    east.cluster.create(CLAIMS, NAMESPACE, &clone).await?;
+
+    delete(east, "orders").await?;
+    east.lacks(CLAIMS, &volume).await?;
+    east.lacks("stretchclusters", "orders").await?;
+    let clone = format!("{volume}-clone");
+    let clone = east.cluster.get(CLAIMS, NAMESPACE, &clone).await?;
+    ensure!(clone["metadata"]["deletionTimestamp"].is_null());
     Ok(())
 }
 

@@ -1,14 +1,19 @@
 //! One odd manifest is refused by name, and troubles no other.
 
 use anyhow::ensure;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::deletion::delete;
-use super::{MEMBERS, NAMESPACE, group, manifest, with};
+use super::{MEMBERS, NAMESPACE, group, manifest, message, with};
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
 
 pub fn tests() -> Vec<Test> {
-    lab::tests![a_deeply_nested_spec_is_refused_alone_and_can_be_deleted]
+    lab::tests![
+        a_deeply_nested_spec_is_refused_alone_and_can_be_deleted,
+        what_cannot_be_rendered_never_becomes_the_accepted_spec,
+        a_spec_that_was_accepted_can_be_changed_and_a_huge_one_is_refused,
+        a_group_is_full_by_bytes_too_and_still_takes_changes,
+    ]
 }
 
 async fn a_deeply_nested_spec_is_refused_alone_and_can_be_deleted(lab: Lab) -> Result {
@@ -81,4 +86,99 @@ async fn a_deeply_nested_spec_is_refused_alone_and_can_be_deleted(lab: Lab) -> R
     }
     delete(east, "orders").await?;
     east.lacks("stretchclusters", "orders").await
+}
+
+async fn what_cannot_be_rendered_never_becomes_the_accepted_spec(lab: Lab) -> Result {
+    let group = group(&lab, &["east"]).await?;
+    let east = &group["east"];
+    let orders = manifest("orders", &["east"]);
+    east.author(&orders).await?;
+    east.runs("orders").await?;
+    let pool = async || {
+        east.cluster
+            .get("nodepools", NAMESPACE, "orders-east")
+            .await
+    };
+    let before = pool().await?;
+
+    let upside_down = json!({"requests": {"memory": "2Gi"}, "limits": {"memory": "1Gi"}});
+    for (field, value, cause) in [
+        ("tls", json!({"extraNames": ["10.0.0.256"]}), "10.0.0.256"),
+        (
+            "resources",
+            upside_down,
+            "less than or equal to memory limit",
+        ),
+        ("podTemplate", json!({"nodeSelector": {"a b": "c"}}), "a b"),
+    ] {
+        let odd = with(orders.clone(), field, value);
+        east.refuses(&odd, "InvalidSpec", cause).await?;
+        assert_eq!(pool().await?["spec"], before["spec"], "{field}");
+
+        let credentials = "orders-east-credentials";
+        (east.cluster.delete("secrets", NAMESPACE, credentials)).await?;
+        east.has("secrets", credentials, |_| true).await?;
+    }
+    Ok(())
+}
+
+fn with_config_of(bytes: usize, manifest: Value) -> Value {
+    let config = json!({"initial-corrupt-check-note": "x".repeat(bytes)});
+    let unchecked = json!(["initial-corrupt-check-note"]);
+    with(
+        with(manifest, "config", config),
+        "uncheckedConfig",
+        unchecked,
+    )
+}
+
+async fn a_spec_that_was_accepted_can_be_changed_and_a_huge_one_is_refused(lab: Lab) -> Result {
+    let group = group(&lab, &["east"]).await?;
+    let east = &group["east"];
+    let huge = with_config_of(1_000_000, manifest("huge", &["east"]));
+    (east.cluster.create("stretchclusters", NAMESPACE, &huge)).await?;
+    let refused = east.shows("huge", "Stalled=True/RecordTooLarge").await?;
+    ensure!(message(&refused, "Stalled").contains("64 KiB"));
+    assert_eq!(refused["spec"], huge["spec"]);
+    delete(east, "huge").await?;
+    east.lacks("stretchclusters", "huge").await?;
+
+    let orders = with_config_of(30_000, manifest("orders", &["east"]));
+    east.author(&orders).await?;
+    east.runs("orders").await?;
+    east.author(&with(orders, "image", json!("etcd:v3.6.12")))
+        .await?;
+    let has_image = |pool: &Value| pool["spec"].to_string().contains("etcd:v3.6.12");
+    east.has("nodepools", "orders-east", has_image).await?;
+    east.shows("orders", "Stalled=False").await.map(drop)
+}
+
+async fn a_group_is_full_by_bytes_too_and_still_takes_changes(lab: Lab) -> Result {
+    let group = group(&lab, &["east"]).await?;
+    let east = &group["east"];
+    // Each counts 72 times its 30 KB, so 30 of them fit 64 MiB.
+    let wide = |number: usize| {
+        let mut manifest = with_config_of(30_000, manifest(&format!("wide-{number}"), &["east"]));
+        let pool = |at| json!({"name": format!("p{at}"), "member": "east", "replicas": 16});
+        manifest["spec"]["pools"] = Value::from_iter((0..4).map(pool));
+        with(manifest, "paused", json!(true))
+    };
+    for number in 0..30 {
+        (east
+            .cluster
+            .create("stretchclusters", NAMESPACE, &wide(number)))
+        .await?;
+        let name = format!("wide-{number}");
+        east.shows(&name, "Stalled=False SpecSynced=True").await?;
+    }
+    (east.refuses(&wide(30), "RecordTooLarge", "64 MiB of specs")).await?;
+
+    let longer = json!({"spec": {"image": "registry.example.com/etcd:v3.6.12"}});
+    (east
+        .cluster
+        .patch("stretchclusters", NAMESPACE, "wide-0", &longer))
+    .await?;
+    east.shows("wide-0", "Stalled=False SpecSynced=True")
+        .await
+        .map(drop)
 }

@@ -7,7 +7,11 @@ mod deletion;
 mod input;
 mod mixed_versions;
 mod platforms;
+mod random_specs;
+mod restores;
+mod rewrites;
 mod schema;
+mod settings;
 mod status;
 
 use anyhow::ensure;
@@ -28,7 +32,11 @@ pub fn tests() -> Vec<Test> {
         input::tests(),
         mixed_versions::tests(),
         platforms::tests(),
+        random_specs::tests(),
+        restores::tests(),
+        rewrites::tests(),
         schema::tests(),
+        settings::tests(),
         status::tests(),
     ];
     modules.into_iter().flatten().collect()
@@ -91,6 +99,16 @@ impl Member {
                 && is_in_state(&copy["status"], state)
         })
         .await
+    }
+
+    /// Authors a manifest, and waits until it is `Stalled` for that reason with these words.
+    async fn refuses(&self, manifest: &Value, reason: &str, words: &str) -> Result {
+        self.author(manifest).await?;
+        let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+        let copy = self.shows(name, &format!("Stalled=True/{reason}")).await?;
+        let message = message(&copy, "Stalled");
+        ensure!(message.contains(words), "{words:?} is not in: {message}");
+        Ok(())
     }
 
     /// Waits for the StatefulSet of the pool that is named after this member.

@@ -99,6 +99,13 @@ impl Kubelet {
         cluster.delete("pods", NAMESPACE, pod).await
     }
 
+    /// The node id on a broker's volume.
+    pub fn id_of(&self, pod: &str) -> Result<usize> {
+        let disks = self.disks.lock();
+        let found = disks.iter().find(|((broker, _), _)| broker == pod);
+        Ok(*found.context("it has no data")?.1)
+    }
+
     /// Lets a request fail until every broker has been asked.
     pub async fn fail_once_each(&self, request: &str, fault: Fault) -> Result {
         let before = self.model.lock().faults_met;

@@ -1,5 +1,7 @@
 //! The whole operator in charge of a Redpanda whose brokers are stand-ins for the Admin API.
 
+mod accidents;
+mod causes;
 mod kubelet;
 #[path = "../../../contracts/redpanda.rs"]
 mod server;
@@ -16,10 +18,12 @@ use crate::lab::{self, Cluster, Lab, PATIENCE, Result, Test, eventually};
 const NAME: &str = "events";
 
 pub fn tests() -> Vec<Test> {
-    lab::tests![
+    let own = lab::tests![
         a_bad_property_stalls_and_one_that_needs_a_restart_rolls_once,
         brokers_are_decommissioned_recommissioned_and_replaced,
-    ]
+    ];
+    let topics = [own, accidents::tests(), causes::tests()];
+    topics.into_iter().flatten().collect()
 }
 
 /// Runs `scenario` once three brokers are `Ready`.
@@ -48,6 +52,19 @@ async fn with_redpanda(
     }
 }
 
+/// Each broker was drained, stopped and given its work back, before the next was touched.
+fn assert_rolled_once(kubelet: &Kubelet) {
+    let mut changes = std::mem::take(&mut kubelet.model.lock().changes);
+    changes.retain(|change| change != "PUT /v1/cluster_config");
+    let mut restarts: Vec<_> = changes.chunks(3).map(|steps| steps.join(", ")).collect();
+    restarts.sort();
+    let expected = [0, 1, 2].map(|id| {
+        let slot = format!("/v1/brokers/{id}/maintenance");
+        format!("PUT {slot}, stopped {id}, DELETE {slot}")
+    });
+    assert_eq!(restarts, expected);
+}
+
 async fn a_bad_property_stalls_and_one_that_needs_a_restart_rolls_once(lab: Lab) -> Result {
     with_redpanda(&lab, async |east, kubelet| {
         let password = held(east, "events-client", "password").await?;
@@ -65,15 +82,7 @@ async fn a_bad_property_stalls_and_one_that_needs_a_restart_rolls_once(lab: Lab)
         let status = reaches(east, NAME, "Ready=True", "").await?["status"].take();
         assert_eq!(status["currentVersion"], "25.1.3");
 
-        let mut changes = std::mem::take(&mut kubelet.model.lock().changes);
-        changes.retain(|change| change != "PUT /v1/cluster_config");
-        let mut restarts: Vec<_> = changes.chunks(3).map(|steps| steps.join(", ")).collect();
-        restarts.sort();
-        let expected = [0, 1, 2].map(|id| {
-            let slot = format!("/v1/brokers/{id}/maintenance");
-            format!("PUT {slot}, stopped {id}, DELETE {slot}")
-        });
-        assert_eq!(restarts, expected);
+        assert_rolled_once(kubelet);
 
         kubelet.model.lock().nodes[1].cluster_uuid = "another".into();
         reaches(east, NAME, "Stalled=True/SplitEngine", "").await?;
