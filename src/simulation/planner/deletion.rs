@@ -181,3 +181,19 @@ fn a_restore_that_reaches_the_members_one_by_one_finds_no_empty_claim_in_its_way
         assert_eq!(world.engine.clusters.len(), 1);
     }
 }
+
+#[test]
+fn while_it_is_paused_no_claim_is_made_even_where_a_quorum_could_fill_it() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    world.set("paused", true);
+    world.until_reason(Progressing, Reason::Paused);
+    world.delete_namespace(WEST);
+    world.create_namespace(WEST);
+    world.until_reason(Stalled, Reason::VolumeMissing);
+    world.run(300);
+    assert!(world.members[WEST].claims.is_empty());
+
+    world.set("paused", false);
+    world.until("a claim", |world| !world.members[WEST].claims.is_empty());
+    world.settle();
+}

@@ -177,7 +177,8 @@ async fn a_kubeconfig_may_wrap_its_data_over_lines(lab: Lab) -> Result {
 
 async fn a_values_file_that_does_not_exist_is_named(lab: Lab) -> Result {
     let mut bootstrap = lab.stretchplane();
-    bootstrap.args(["bootstrap", "--member=east", "--values=nosuch.yaml"]);
+    bootstrap.args(["bootstrap", "--member=east", "--output-dir=pki"]);
+    bootstrap.arg("--values=nosuch.yaml");
     says(
         &bootstrap.attempt().await?,
         0,

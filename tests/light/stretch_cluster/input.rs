@@ -109,7 +109,11 @@ async fn what_cannot_be_rendered_never_becomes_the_accepted_spec(lab: Lab) -> Re
             upside_down,
             "less than or equal to memory limit",
         ),
-        ("podTemplate", json!({"nodeSelector": {"a b": "c"}}), "a b"),
+        (
+            "podTemplate",
+            json!({"priorityClassName": "No Such"}),
+            "No Such",
+        ),
     ] {
         let odd = with(orders.clone(), field, value);
         east.refuses(&odd, "InvalidSpec", cause).await?;

@@ -11,7 +11,6 @@ const CLAIMS: &str = "persistentvolumeclaims";
 pub fn tests() -> Vec<Test> {
     lab::tests![
         adoption_makes_no_claim_in_the_place_of_one_that_may_yet_be_restored,
-        a_pause_makes_no_claim_either,
         kubectl_rollout_restart_is_a_safe_roll,
         a_setting_that_strays_is_given_again,
         a_restarted_broker_gets_no_clients_until_it_answers,
@@ -46,24 +45,6 @@ async fn adoption_makes_no_claim_in_the_place_of_one_that_may_yet_be_restored(la
         let replace = ["broker", "replace", "data/events-east-2", "--yes"];
         east.stretchplane().args(replace).run().await?;
         until(east, CLAIMS, lost, |_| true).await.map(drop)
-    })
-    .await
-}
-
-async fn a_pause_makes_no_claim_either(lab: Lab) -> Result {
-    with_redpanda(&lab, async |east, _| {
-        let (pod, name) = ("events-east-2", "data-events-east-2");
-        edit(east, NAME, json!({"paused": true})).await?;
-        reaches(east, NAME, "Progressing=False/Paused", "").await?;
-        let claim = east.save(CLAIMS, NAMESPACE, name).await?;
-        east.delete(CLAIMS, NAMESPACE, name).await?;
-        remove(east, "pods", pod).await?;
-        remove(east, CLAIMS, name).await?;
-        reaches(east, NAME, "Stalled=True/VolumeMissing", name).await?;
-
-        east.restore(&claim, NAMESPACE).await?;
-        edit(east, NAME, json!({"paused": false})).await?;
-        reaches(east, NAME, "Ready=True", "").await.map(drop)
     })
     .await
 }

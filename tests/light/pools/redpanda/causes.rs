@@ -46,7 +46,7 @@ async fn no_broker_is_stopped_for_a_pod_that_a_policy_refuses(lab: Lab) -> Resul
             east.patch("namespaces", "", NAMESPACE, &patch).await
         };
         enforce("restricted").await?;
-        let lax = json!({"containerSecurityContext": {"privileged": true}});
+        let lax = json!({"containerSecurityContext": {"allowPrivilegeEscalation": true}});
         edit(east, NAME, json!({"podTemplate": lax})).await?;
         let refused = "Stalled=True/ObjectRejected Available=True Degraded=False";
         let copy = reaches(east, NAME, refused, "violates PodSecurity").await?;
