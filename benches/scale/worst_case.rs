@@ -50,8 +50,7 @@ pub async fn measure(group: &Group, fleet: &mut Fleet<'_>, table: &mut Table) ->
 fn heavy(config_bytes: usize) -> Value {
     let mut spec = fleet::ordinary();
     spec["pools"][0]["replicas"] = json!(5);
-    spec["config"] = json!({"note": "x".repeat(config_bytes)});
-    spec["uncheckedConfig"] = json!(["note"]);
+    spec["config"] = json!({"cors": "x".repeat(config_bytes)});
     spec
 }
 

@@ -42,6 +42,13 @@ impl Store {
             "--heartbeat-interval=20",
             "--election-timeout=100",
         ]);
+        if durable {
+            // A benchmark writes gigabytes of history.
+            etcd.args([
+                "--auto-compaction-retention=2m",
+                "--quota-backend-bytes=8000000000",
+            ]);
+        }
         // Lets bookmarks advance on quiet resources. As a variable, an etcd without it ignores it.
         etcd.env("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "5s");
         let store = Self {

@@ -127,13 +127,7 @@ async fn what_cannot_be_rendered_never_becomes_the_accepted_spec(lab: Lab) -> Re
 }
 
 fn with_config_of(bytes: usize, manifest: Value) -> Value {
-    let config = json!({"initial-corrupt-check-note": "x".repeat(bytes)});
-    let unchecked = json!(["initial-corrupt-check-note"]);
-    with(
-        with(manifest, "config", config),
-        "uncheckedConfig",
-        unchecked,
-    )
+    with(manifest, "config", json!({"cors": "x".repeat(bytes)}))
 }
 
 async fn a_spec_that_was_accepted_can_be_changed_and_a_huge_one_is_refused(lab: Lab) -> Result {
