@@ -66,7 +66,7 @@ pub const ALERTS: &[Alert] = &[
         name: "OperatorRaftMessagesDropped",
         labels: LINK,
         fault: |minute| minute.set("east", DROPS, 0.5),
-        scrapes: 7,
+        scrapes: 8,
         near_miss: Some(|minute| {
             let burst = f64::from(minute.elapsed == 0);
             minute.set("east", DROPS, burst * 1000.0);
@@ -90,7 +90,7 @@ pub const ALERTS: &[Alert] = &[
         name: "OperatorReconcileErrors",
         labels: NODEPOOL,
         fault: |minute| minute.set("east", ERRORS, 0.11),
-        scrapes: 10,
+        scrapes: 9,
         // Summed over the members, this would be over the threshold.
         near_miss: Some(|minute| minute.set(ALL, ERRORS, 0.09)),
     },
@@ -110,14 +110,14 @@ pub const ALERTS: &[Alert] = &[
         name: "OperatorReconcileRunaway",
         labels: NODEPOOL,
         fault: |minute| busy(minute, 1.0, 5.1),
-        scrapes: 10,
+        scrapes: 9,
         near_miss: Some(|minute| busy(minute, 600.0, 14.9)),
     },
     Alert {
         name: "OperatorReconcileStalled",
         labels: NODEPOOL,
         fault: |minute| busy(minute, 1.0, 0.0),
-        scrapes: 15,
+        scrapes: 14,
         near_miss: Some(|minute| busy(minute, 0.0, 0.0)),
     },
     Alert {

@@ -19,6 +19,10 @@ const EPISODES: &str = r#"1 + changes(
     (ALERTS_FOR_STATE and ignoring (alertstate) ALERTS{alertstate="firing"})[3h:1m]
 )"#;
 
+/// Just under a minute, so that no sample lies on the edge of a range, as none does in a real server.
+/// Prometheus 2 counts such a sample, and Prometheus 3 does not.
+const SCRAPE_INTERVAL: &str = "59s999ms";
+
 /// Longer than any alert waits.
 const LONG: usize = 35;
 
@@ -226,7 +230,7 @@ fn in_both_views(name: &str, history: &History, queries: &[Value]) -> Vec<Value>
             query
         };
         json!({
-            "interval": "1m",
+            "interval": SCRAPE_INTERVAL,
             "input_series": history.input_series(merged),
             "promql_expr_test": queries.iter().map(named).collect::<Value>(),
         })
