@@ -97,6 +97,11 @@ impl ClusterKey {
     }
 }
 
+/// The number that ends the name of a broker, or of its claim.
+pub fn ordinal_of(name: &str) -> Option<u32> {
+    name.rsplit('-').next()?.parse().ok()
+}
+
 impl fmt::Display for ClusterKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)

@@ -16,7 +16,7 @@ const MOST_BROKERS: usize = 10_000;
 /// 80% of the chart's 512Mi.
 const MOST_MIB: f64 = 409.6;
 /// With this much config in each of the second thousand, the group is just short of its bytes.
-const CONFIG_BYTES: usize = 3400;
+const CONFIG_BYTES: usize = 2280;
 const TIME_TO_MAKE_PODS: Duration = Duration::from_secs(1800);
 
 pub async fn measure(group: &Group, fleet: &mut Fleet<'_>, table: &mut Table) -> Result {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::crds::{any_string, free_form};
 use super::{Digest, PodTemplate, Reason, Resources, Settings, Shape, Storage};
-use crate::names::{BrokerId, MemberName, Revision};
+use crate::names::{self, BrokerId, MemberName, Revision};
 
 /// Written by the operator from the group's decisions. Edits are undone.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -75,7 +75,7 @@ impl NodePoolSpec {
     ) -> Option<(u32, &str)> {
         (self.brokers.iter())
             .filter(|broker| broker.awaits_volume && !has_claim(&broker.name))
-            .filter_map(|it| Some((it.name.rsplit('-').next()?.parse().ok()?, &*it.name)))
+            .filter_map(|it| Some((names::ordinal_of(&it.name)?, &*it.name)))
             .filter(|(ordinal, _)| (present..self.replicas).contains(ordinal))
             .min()
     }

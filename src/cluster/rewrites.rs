@@ -25,10 +25,13 @@ struct Rewrite {
 impl Rewrites {
     pub fn note(&self, sent: Digest, stored: Arc<Object>, cache: &Cache) {
         let mut all = self.0.lock();
-        all.retain(|uid, Rewrite { stored, .. }| {
-            let live = cache.get(stored.kind, &stored.cluster.namespace, &stored.name);
-            live.is_some_and(|live| live.uid == *uid)
-        });
+        // Only before the map would grow, so that ten thousand notes are not as many sweeps.
+        if all.len() == all.capacity() {
+            all.retain(|uid, Rewrite { stored, .. }| {
+                let live = cache.get(stored.kind, &stored.cluster.namespace, &stored.name);
+                live.is_some_and(|live| live.uid == *uid)
+            });
+        }
         all.insert(stored.uid.clone(), Rewrite { stored, sent });
     }
 

@@ -18,15 +18,27 @@ struct Spell {
     last: Instant,
 }
 
+impl Spell {
+    fn lasts_until(&self, now: Instant) -> bool {
+        now - self.last < FORGOTTEN_AFTER
+    }
+}
+
 impl Troubles {
     /// Notes one more failure, and returns the time since the first in a row.
     pub fn note(&self, what: String) -> Duration {
         let (mut spells, now) = (self.0.lock(), Instant::now());
-        spells.retain(|_, spell| now - spell.last < FORGOTTEN_AFTER);
+        // Only before the map would grow, so that ten thousand notes are not as many sweeps.
+        if spells.len() == spells.capacity() {
+            spells.retain(|_, spell| spell.lasts_until(now));
+        }
         let spell = spells.entry(what).or_insert(Spell {
             first: now,
             last: now,
         });
+        if !spell.lasts_until(now) {
+            spell.first = now;
+        }
         spell.last = now;
         now - spell.first
     }

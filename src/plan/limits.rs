@@ -27,7 +27,7 @@ impl Load {
     pub const MAX: Self = Self {
         clusters: 2000,
         brokers: 10_000,
-        bytes: 64 << 20,
+        bytes: 48 << 20,
     };
 
     pub fn of(raw: &RawSpec, spec: &Spec) -> Self {

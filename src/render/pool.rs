@@ -9,7 +9,7 @@ use super::secrets::{login, secret};
 use super::{Object, User, certificate, object, pod, pool_labels};
 use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec, labels};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
-use crate::names::ClusterKey;
+use crate::names::{self, ClusterKey};
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::Secrets;
 
@@ -31,8 +31,8 @@ pub fn claim_name(broker: &str) -> String {
 /// Whether a claim has the name that the StatefulSet of that pool gives one. A label proves nothing,
 /// since a clone of a claim has its labels too.
 pub fn is_claim_of(cluster: &ClusterKey, pool: &str, claim: &str) -> bool {
-    let ordinal = claim.rsplit('-').next().and_then(|it| it.parse().ok());
-    ordinal.is_some_and(|ordinal| claim == claim_name(&cluster.broker_name(pool, ordinal)))
+    names::ordinal_of(claim)
+        .is_some_and(|ordinal| claim == claim_name(&cluster.broker_name(pool, ordinal)))
 }
 
 /// When `kubectl rollout restart` was last run on a StatefulSet. Versions that did not yet mark

@@ -107,6 +107,7 @@ impl<'a> Repair<'a> {
     /// Kubernetes tells of a refused pod only in an Event, which is gone after an hour.
     async fn explain_missing_pods(&mut self) {
         let (cluster, spec, missing) = (self.cluster(), self.pool.spec, &self.controller.missing);
+        let mut overdue = None;
         for broker in (0..spec.replicas).map(|ordinal| cluster.broker_name(&spec.pool, ordinal)) {
             let what = format!("{}/{broker}", cluster.namespace);
             if self.pods.iter().any(|pod| *pod.object.name == broker) {
@@ -115,8 +116,12 @@ impl<'a> Repair<'a> {
             }
             match TIME_TO_MAKE_A_POD.checked_sub(missing.note(what)) {
                 Some(left) => drop(self.look_again.get_or_insert(left)),
-                None => self.try_pod(&broker).await,
+                None => drop(overdue.get_or_insert(broker)),
             }
+        }
+        // A pool's pods share a template, so one stands for all.
+        if let Some(broker) = overdue {
+            self.try_pod(&broker).await;
         }
     }
 

@@ -254,7 +254,7 @@ fn a_group_that_is_full_of_bytes_or_brokers_takes_no_new_one_and_still_takes_cha
                 bytes: full.bytes,
                 ..none
             },
-            "64 MiB of specs",
+            "48 MiB of specs",
         ),
         (
             Load {

@@ -154,14 +154,14 @@ async fn a_spec_that_was_accepted_can_be_changed_and_a_huge_one_is_refused(lab: 
 async fn a_group_is_full_by_bytes_too_and_still_takes_changes(lab: Lab) -> Result {
     let group = group(&lab, &["east"]).await?;
     let east = &group["east"];
-    // Each counts 72 times its 30 KB, so 30 of them fit 64 MiB.
+    // Each counts 72 times its 30 KB, so 22 of them fit 48 MiB.
     let wide = |number: usize| {
         let mut manifest = with_config_of(30_000, manifest(&format!("wide-{number}"), &["east"]));
         let pool = |at| json!({"name": format!("p{at}"), "member": "east", "replicas": 16});
         manifest["spec"]["pools"] = Value::from_iter((0..4).map(pool));
         with(manifest, "paused", json!(true))
     };
-    for number in 0..30 {
+    for number in 0..22 {
         (east
             .cluster
             .create("stretchclusters", NAMESPACE, &wide(number)))
@@ -169,7 +169,7 @@ async fn a_group_is_full_by_bytes_too_and_still_takes_changes(lab: Lab) -> Resul
         let name = format!("wide-{number}");
         east.shows(&name, "Stalled=False SpecSynced=True").await?;
     }
-    (east.refuses(&wide(30), "RecordTooLarge", "64 MiB of specs")).await?;
+    (east.refuses(&wide(22), "RecordTooLarge", "48 MiB of specs")).await?;
 
     let longer = json!({"spec": {"image": "registry.example.com/etcd:v3.6.12"}});
     (east
