@@ -60,6 +60,10 @@ crds:
 
 rbac:
   create: true
+callerPolicy:
+  # An admission policy that refuses a command under another's name. Without it, `history` shows
+  # each name as claimed.
+  enabled: true
 serviceAccount:
   create: true
   name: stretchplane

@@ -47,7 +47,7 @@ pub struct Settings {
 
 /// What a successful pass found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Next {
     /// Nothing is left to do. The next pass comes with a change, or after the period.
     Settled,
     /// Work is under way: look again after this long, or after the period if that is sooner.
@@ -93,7 +93,7 @@ where
     /// it too. The next call begins with a pass over every key that is known.
     pub async fn run<Fut, E>(&self, reconcile: impl Fn(K) -> Fut) -> Infallible
     where
-        Fut: Future<Output = Result<Outcome, E>>,
+        Fut: Future<Output = Result<Next, E>>,
         E: Into<anyhow::Error>,
     {
         let Shared {
@@ -137,7 +137,7 @@ where
 
     async fn pass<Fut, E>(&self, key: K, health: &ControllerHealth, reconcile: &impl Fn(K) -> Fut)
     where
-        Fut: Future<Output = Result<Outcome, E>>,
+        Fut: Future<Output = Result<Next, E>>,
         E: Into<anyhow::Error>,
     {
         let Settings {
@@ -149,9 +149,9 @@ where
                 .await
                 .map_err(|_| anyhow!("no result after {deadline:?}, so the pass was cancelled"))?;
             Ok(NextPass(match outcome.map_err(Into::into)? {
-                Outcome::Settled => Some(period),
-                Outcome::RequeueAfter(delay) => Some(delay.min(period)),
-                Outcome::Gone => None,
+                Next::Settled => Some(period),
+                Next::RequeueAfter(delay) => Some(delay.min(period)),
+                Next::Gone => None,
             }))
         };
         let result = AssertUnwindSafe(health.pass(|| attempt))

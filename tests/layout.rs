@@ -1,5 +1,6 @@
 //! Keeps imports pointing one way, in the order of the table in `docs/architecture.md`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -24,8 +25,12 @@ fn sources(path: PathBuf) -> Vec<PathBuf> {
 
 /// The first segment of each path from the crate's root, those in `crate::{a, b::c}` included.
 fn used_modules(source: &str) -> Vec<&str> {
+    segments_after("crate::", source)
+}
+
+fn segments_after<'a>(root: &str, source: &'a str) -> Vec<&'a str> {
     let mut used = Vec::new();
-    for path in source.split("crate::").skip(1) {
+    for path in source.split(root).skip(1) {
         let paths = match path.strip_prefix('{') {
             Some(group) => group
                 .split(';')
@@ -74,6 +79,53 @@ fn a_module_uses_only_those_above_it() {
             }
         }
     }
+}
+
+/// For each file of a folder, the files beside it that it names as `super::NAME`.
+fn imports_among(files: &[PathBuf]) -> BTreeMap<String, Vec<String>> {
+    let imports_of = |file: &PathBuf| {
+        let source = fs::read_to_string(file).unwrap();
+        let code = source.split("#[cfg(test)]\nmod ").next().unwrap();
+        let used = segments_after("super::", code).into_iter();
+        let name = file.file_stem().unwrap().to_string_lossy().into_owned();
+        (name, used.map(String::from).collect())
+    };
+    files.iter().map(imports_of).collect()
+}
+
+/// The files that are in a circle of imports, or that import one which is.
+fn entangled(mut imports: BTreeMap<String, Vec<String>>) -> Vec<String> {
+    loop {
+        let left = Vec::from_iter(imports.keys().cloned());
+        imports.retain(|_, used| used.iter().any(|it| left.contains(it)));
+        if imports.len() == left.len() {
+            return left;
+        }
+    }
+}
+
+#[test]
+fn no_files_of_a_folder_import_each_other_in_a_circle() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut folders = BTreeMap::<_, Vec<_>>::new();
+    // The simulation's files are the parts of one world.
+    for file in sources(root.clone()) {
+        if !file.starts_with(root.join("simulation")) && !file.ends_with("mod.rs") {
+            let folder = file.parent().unwrap().to_owned();
+            folders.entry(folder).or_default().push(file);
+        }
+    }
+    for (folder, files) in folders {
+        let entangled = entangled(imports_among(&files));
+        assert!(entangled.is_empty(), "{}: {entangled:?}", folder.display());
+    }
+}
+
+#[test]
+fn a_circle_is_found() {
+    let imports = [("a", "b"), ("b", "a"), ("c", "elsewhere")];
+    let imports = imports.map(|(file, used)| (file.to_owned(), vec![used.to_owned()]));
+    assert_eq!(entangled(imports.into()), ["a", "b"]);
 }
 
 #[test]

@@ -2270,6 +2270,12 @@ spec:
                 description: The command's arguments.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              caller:
+                description: >-
+                  The user who asks, for the history. The chart's admission policy refuses any
+                  other name.
+                nullable: true
+                type: string
               command:
                 description: What to do, such as TransferLeader.
                 type: string
@@ -2299,6 +2305,79 @@ spec:
         required:
         - spec
         title: OperatorRequest
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: operatorqueries.stretchplane.dev
+spec:
+  group: stretchplane.dev
+  names:
+    kind: OperatorQuery
+    plural: operatorqueries
+    singular: operatorquery
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.command
+      name: Command
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Like an OperatorRequest, but only for a command that changes nothing.
+        properties:
+          spec:
+            properties:
+              arguments:
+                additionalProperties:
+                  maxLength: 262144
+                  type: string
+                description: The command's arguments.
+                maxProperties: 4
+                nullable: true
+                type: object
+              command:
+                description: What to look for, such as History.
+                maxLength: 63
+                type: string
+            required:
+            - command
+            type: object
+          status:
+            nullable: true
+            properties:
+              message:
+                description: What was done, or why not.
+                type: string
+              phase:
+                enum:
+                - Running
+                - Succeeded
+                - Failed
+                type: string
+              result:
+                description: What the command found, if it looks for something.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - message
+            - phase
+            type: object
+        required:
+        - spec
+        title: OperatorQuery
         type: object
     served: true
     storage: true

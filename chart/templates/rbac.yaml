@@ -32,11 +32,15 @@ rules:
     verbs: [list, patch]
   # Commands such as `stretchplane status`.
   - apiGroups: [stretchplane.dev]
-    resources: [operatorrequests]
+    resources: [operatorrequests, operatorqueries]
     verbs: [list, watch, delete]
   - apiGroups: [stretchplane.dev]
-    resources: [operatorrequests/status]
+    resources: [operatorrequests/status, operatorqueries/status]
     verbs: [patch]
+  # Only in a dry run, to learn whether a request under a false name would be refused.
+  - apiGroups: [stretchplane.dev]
+    resources: [operatorrequests]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -112,4 +116,25 @@ subjects:
   - kind: ServiceAccount
     name: {{ .Values.serviceAccount.name | quote }}
     namespace: {{ .Release.Namespace | quote }}
+---
+# For people and pipelines that only look: `status`, `plan` and `history`. The chart binds it to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stretchplane-view
+  labels:
+    {{- include "stretchplane.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [stretchplane.dev]
+    resources: [stretchclusters, nodepools]
+    verbs: [get, list, watch]
+  # The operator refuses any command in one of these that changes something.
+  - apiGroups: [stretchplane.dev]
+    resources: [operatorqueries]
+    verbs: [create, get, delete]
+  # To say at once that no operator is there to answer.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [stretchplane]
+    verbs: [get]
 {{- end }}

@@ -1,20 +1,20 @@
 //! The CRDs, with the rules by which the API server refuses a bad manifest.
 
 use kube::CustomResourceExt;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-use super::{NodePool, OperatorRequest, StretchCluster};
+use super::{Command, NodePool, OperatorQuery, OperatorRequest, StretchCluster};
 
 /// CEL's own `format.qualifiedName()` came only with Kubernetes 1.32.
 const QUALIFIED_NAME: &str =
     "^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
-pub fn crds() -> [Value; 3] {
+pub fn crds() -> [Value; 4] {
     [
         stretch_cluster(),
         json!(NodePool::crd()),
         json!(OperatorRequest::crd()),
+        query(),
     ]
 }
 
@@ -27,24 +27,15 @@ pub fn crds_yaml() -> String {
         .join("---\n")
 }
 
-/// A `T` whose fields the API server keeps without knowing them.
-pub(super) fn free_form<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
-    let in_crd = json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
-    only_in_crd::<T>(in_crd, generator)
-}
-
-/// An enum that the API server takes for any string, so that an older CRD holds a newer variant.
-pub(super) fn any_string<T: JsonSchema>(generator: &mut SchemaGenerator) -> Schema {
-    only_in_crd::<T>(json_schema!({"type": "string"}), generator)
-}
-
-/// The module `format` must see all of `T`. A CRD is told apart by having no references.
-fn only_in_crd<T: JsonSchema>(in_crd: Schema, generator: &mut SchemaGenerator) -> Schema {
-    if generator.settings().inline_subschemas {
-        in_crd
-    } else {
-        generator.subschema_for::<T>()
-    }
+/// A viewer can make one, so it must not be able to hold much.
+fn query() -> Value {
+    let mut crd = json!(OperatorQuery::crd());
+    let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let fields = &mut root["properties"]["spec"]["properties"];
+    fields["command"]["maxLength"] = json!(63);
+    fields["arguments"]["maxProperties"] = json!(4);
+    fields["arguments"]["additionalProperties"]["maxLength"] = json!(Command::MAX_MANIFEST_BYTES);
+    crd
 }
 
 fn stretch_cluster() -> Value {

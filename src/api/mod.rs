@@ -12,6 +12,7 @@ mod node_pool;
 mod quantity;
 mod raw_spec;
 mod request;
+mod schema;
 mod spec;
 mod status;
 
@@ -22,8 +23,11 @@ pub use node_pool::{
     Problem, StepOrder, StepStatus,
 };
 pub use quantity::Quantity;
-pub use raw_spec::{Digest, RawSpec};
-pub use request::{BrokerName, Command, OperatorRequest, OperatorRequestStatus, RequestPhase};
+pub use raw_spec::{Difference, Digest, RawSpec};
+pub use request::{
+    BrokerName, Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec,
+    OperatorRequestStatus, RequestPhase,
+};
 pub use spec::{
     DeletionPolicy, EngineKind, NetworkMode, PodTemplate, Pool, Resources, Settings, Shape, Spec,
     Storage, StretchCluster,

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::crds::{any_string, free_form};
+use super::schema::{any_string, free_form};
 use super::{Digest, PodTemplate, Reason, Resources, Settings, Shape, Storage};
 use crate::names::{self, BrokerId, MemberName, Revision};
 
@@ -178,6 +178,11 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether it restarts a broken broker, which does not wait for its turn.
+    pub fn mends(&self) -> bool {
+        matches!(self, Self::Restart { broken: true, .. })
+    }
+
     pub fn broker(&self) -> Option<&str> {
         match self {
             Self::Restart { broker, .. }
@@ -219,6 +224,12 @@ pub struct StepStatus {
     pub id: Revision,
     #[schemars(schema_with = "free_form::<Outcome>")]
     pub outcome: Outcome,
+}
+
+impl StepStatus {
+    pub fn is_done(&self) -> bool {
+        matches!(self.outcome, Outcome::Done { .. })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

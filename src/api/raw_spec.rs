@@ -68,12 +68,20 @@ impl RawSpec {
         serde_json::from_str(self.0.get()).map_or(true, |spec| depth(&spec) > Self::MAX_DEPTH)
     }
 
-    /// The paths at which two specs differ, such as `spec.pools[west].replicas`.
-    pub fn differences(&self, other: &Self) -> Vec<String> {
-        let mut paths = Vec::new();
-        collect_differences("spec", &self.to_value(), &other.to_value(), &mut paths);
-        paths
+    pub fn differences(&self, other: &Self) -> Vec<Difference> {
+        let mut found = Vec::new();
+        collect_differences("spec", &self.to_value(), &other.to_value(), &mut found);
+        found
     }
+}
+
+/// One place at which two specs differ. A side that lacks the field has null.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// Such as `spec.pools[west].replicas`.
+    pub path: String,
+    pub from: Value,
+    pub to: Value,
 }
 
 impl PartialEq for RawSpec {
@@ -90,15 +98,15 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-fn collect_differences(path: &str, left: &Value, right: &Value, paths: &mut Vec<String>) {
+fn collect_differences(path: &str, left: &Value, right: &Value, found: &mut Vec<Difference>) {
     if left == right {
         return;
     }
-    let found_before = paths.len();
+    let found_before = found.len();
     match (left, right) {
         (Value::Object(a), Value::Object(b)) => {
             for key in a.keys().chain(b.keys()).collect::<BTreeSet<_>>() {
-                collect_differences(&format!("{path}.{key}"), &left[key], &right[key], paths);
+                collect_differences(&format!("{path}.{key}"), &left[key], &right[key], found);
             }
         }
         (Value::Array(a), Value::Array(b)) => {
@@ -108,13 +116,17 @@ fn collect_differences(path: &str, left: &Value, right: &Value, paths: &mut Vec<
                     let named = items.iter().find(|item| item["name"] == name);
                     named.unwrap_or(&Value::Null)
                 });
-                collect_differences(&format!("{path}[{name}]"), a, b, paths);
+                collect_differences(&format!("{path}[{name}]"), a, b, found);
             }
         }
         _ => {}
     }
-    if paths.len() == found_before {
-        paths.push(path.to_owned());
+    if found.len() == found_before {
+        found.push(Difference {
+            path: path.to_owned(),
+            from: left.clone(),
+            to: right.clone(),
+        });
     }
 }
 
@@ -184,7 +196,8 @@ mod tests {
                 vec!["spec.pools"],
             ),
         ] {
-            assert_eq!(base.differences(&RawSpec::new(other)), expected);
+            let found = base.differences(&RawSpec::new(other));
+            assert_eq!(Vec::from_iter(found.iter().map(|it| &it.path)), expected);
         }
     }
 

@@ -1,16 +1,21 @@
-//! The OperatorRequest: how a command reaches the active replica through the API server alone.
+//! How a command reaches the active replica through the API server alone.
 //!
-//! So the caller's RBAC is its only authority. The schema lists no commands, so that a new one
-//! needs no new CRD, and an operator that does not know it can say so.
+//! So the caller's RBAC is its only authority. RBAC tells kinds apart and not what is in them, so
+//! there are two: an OperatorRequest takes any command, and an OperatorQuery only one that looks.
+//! The schemas list no commands, so that a new one needs no new CRD, and an operator that does not
+//! know it can say so.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use kube::CustomResource;
+use k8s_openapi::NamespaceResourceScope;
+use kube::{CustomResource, Resource};
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::crds::free_form;
+use super::schema::free_form;
 use crate::names::{Epoch, MemberName};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,6 +41,83 @@ pub struct OperatorRequestSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "free_form::<serde_json::Value>")]
     pub arguments: Option<Map<String, Value>>,
+    /// The user who asks, for the history. The chart's admission policy refuses any other name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<String>,
+}
+
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "stretchplane.dev",
+    version = "v1alpha1",
+    kind = "OperatorQuery",
+    plural = "operatorqueries",
+    namespaced,
+    status = "OperatorRequestStatus",
+    doc = "Like an OperatorRequest, but only for a command that changes nothing.",
+    printcolumn(name = "Command", type_ = "string", json_path = ".spec.command"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(
+        name = "Age",
+        type_ = "date",
+        json_path = ".metadata.creationTimestamp"
+    )
+)]
+pub struct OperatorQuerySpec {
+    /// What to look for, such as History.
+    pub command: String,
+    /// The command's arguments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<BTreeMap<String, String>>,
+}
+
+/// A kind of object that carries a command and its answer.
+pub trait Form:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + fmt::Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+    /// Whether it may carry a command that changes something.
+    const MAY_CHANGE: bool;
+
+    fn request(&self) -> OperatorRequestSpec;
+
+    fn answer(&self) -> Option<&OperatorRequestStatus>;
+}
+
+impl Form for OperatorRequest {
+    const MAY_CHANGE: bool = true;
+
+    fn request(&self) -> OperatorRequestSpec {
+        self.spec.clone()
+    }
+
+    fn answer(&self) -> Option<&OperatorRequestStatus> {
+        self.status.as_ref()
+    }
+}
+
+impl Form for OperatorQuery {
+    const MAY_CHANGE: bool = false;
+
+    fn request(&self) -> OperatorRequestSpec {
+        let OperatorQuerySpec { command, arguments } = self.spec.clone();
+        let as_json = |(name, text): (String, String)| (name, text.into());
+        OperatorRequestSpec {
+            command,
+            arguments: arguments.map(|all| all.into_iter().map(as_json).collect()),
+            caller: None,
+        }
+    }
+
+    fn answer(&self) -> Option<&OperatorRequestStatus> {
+        self.status.as_ref()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -77,7 +159,8 @@ pub enum Command {
         epoch: Epoch,
     },
     /// The result is what this member and each of its peers say of themselves.
-    Survey,
+    #[serde(rename = "Survey")]
+    DescribeGroup,
     /// The result holds what `/metrics` serves, in gzip and then base64.
     Metrics,
     RestartBroker {
@@ -90,6 +173,41 @@ pub enum Command {
     ReplaceBroker {
         broker: BrokerName,
     },
+    /// The result is what applying a StretchCluster here would do. `manifest` is JSON, and travels
+    /// as text so that the API server prunes nothing from it.
+    Plan {
+        manifest: String,
+    },
+    /// The result is the last decisions for one StretchCluster.
+    History {
+        /// Needed only if StretchClusters in several namespaces have the name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        namespace: Option<String>,
+        name: String,
+    },
+}
+
+impl Command {
+    /// Four times the largest spec, which leaves room for labels and annotations.
+    pub const MAX_MANIFEST_BYTES: usize = 256 << 10;
+
+    /// Whether a viewer may run it. The arguments of such a command are all text.
+    pub fn only_looks(&self) -> bool {
+        match self {
+            Self::Describe
+            | Self::DescribeGroup
+            | Self::Metrics
+            | Self::Plan { .. }
+            | Self::History { .. } => true,
+            Self::TransferLeader { .. }
+            | Self::RemoveMember { .. }
+            | Self::ReadmitMember { .. }
+            | Self::Recover { .. }
+            | Self::RestartBroker { .. }
+            | Self::PreviewReplacement { .. }
+            | Self::ReplaceBroker { .. } => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -120,6 +238,6 @@ impl TryFrom<&OperatorRequestSpec> for Command {
     type Error = serde_json::Error;
 
     fn try_from(spec: &OperatorRequestSpec) -> Result<Self, Self::Error> {
-        serde_json::from_value(json!(spec))
+        serde_json::from_value(json!({"command": spec.command, "arguments": spec.arguments}))
     }
 }

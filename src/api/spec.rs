@@ -14,7 +14,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::crds::free_form;
+use super::schema::free_form;
 use super::{Quantity, Status};
 use crate::names::MemberName;
 
@@ -149,6 +149,11 @@ impl Spec {
 
     pub fn replicas(&self) -> u32 {
         self.pools.iter().map(|pool| pool.replicas).sum()
+    }
+
+    /// The pool and the ordinal of each broker that it asks for.
+    pub fn brokers(&self) -> impl Iterator<Item = (&str, u32)> {
+        (self.pools.iter()).flat_map(|pool| (0..pool.replicas).map(|at| (pool.name.as_str(), at)))
     }
 
     /// A pool overrides the size and the class separately. The size is always set.

@@ -1,7 +1,7 @@
 //! `stretchplane broker`: restarts or replaces one broker, as a step like any other.
 
 use super::kubeconfig::Target;
-use super::{confirm, request, say};
+use super::{confirm, request, say, values};
 use crate::api::{BrokerName, Command};
 use crate::operator::Whereabouts;
 
@@ -74,19 +74,9 @@ fn consequences(pod: &str, found: &Whereabouts) -> String {
 
 /// Also takes what `kubectl get pods -o name` prints.
 fn broker_name(text: &str) -> Result<BrokerName, &'static str> {
-    let text = text.trim().to_ascii_lowercase();
-    let (namespace, pod) = match text.split('/').collect::<Vec<_>>()[..] {
-        [pod] | ["pod" | "pods", pod] => (None, pod),
-        [namespace, pod] | [namespace, "pod" | "pods", pod] => (Some(namespace), pod),
-        _ => (None, ""),
-    };
-    if pod.is_empty() || namespace == Some("") {
-        return Err("write POD or NAMESPACE/POD, such as data/orders-west-0");
-    }
-    Ok(BrokerName {
-        namespace: namespace.map(str::to_owned),
-        pod: pod.to_owned(),
-    })
+    let (namespace, pod) = values::namespaced(text, &["pod", "pods"])
+        .ok_or("write POD or NAMESPACE/POD, such as data/orders-west-0")?;
+    Ok(BrokerName { namespace, pod })
 }
 
 #[cfg(test)]

@@ -64,6 +64,11 @@ impl Target {
         })
     }
 
+    /// The one that kubectl would use for a manifest which names none.
+    pub async fn contexts_namespace(&self) -> anyhow::Result<String> {
+        Ok(self.config().await?.default_namespace)
+    }
+
     async fn config(&self) -> anyhow::Result<Config> {
         let Some(kubeconfig) = self.read()? else {
             return match Config::incluster() {

@@ -10,7 +10,7 @@ use super::{confirm, request, say, values};
 use crate::api::Command;
 use crate::consensus::RequestError;
 use crate::names::MemberName;
-use crate::operator::{Description, Group, Survey};
+use crate::operator::{Description, Group, GroupView};
 
 /// Change who belongs to the group
 #[derive(clap::Subcommand)]
@@ -65,9 +65,9 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 /// A member that does not answer is the one that this command is for, so it is removed at once.
 async fn remove(client: &kube::Client, member: MemberName, yes: bool) -> anyhow::Result<()> {
     if !yes {
-        let survey: Survey = request::look_up(client, &Command::Survey).await?;
-        let answers = survey.descriptions().any(|said| said.member == member);
-        if let Some(voters) = survey.voters.get(&member).filter(|_| answers) {
+        let view: GroupView = request::look_up(client, &Command::DescribeGroup).await?;
+        let answers = view.descriptions().any(|said| said.member == member);
+        if let Some(voters) = view.voters.get(&member).filter(|_| answers) {
             let more = if voters.count > voters.names.len() {
                 ", ..."
             } else {

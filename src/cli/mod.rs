@@ -9,10 +9,12 @@ mod check;
 mod completions;
 mod contexts;
 mod crds;
+mod history;
 mod kubeconfig;
 mod leader;
 mod listing;
 mod member;
+mod plan;
 mod request;
 mod run;
 mod screen;
@@ -38,6 +40,7 @@ Examples:
     --member north=prod-north --output-dir pki     # certificates for a new group
   stretchplane check                               # is it set up right?
   stretchplane status --context prod-west          # how is it now?
+  stretchplane plan -f orders.yaml                 # what would this change do?
 
 Linked as kubectl-stretchplane on PATH, it also runs as `kubectl stretchplane`.";
 
@@ -53,6 +56,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Status(status::Args),
+    Plan(plan::Args),
+    History(history::Args),
     Check(check::Args),
     Bundle(bundle::Args),
     Run(run::Args),
@@ -133,6 +138,8 @@ fn execute(command: Command) -> anyhow::Result<()> {
     let result = runtime.block_on(async {
         match command {
             Command::Status(args) => status::execute(args).await,
+            Command::Plan(args) => plan::execute(args).await,
+            Command::History(args) => history::execute(args).await,
             Command::Check(args) => check::execute(args).await,
             Command::Bundle(args) => bundle::execute(args).await,
             Command::Completions(args) => completions::execute(args),

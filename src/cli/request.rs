@@ -5,17 +5,22 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use jiff::Timestamp;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::screen::age;
 use super::waiting::announced;
-use crate::api::{Command, OperatorRequest, OperatorRequestStatus, RequestPhase};
+use crate::api::{
+    Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec, OperatorRequestStatus,
+    RequestPhase,
+};
 use crate::cluster::LEASE_NAME;
-use crate::cluster::client::{describe, remedy};
+use crate::cluster::client::{describe, is_not_found, remedy};
 
 /// Long enough for a standby to take over.
 const PICK_UP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -24,24 +29,66 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const PROGRESS_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot send the request: {0}; commands need create, get and delete on \
-     operatorrequests.stretchplane.dev"
-)]
-pub struct Forbidden(String);
+#[error("cannot send the request: {cause}; this command needs {right}")]
+pub struct Forbidden {
+    cause: String,
+    right: &'static str,
+}
 
-/// Fails unless the command succeeded. However it ends, the request is withdrawn.
+const TO_CHANGE: &str = "create, get and delete on operatorrequests.stretchplane.dev";
+const TO_LOOK: &str = "the ClusterRole stretchplane-view";
+
+/// Fails unless the command succeeded.
+///
+/// An OperatorRequest is tried first, since an operator of any version answers that.
 pub async fn ask(
     client: &kube::Client,
     command: &Command,
 ) -> anyhow::Result<OperatorRequestStatus> {
-    let requests = Api::<OperatorRequest>::default_namespaced(client.clone());
-    let mut request = OperatorRequest::new("", command.into());
-    request.metadata.name = None;
-    request.metadata.generate_name = Some(format!("{}-", request.spec.command.to_lowercase()));
-    let params = PostParams::default();
-    let created = announced("the API server", requests.create(&params, &request)).await;
-    let name = created.map_err(unsent)?.name_any();
+    let mut spec = OperatorRequestSpec::from(command);
+    if !command.only_looks() {
+        spec.caller = announced("the API server", own_name(client)).await;
+    }
+    let refusal = match send::<OperatorRequest>(client, &spec).await {
+        Ok(answer) => return answer,
+        Err(refusal) if command.only_looks() && is_forbidden(&refusal) => refusal,
+        Err(error) => return Err(unsent(&error, TO_CHANGE)),
+    };
+    match send::<OperatorQuery>(client, &spec).await {
+        Ok(answer) => answer,
+        Err(error) if is_forbidden(&error) || is_not_found(&error) => {
+            Err(unsent(&refusal, TO_LOOK))
+        }
+        Err(error) => Err(unsent(&error, TO_LOOK)),
+    }
+}
+
+/// Without it the command is still carried out, and the history has no name.
+async fn own_name(client: &kube::Client) -> Option<String> {
+    let reviews = Api::all(client.clone());
+    let review = reviews
+        .create(&PostParams::default(), &SelfSubjectReview::default())
+        .await;
+    review.ok()?.status?.user_info?.username
+}
+
+/// The outer error is for a request that was not created. However it ends, it is withdrawn.
+async fn send<F: Form>(
+    client: &kube::Client,
+    spec: &OperatorRequestSpec,
+) -> kube::Result<anyhow::Result<OperatorRequestStatus>> {
+    let requests = Api::<F>::default_namespaced(client.clone());
+    let request = serde_json::from_value(json!({
+        "metadata": {"generateName": format!("{}-", spec.command.to_lowercase())},
+        "spec": spec,
+    }));
+    let (request, params) = (
+        request.map_err(kube::Error::SerdeError)?,
+        PostParams::default(),
+    );
+    let name = announced("the API server", requests.create(&params, &request))
+        .await?
+        .name_any();
 
     let answer = tokio::select! {
         answer = wait(client, &requests, &name) => answer,
@@ -49,7 +96,7 @@ pub async fn ask(
     };
     // The operator clears away what we cannot.
     let _ = requests.delete(&name, &DeleteParams::default()).await;
-    answer
+    Ok(answer)
 }
 
 /// The result of a command that looks for something.
@@ -64,7 +111,7 @@ pub async fn look_up<T: DeserializeOwned>(
 
 async fn wait(
     client: &kube::Client,
-    requests: &Api<OperatorRequest>,
+    requests: &Api<impl Form>,
     name: &str,
 ) -> anyhow::Result<OperatorRequestStatus> {
     let start = Instant::now();
@@ -72,7 +119,11 @@ async fn wait(
     let mut running = false;
     loop {
         sleep(POLL_INTERVAL).await;
-        match requests.get(name).await.map(|request| request.status) {
+        match requests
+            .get(name)
+            .await
+            .map(|request| request.answer().cloned())
+        {
             Ok(Some(status)) => match status.phase {
                 RequestPhase::Succeeded => return Ok(status),
                 RequestPhase::Failed => bail!(status.message),
@@ -128,11 +179,15 @@ async fn vacancy(client: &kube::Client) -> Option<String> {
     })
 }
 
-fn unsent(error: kube::Error) -> anyhow::Error {
-    let cause = describe(&error).trim().to_owned();
-    if matches!(&error, kube::Error::Api(status) if status.is_forbidden()) {
-        return Forbidden(cause).into();
+fn is_forbidden(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.is_forbidden())
+}
+
+fn unsent(error: &kube::Error, right: &'static str) -> anyhow::Error {
+    let cause = describe(error).trim().to_owned();
+    if is_forbidden(error) {
+        return Forbidden { cause, right }.into();
     }
-    let remedy = remedy(&error).unwrap_or("try the --context of a member that is up");
+    let remedy = remedy(error).unwrap_or("try the --context of a member that is up");
     anyhow!("cannot send the request: {cause}; {remedy}")
 }

@@ -19,6 +19,25 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
 const WIDTH: usize = 100;
 
+#[derive(clap::Args)]
+pub struct Output {
+    /// The form of the output
+    #[arg(
+        short = 'o',
+        long = "output",
+        default_value = "text",
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
 /// Prints styled text. A reader that has gone, such as `head`, is no failure.
 pub fn show(text: &str) -> anyhow::Result<()> {
     match anstream::stdout().write_all(text.as_bytes()) {

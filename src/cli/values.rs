@@ -71,6 +71,20 @@ pub fn peer_list<'a>(
     }
 }
 
+/// `NAME` or `NAMESPACE/NAME`, where one of the `kinds` may stand before the name as kubectl prints it.
+pub fn namespaced(text: &str, kinds: &[&str]) -> Option<(Option<String>, String)> {
+    let text = text.trim().to_ascii_lowercase();
+    let (namespace, name) = match text.split('/').collect::<Vec<_>>()[..] {
+        [name] => (None, name),
+        [kind, name] if kinds.contains(&kind) => (None, name),
+        [namespace, name] => (Some(namespace), name),
+        [namespace, kind, name] if kinds.contains(&kind) => (Some(namespace), name),
+        _ => return None,
+    };
+    (!name.is_empty() && namespace != Some(""))
+        .then(|| (namespace.map(str::to_owned), name.to_owned()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -23,11 +23,14 @@ pub struct Object {
     pub revision: Option<Revision>,
     /// We wrote it in this other namespace, and it was restored here. So it is not ours.
     pub restored_from: Option<Box<str>>,
+    /// Of a StretchCluster: the field manager, other than ourselves, that last wrote its spec.
+    pub author: Option<Box<str>>,
     json: Box<str>,
 }
 
 impl Object {
     pub fn new(kind: Kind, mut value: Value) -> Self {
+        let author = (kind == Kind::StretchCluster).then(|| last_author(&value));
         slim(kind, &mut value);
         let metadata = &value["metadata"];
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
@@ -54,6 +57,7 @@ impl Object {
             terminating: metadata["deletionTimestamp"].is_string(),
             revision: owner.map(|_| revision.unwrap_or_default()),
             restored_from: restored_from.map(Into::into),
+            author: author.flatten(),
             json: value.to_string().into(),
         }
     }
@@ -74,6 +78,15 @@ impl Object {
 /// Go leaves an empty list out, so one that is absent has no items.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+fn last_author(copy: &Value) -> Option<Box<str>> {
+    let entries = items(&copy["metadata"]["managedFields"]);
+    let authors = entries.filter(|it| {
+        it["manager"] != labels::FIELD_MANAGER && it["fieldsV1"].get("f:spec").is_some()
+    });
+    let last = authors.max_by_key(|entry| entry["time"].as_str())?;
+    last["manager"].as_str().map(Into::into)
 }
 
 /// Drops what no controller reads.

@@ -15,10 +15,10 @@ use super::core::{Core, Input, Start};
 use super::env::{CallId, Output};
 use super::handle::Call;
 use super::status::list;
-use super::store::{Operation, Outcome};
+use super::storage::{Completion, StorageCall};
 use super::{
-    Config, Error, GroupId, Handle, Inbox, Metrics, Notice, Outgoing, OwnerToken, ProposeError,
-    RequestError, StateMachine, Status, Storage, StorageError, Term, Transport,
+    Config, Error, GroupId, Handle, Inbox, Metrics, NodeStatus, Notice, Outgoing, OwnerToken,
+    ProposeError, RequestError, StateMachine, Storage, StorageError, Term, Transport,
 };
 use crate::names::{Epoch, Revision};
 
@@ -133,37 +133,37 @@ impl Driver {
     }
 }
 
-async fn perform(storage: Arc<impl Storage>, operation: Operation, metrics: Metrics) -> Input {
+async fn perform(storage: Arc<impl Storage>, operation: StorageCall, metrics: Metrics) -> Input {
     let began = Instant::now();
     let outcome = match timeout(STORAGE_TIMEOUT, call(&*storage, &operation)).await {
         Ok(Ok(outcome)) => outcome,
-        Ok(Err(error)) => Outcome::Failed(format!("{:#}", anyhow::Error::from_boxed(error))),
-        Err(_) => Outcome::Failed(format!("no answer within {STORAGE_TIMEOUT:?}")),
+        Ok(Err(error)) => Completion::Failed(format!("{:#}", anyhow::Error::from_boxed(error))),
+        Err(_) => Completion::Failed(format!("no answer within {STORAGE_TIMEOUT:?}")),
     };
-    if let Operation::SwapHead(..) | Operation::CreateChunk(..) = operation {
+    if let StorageCall::SwapHead(..) | StorageCall::CreateChunk(..) = operation {
         metrics.storage_written(began.elapsed());
     }
-    if let Outcome::Failed(error) = &outcome {
+    if let Completion::Failed(error) = &outcome {
         tracing::debug!(%error, "a storage call failed, and will be repeated");
     }
     Input::answering(&operation, outcome)
 }
 
-async fn call(storage: &impl Storage, operation: &Operation) -> Result<Outcome, StorageError> {
+async fn call(storage: &impl Storage, operation: &StorageCall) -> Result<Completion, StorageError> {
     Ok(match operation {
-        Operation::ReadHead => Outcome::Head(storage.read_head().await?),
-        Operation::SwapHead(expected, bytes) => {
-            Outcome::Swapped(storage.swap_head(expected.as_ref(), bytes.clone()).await?)
+        StorageCall::ReadHead => Completion::Head(storage.read_head().await?),
+        StorageCall::SwapHead(expected, bytes) => {
+            Completion::Swapped(storage.swap_head(expected.as_ref(), bytes.clone()).await?)
         }
-        Operation::CreateChunk(name, bytes) => {
+        StorageCall::CreateChunk(name, bytes) => {
             storage.create_chunk(name, bytes.clone()).await?;
-            Outcome::Created
+            Completion::Created
         }
-        Operation::ReadChunk(name) => Outcome::Chunk(storage.read_chunk(name).await?),
-        Operation::ListChunks => Outcome::Listed(storage.list_chunks().await?),
-        Operation::DeleteChunk(name) => {
+        StorageCall::ReadChunk(name) => Completion::Chunk(storage.read_chunk(name).await?),
+        StorageCall::ListChunks => Completion::Listed(storage.list_chunks().await?),
+        StorageCall::DeleteChunk(name) => {
             storage.delete_chunk(name).await?;
-            Outcome::Deleted
+            Completion::Deleted
         }
     })
 }
@@ -208,13 +208,13 @@ fn reply<T>(callers: &mut HashMap<CallId, oneshot::Sender<T>>, call: CallId, out
 /// Shows the status to watchers, metrics and the log. However the driver ends, it leaves them
 /// saying that this replica takes no part.
 struct Publisher {
-    status: watch::Sender<Status>,
+    status: watch::Sender<NodeStatus>,
     metrics: Metrics,
     last_leader: Option<(Option<GroupId>, Term)>,
 }
 
 impl Publisher {
-    fn publish(&mut self, status: Status) {
+    fn publish(&mut self, status: NodeStatus) {
         Self::log_changes(&self.status.borrow(), &status);
         let reign = (status.group, status.term);
         if let Some(leader) = &status.leader
@@ -231,7 +231,7 @@ impl Publisher {
         });
     }
 
-    fn log_changes(before: &Status, after: &Status) {
+    fn log_changes(before: &NodeStatus, after: &NodeStatus) {
         for notice in &after.notices {
             match notice {
                 _ if before.notices.contains(notice) => {}
@@ -253,7 +253,7 @@ impl Publisher {
 
 impl Drop for Publisher {
     fn drop(&mut self) {
-        let standby = Status::default();
+        let standby = NodeStatus::default();
         self.metrics.set_status(&standby);
         self.status.send_replace(standby);
     }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 
+use super::capture::Capture;
 use super::message::Message;
 use super::metrics::Refusal;
-use super::node::Capture;
-use super::store::Operation;
-use super::{Config, ProposeError, RequestError, Status};
+use super::storage::StorageCall;
+use super::{Config, NodeStatus, ProposeError, RequestError};
 use crate::names::{MemberName, Revision};
 
 /// Time since any fixed moment. It never goes back.
@@ -33,12 +33,12 @@ pub struct Env {
 pub enum Output {
     Send(MemberName, Message),
     /// To be answered with exactly one `Input::answering`.
-    Store(Operation),
+    Store(StorageCall),
     /// To be encoded off the loop, and answered with `Input::Encoded`.
     Encode(Box<Capture>),
     Proposed(CallId, Result<Revision, ProposeError>),
     Answered(CallId, Result<(), RequestError>),
-    Status(Box<Status>),
+    Status(Box<NodeStatus>),
     Refused(MemberName, Refusal),
     SnapshotEnded {
         to: MemberName,

@@ -9,7 +9,7 @@ use super::core::{Input, Request};
 use super::message::Message;
 use super::metrics::Refusal;
 use super::{
-    Inspection, MessageKind, Metrics, OwnerToken, ProposeError, RequestError, Role, Status,
+    Inspection, MessageKind, Metrics, NodeStatus, OwnerToken, ProposeError, RequestError, Role,
     StoredHead, Term, store,
 };
 use crate::names::{Epoch, MemberName, Revision};
@@ -17,7 +17,7 @@ use crate::names::{Epoch, MemberName, Revision};
 #[derive(Clone)]
 pub struct Handle {
     pub(super) calls: mpsc::Sender<Call>,
-    pub(super) status: watch::Receiver<Status>,
+    pub(super) status: watch::Receiver<NodeStatus>,
     pub(super) owner: OwnerToken,
 }
 
@@ -30,7 +30,7 @@ pub(super) enum Call {
 }
 
 impl Handle {
-    pub fn status(&self) -> watch::Receiver<Status> {
+    pub fn status(&self) -> watch::Receiver<NodeStatus> {
         self.status.clone()
     }
 
@@ -119,7 +119,7 @@ impl Handle {
 #[derive(Clone)]
 pub struct Inbox {
     pub(super) inputs: mpsc::Sender<Input>,
-    pub(super) status: watch::Receiver<Status>,
+    pub(super) status: watch::Receiver<NodeStatus>,
     pub(super) metrics: Metrics,
 }
 

@@ -15,7 +15,7 @@ use prometheus::{
     Registry,
 };
 
-use super::{Config, MessageKind, Role, Status};
+use super::{Config, MessageKind, NodeStatus, Role};
 use crate::names::MemberName;
 
 const PREFIX: &str = "operator_multicluster_raft";
@@ -181,7 +181,7 @@ impl Metrics {
         self.0.certificate_expiry.set(unix_seconds);
     }
 
-    pub fn set_status(&self, status: &Status) {
+    pub fn set_status(&self, status: &NodeStatus) {
         let series = &self.0;
         let state = match status.role {
             Role::Standby | Role::Joining => 0,

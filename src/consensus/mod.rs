@@ -3,6 +3,7 @@
 //! A term has one leader, and a committed command is never lost while a majority keeps its state.
 //! Every decision is made in a core that does no IO; [`Driver`] only carries its work out.
 
+mod capture;
 mod config;
 mod convert;
 mod core;
@@ -32,7 +33,7 @@ pub use handle::{Handle, Inbox};
 pub use ids::{Format, GroupId, NodeId, OwnerToken, Term};
 pub use machine::{SnapshotEncoder, StateMachine, Unreadable};
 pub use metrics::Metrics;
-pub use status::{Inspection, LogPosition, Notice, PeerView, Role, Status};
+pub use status::{Inspection, LogPosition, NodeStatus, Notice, PeerView, Role};
 pub use storage::{HeadVersion, Storage, StorageError, StoredHead, Swap};
 pub use transport::{MessageKind, Outgoing, Transport};
 
@@ -50,5 +51,6 @@ pub mod internals {
     pub use super::log::Durable;
     pub use super::message::{Body, Message};
     pub use super::roster::Roster;
-    pub use super::store::{Operation, Outcome, format};
+    pub use super::storage::{Completion, StorageCall};
+    pub use super::store::format;
 }

@@ -8,7 +8,7 @@ use crate::names::{Epoch, MemberName};
 
 /// Changes rarely, so it is cheap to watch. Figures that move are in [`Inspection`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Status {
+pub struct NodeStatus {
     pub role: Role,
     pub term: Term,
     pub leader: Option<MemberName>,
@@ -27,7 +27,7 @@ pub struct Status {
     pub notices: Vec<Notice>,
 }
 
-impl Status {
+impl NodeStatus {
     /// The newest format that every member reads. Nothing newer may be proposed.
     pub fn format(&self) -> Format {
         let oldest = self.formats.values().min();
@@ -43,7 +43,7 @@ impl Status {
     }
 }
 
-impl Default for Status {
+impl Default for NodeStatus {
     fn default() -> Self {
         Self {
             role: Role::Standby,
@@ -120,7 +120,7 @@ pub fn list(names: &BTreeSet<MemberName>) -> String {
 /// A closer look, taken on request.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inspection {
-    pub status: Status,
+    pub status: NodeStatus,
     pub log_end: LogPosition,
     pub commit_index: u64,
     /// Every configured peer.

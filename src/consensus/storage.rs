@@ -59,3 +59,33 @@ pub enum Swap {
     /// The head was not as expected: changed, deleted, or already there.
     Conflict,
 }
+
+/// A call of [`Storage`], as data. Each is safe to make twice.
+#[derive(Clone, Debug)]
+pub enum StorageCall {
+    ReadHead,
+    SwapHead(Option<HeadVersion>, Bytes),
+    CreateChunk(String, Bytes),
+    ReadChunk(String),
+    ListChunks,
+    DeleteChunk(String),
+}
+
+#[derive(Clone, Debug)]
+pub enum Completion {
+    Head(Option<StoredHead>),
+    Swapped(Swap),
+    Created,
+    Chunk(Option<Bytes>),
+    Listed(Vec<String>),
+    Deleted,
+    /// The operation may have taken effect, or may still do so.
+    Failed(String),
+}
+
+impl StorageCall {
+    /// Sweeping has a lane of its own, so that no write ever waits for it.
+    pub fn is_sweep(&self) -> bool {
+        matches!(self, Self::ListChunks | Self::DeleteChunk(_))
+    }
+}

@@ -18,6 +18,7 @@ pub struct CopyObject {
     pub terminating: bool,
     /// It is terminating, and we have seen that this is no cascade.
     pub is_deletion_requested: bool,
+    author: Option<String>,
     /// The whole object.
     pub value: Value,
 }
@@ -53,6 +54,7 @@ impl CopyObject {
             terminating: object.terminating,
             is_deletion_requested: object.terminating
                 && metadata["annotations"][labels::DELETION_REQUESTED] == *object.uid,
+            author: object.author.as_deref().map(str::to_owned),
             value,
         }
     }
@@ -72,6 +74,7 @@ impl CopyObject {
             spec: is_worth_sending.then_some(self.spec),
             withheld,
             refusal: None,
+            manager: self.author.filter(|_| is_worth_sending),
         })
     }
 

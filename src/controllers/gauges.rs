@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use super::standing::Standing;
 use super::succession::leader_too_old_for;
 use crate::api::{ConditionType, MemberStatus};
-use crate::consensus::Status;
+use crate::consensus::NodeStatus;
 use crate::names::ClusterKey;
 use crate::observability::metrics::{
     MemberSample, StretchClusterSample, register_stretch_clusters,
@@ -16,7 +16,7 @@ use crate::plan::{Record, Records};
 pub fn register(
     registry: &Registry,
     records: Records,
-    status: watch::Receiver<Status>,
+    status: watch::Receiver<NodeStatus>,
     standing: watch::Receiver<Standing>,
 ) -> prometheus::Result<()> {
     register_stretch_clusters(registry, move || {

@@ -7,6 +7,7 @@ mod claims;
 mod copy;
 mod gauges;
 mod nodepool;
+mod previews;
 mod projection;
 mod reporter;
 mod standing;
@@ -22,6 +23,7 @@ use anyhow::bail;
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
 
+pub use self::previews::{Forecaster, Proposals, propose};
 use self::projection::Projection;
 use self::reporter::{Outbox, Reporter, Sender};
 use self::standing::Standing;
@@ -34,8 +36,15 @@ use crate::consensus::Handle;
 use crate::names::{ClusterKey, MemberName};
 use crate::observability::metrics::QueueMetrics;
 use crate::plan::Records;
-use crate::queue::{Outcome, Queue, Settings};
+use crate::queue::{Next, Queue, Settings};
 use crate::transport::{InboundReport, Reports};
+
+/// The members' own logic, which the simulation runs.
+#[cfg(test)]
+pub mod internals {
+    pub use super::nodepool::step;
+    pub use super::reporter::probes;
+}
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// The watch brings a change that got in our way sooner than this.
@@ -48,6 +57,7 @@ pub struct Parts {
     pub records: Records,
     pub reports: Reports,
     pub inbox: mpsc::Receiver<InboundReport>,
+    pub proposals: Proposals,
     pub ownership: Ownership,
     pub api_health: ApiHealth,
     pub registry: Registry,
@@ -82,11 +92,11 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
     )?;
 
     // Its passes only wait for commits, which raft batches.
-    let leader = Leader::new(
+    let leader = Arc::new(Leader::new(
         consensus.clone(),
         records.clone(),
         Queue::new(settings("stretchcluster", 32), &metrics),
-    );
+    ));
     let trials = Trials(client.clone());
     let outbox = Arc::new(Outbox::default());
     let reporter = Reporter::new(
@@ -172,6 +182,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         error = reporter.run() => Err(error),
         () = leader.run() => bail!("consensus has ended"),
         never = leader.serve(parts.inbox) => match never {},
+        error = parts.proposals.serve(&leader) => Err(error),
         () = sender.run() => bail!("consensus has ended"),
         () = succession::keep(&member, &consensus, &records) => bail!("consensus has ended"),
         () = follow_standing => bail!("consensus has ended"),
@@ -179,9 +190,9 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
 }
 
 /// A pass that lost a race for an object has not failed: it only has to look again.
-fn retry_a_conflict(error: anyhow::Error) -> anyhow::Result<Outcome> {
+fn retry_a_conflict(error: anyhow::Error) -> anyhow::Result<Next> {
     match error.downcast_ref() {
-        Some(fence::Error::Changed(_)) => Ok(Outcome::RequeueAfter(AFTER_A_CONFLICT)),
+        Some(fence::Error::Changed(_)) => Ok(Next::RequeueAfter(AFTER_A_CONFLICT)),
         _ => Err(error),
     }
 }

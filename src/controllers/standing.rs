@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::consensus::Status;
+use crate::consensus::NodeStatus;
 use crate::names::Revision;
 use crate::plan::Records;
 
@@ -29,7 +29,7 @@ pub enum Standing {
 /// A leader alone does not make a member informed, since after an outage its records are as old as
 /// ours. It must have `vouched` for them by planning them all.
 pub async fn keep(
-    mut status: watch::Receiver<Status>,
+    mut status: watch::Receiver<NodeStatus>,
     records: &Records,
     vouched: watch::Receiver<Option<Revision>>,
     standing: watch::Sender<Standing>,

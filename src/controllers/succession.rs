@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::consensus::{Handle, Status};
+use crate::consensus::{Handle, NodeStatus};
 use crate::format;
 use crate::names::MemberName;
 use crate::plan::{Record, Records};
@@ -15,7 +15,7 @@ use crate::plan::{Record, Records};
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
 
 /// The leader, if it cannot read this record.
-pub fn leader_too_old_for<'a>(record: &Record, status: &'a Status) -> Option<&'a MemberName> {
+pub fn leader_too_old_for<'a>(record: &Record, status: &'a NodeStatus) -> Option<&'a MemberName> {
     (status.leader.as_ref()).filter(|it| !format::is_readable(record, status.format_of(it)))
 }
 

@@ -4,10 +4,10 @@
 
 mod etcd;
 mod link;
+mod poll;
 mod redpanda;
 mod secrets;
 mod site;
-mod survey;
 #[cfg(test)]
 mod testing;
 mod version;
@@ -30,8 +30,17 @@ use crate::names::{BrokerId, ClusterKey};
 use crate::pki;
 use crate::plan::{BrokerView, Exit, Identity, Rules, Secrets};
 
+/// What the simulation needs to run each engine's steps against a model.
+#[cfg(test)]
+pub mod internals {
+    pub use super::etcd::steps as etcd;
+    pub use super::redpanda::http::Reply;
+    pub use super::redpanda::steps as redpanda;
+}
+
+/// All that is particular to one kind of engine.
 #[async_trait]
-pub trait Engine: Rules {
+pub trait Adapter: Rules {
     fn workload(&self) -> &'static Workload;
 
     /// What the container gets, given what the spec asks for.
@@ -73,7 +82,7 @@ pub trait Engine: Rules {
     ) -> Result<Option<BrokerId>, Halt>;
 }
 
-pub fn of(kind: EngineKind) -> &'static dyn Engine {
+pub fn of(kind: EngineKind) -> &'static dyn Adapter {
     match kind {
         EngineKind::Etcd => &etcd::Etcd,
         EngineKind::Redpanda => &redpanda::Redpanda,
@@ -122,8 +131,8 @@ pub trait Mandate: Sync {
 pub enum Halt {
     Waiting(String),
     Refused(String),
-    /// The mandate could not be verified, so nothing was asked of the engine.
-    NoMandate(anyhow::Error),
+    /// Nothing was asked of the engine, as when the mandate could not be verified.
+    NotAsked(anyhow::Error),
 }
 
 /// Why one call to one broker failed.
@@ -149,5 +158,5 @@ impl From<Error> for Halt {
 }
 
 async fn verify(mandate: &dyn Mandate) -> Result<(), Halt> {
-    mandate.verify().await.map_err(Halt::NoMandate)
+    mandate.verify().await.map_err(Halt::NotAsked)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-/// Holds [`super::Engine::files`]. It is a whole ConfigMap, so that a running pod sees edits.
+/// Holds [`super::Adapter::files`]. It is a whole ConfigMap, so that a running pod sees edits.
 pub const CONFIG_DIRECTORY: &str = "/etc/stretchplane/config";
 /// The same files are mounted again at `NAMESPACE` under this, and a broker's command finds them by
 /// the namespace that its pod is in now. So a pod that a backup tool restores into `data-copy`

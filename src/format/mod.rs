@@ -22,10 +22,33 @@ use crate::consensus::Format;
 
 /// One line for each word that is new since format 1.
 pub const ADDITIONS: &[Addition] = &[
+    added(2, "Asker.basis", Until::Inside("Status.history")),
+    added(2, "Asker.member", Until::Inside("Status.history")),
+    added(2, "Asker.name", Until::Inside("Status.history")),
+    added(2, "Basis::Claimed", Until::Inside("Status.history")),
+    added(2, "Basis::FieldManager", Until::Inside("Status.history")),
+    added(2, "Basis::Verified", Until::Inside("Status.history")),
+    added(2, "CopyReport.manager", Until::Omit),
     added(2, "CopyReport.refusal", Until::Omit),
     added(2, "CopyReport.withheld", Until::Omit),
+    added(2, "End::CalledOff", Until::Inside("Status.history")),
+    added(2, "End::Done", Until::Inside("Status.history")),
+    added(2, "Entry.broker", Until::Inside("Status.history")),
+    added(2, "Entry.end", Until::Inside("Status.history")),
+    added(2, "Entry.id", Until::Inside("Status.history")),
+    added(2, "Entry.kind", Until::Inside("Status.history")),
+    added(2, "Entry.time", Until::Inside("Status.history")),
+    added(2, "Entry.what", Until::Inside("Status.history")),
+    added(2, "Entry.who", Until::Inside("Status.history")),
+    added(2, "Entry.why", Until::Inside("Status.history")),
     added(2, "Holdings.restoredFrom", Until::Omit),
+    added(2, "Kind::Command", Until::Inside("Status.history")),
+    added(2, "Kind::Decision", Until::Inside("Status.history")),
+    added(2, "Kind::Disruption", Until::Inside("Status.history")),
+    added(2, "Kind::Spec", Until::Inside("Status.history")),
+    added(2, "Kind::Step", Until::Inside("Status.history")),
     added(2, "PodReport.denial", Until::Omit),
+    added(2, "PodReport.disruption", Until::Omit),
     added(2, "PodReport.fault", Until::Omit),
     added(2, "PodReport.restartAsked", Until::Omit),
     added(2, "PodTemplate.runtimeClassName", Until::Wait),
@@ -37,7 +60,10 @@ pub const ADDITIONS: &[Addition] = &[
     added(2, "Reason::VolumeMissing", Until::Say("DataLost")),
     added(2, "Report.strayed", Until::Omit),
     added(2, "Report.unread", Until::Omit),
+    added(2, "Sighting.wasTaken", Until::Omit),
     added(2, "Spec.uncheckedConfig", Until::Wait),
+    added(2, "Status.history", Until::Omit),
+    added(2, "Step.heirs", Until::Omit),
     added(2, "Withheld::MayBeGoing", Until::Wait),
     added(2, "Withheld::TooDeep", Until::Wait),
 ];
@@ -59,6 +85,8 @@ pub enum Until {
     Omit,
     /// This older variant is written instead.
     Say(&'static str),
+    /// It stands only inside this field, which is as new and is left out.
+    Inside(&'static str),
 }
 
 const fn added(format: u32, word: &'static str, until: Until) -> Addition {
@@ -96,7 +124,7 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
     for (addition, word) in additions_of::<T>().iter() {
         match addition.until {
             _ if addition.format <= format => {}
-            Until::Wait => {}
+            Until::Wait | Until::Inside(_) => {}
             Until::Omit => word.remove(&mut json),
             Until::Say(older) => word.replace(&mut json, older),
         }
@@ -109,9 +137,12 @@ fn found_beyond<T: Shared>(value: &T, format: Format) -> Vec<&'static Addition> 
     if format >= Format::NEWEST {
         return Vec::new();
     }
-    let mut json = to_json(value);
+    // Text is several times cheaper to make than a tree, and mostly shows that no word is there.
+    let text = serde_json::to_string(value).unwrap_or_default();
+    let mut json = None;
     (additions_of::<T>().iter())
-        .filter(|(addition, word)| addition.format > format && word.is_in(&mut json))
+        .filter(|(addition, word)| addition.format > format && word.may_be_in(&text))
+        .filter(|(_, word)| word.is_in(json.get_or_insert_with(|| to_json(value))))
         .map(|(addition, _)| *addition)
         .collect()
 }
@@ -126,7 +157,12 @@ type Places = Arc<[(&'static Addition, Word)]>;
 /// Each place in a `T` where an addition can stand.
 fn additions_of<T: Shared>() -> Places {
     static KNOWN: Mutex<BTreeMap<TypeId, Places>> = Mutex::new(BTreeMap::new());
-    let place = |word: Word| Some((ADDITIONS.iter().find(|it| it.word == word.name)?, word));
+    let outermost = || {
+        ADDITIONS
+            .iter()
+            .filter(|it| !matches!(it.until, Until::Inside(_)))
+    };
+    let place = |word: Word| Some((outermost().find(|it| it.word == word.name)?, word));
     let find = || words::<T>().into_iter().filter_map(place).collect();
     let mut known = KNOWN.lock();
     known.entry(TypeId::of::<T>()).or_insert_with(find).clone()

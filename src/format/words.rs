@@ -26,7 +26,7 @@ enum Spelling {
     Variant(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Turn {
     Field(String),
     Position(usize),
@@ -105,6 +105,21 @@ impl<'a> Search<'a> {
 }
 
 impl Word {
+    /// Whether this place is somewhere in the value of that field.
+    #[cfg(test)]
+    pub fn is_inside(&self, field: &Self) -> bool {
+        let Spelling::Field(name) = &field.spelling else {
+            return false;
+        };
+        let rest = self.path.strip_prefix(&*field.path);
+        rest.and_then(<[Turn]>::first) == Some(&Turn::Field(name.clone()))
+    }
+
+    pub fn may_be_in(&self, text: &str) -> bool {
+        let (Spelling::Field(spelt) | Spelling::Variant(spelt)) = &self.spelling;
+        text.contains(spelt)
+    }
+
     pub fn is_in(&self, json: &mut Value) -> bool {
         !self.uses(json).is_empty()
     }

@@ -4,11 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::runtime::controller::Action;
 use prometheus::Registry;
 
-use super::metrics::{ReconcileMetrics, ReconcileSeries};
-use super::{Pass, ReconcileHealthLayer};
+use super::series::{ReconcileMetrics, ReconcileSeries};
 
 /// The reconcile-health metrics of all controllers in one process.
 ///
@@ -75,7 +73,7 @@ pub struct ControllerHealth {
 impl ControllerHealth {
     /// Names the delay that the reconciler asks for when it has nothing left to do.
     ///
-    /// A requeue after exactly this long then counts as steady, as [`Action::await_change`] always
+    /// A requeue after exactly this long then counts as steady, as `Action::await_change` always
     /// does. Zero means no period: an immediate requeue is never steady. To add jitter, add it to
     /// the result that the wrapper returns.
     #[must_use]
@@ -84,35 +82,5 @@ impl ControllerHealth {
             period: (!period.is_zero()).then_some(period),
             ..self
         }
-    }
-
-    /// Wraps a reconciler, for [`Controller::run`](kube::runtime::Controller::run) or
-    /// [`applier`](kube::runtime::applier).
-    ///
-    /// Results and panics pass through unchanged. The reconciler succeeds with an [`Action`], or
-    /// with a type of your own that converts into one.
-    pub fn wrap<K, Context, Reconcile, Fut, T, E>(
-        &self,
-        mut reconcile: Reconcile,
-    ) -> impl FnMut(Arc<K>, Arc<Context>) -> Pass<Fut> + use<K, Context, Reconcile, Fut, T, E>
-    where
-        Reconcile: FnMut(Arc<K>, Arc<Context>) -> Fut,
-        Fut: Future<Output = Result<T, E>>,
-        T: Clone + Into<Action>,
-    {
-        let health = self.clone();
-        move |object, context| health.pass(|| reconcile(object, context))
-    }
-
-    /// The same measurements as [`wrap`](Self::wrap), for a reconciler that is a tower service.
-    #[must_use]
-    pub fn layer(&self) -> ReconcileHealthLayer {
-        ReconcileHealthLayer::new(self.clone())
-    }
-
-    /// Measures one pass. `begin` is part of it, since a reconciler may work, or panic, before it
-    /// returns its future.
-    pub(crate) fn pass<Fut>(&self, begin: impl FnOnce() -> Fut) -> Pass<Fut> {
-        Pass::begin(self.clone(), begin)
     }
 }

@@ -35,6 +35,14 @@ pub struct ReconcileHealthLayer {
     health: ControllerHealth,
 }
 
+impl ControllerHealth {
+    /// The same measurements as [`wrap`](Self::wrap), for a reconciler that is a tower service.
+    #[must_use]
+    pub fn layer(&self) -> ReconcileHealthLayer {
+        ReconcileHealthLayer::new(self.clone())
+    }
+}
+
 impl ReconcileHealthLayer {
     pub(super) fn new(health: ControllerHealth) -> Self {
         Self { health }

@@ -1,431 +1,275 @@
-//! Defines every metric but raft's.
+//! The metrics that only our own operator exports, but for those of raft.
 //!
 //! Names that Go's controller-runtime and client-go also export keep their meaning and labels, so
 //! that existing dashboards work. `docs/operator-metrics.md` is the reference for users.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use prometheus::core::{Atomic, AtomicF64, AtomicI64};
-use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
-};
+use http::{Method, StatusCode};
+use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 
-#[cfg(feature = "operator")]
-pub(crate) use self::operator::*;
+use super::ReconcileHealth;
 use super::sampled::{Sampled, Sources};
+use super::series::{CONTROLLER, counter, histogram};
+use crate::names::MemberName;
 
-const CONTROLLER: &[&str] = &["controller"];
-const SECONDS: &[f64] = &[
-    0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
-];
+const QUEUE: &[&str] = &["controller", "name"];
+const CLUSTER: &[&str] = &["stretchcluster", "stretchcluster_namespace"];
+const CLUSTER_MEMBER: &[&str] = &["stretchcluster", "stretchcluster_namespace", "member"];
 
-/// What the wrapper can see, for all controllers.
-#[derive(Clone, Debug)]
-pub(super) struct ReconcileMetrics {
-    passes: IntCounterVec,
-    errors: IntCounterVec,
-    panics: IntCounterVec,
-    steady: IntCounterVec,
-    seconds: HistogramVec,
-    controllers: Arc<Sources<ReconcileSeries>>,
+/// The metrics of all work queues, and of the wrapper that their passes go through.
+#[derive(Clone)]
+pub struct QueueMetrics {
+    pub health: ReconcileHealth,
+    adds: IntCounterVec,
+    retries: IntCounterVec,
+    waited: HistogramVec,
+    worked: HistogramVec,
+    running: Arc<Sources<QueueSampler>>,
 }
 
-/// One controller's series, looked up once so that a pass hashes and allocates nothing.
-#[derive(Debug)]
-pub(super) struct ReconcileSeries {
-    pub success: IntCounter,
-    pub error: IntCounter,
-    pub requeue: IntCounter,
-    pub requeue_after: IntCounter,
-    pub errors: IntCounter,
-    pub panics: IntCounter,
-    pub steady: IntCounter,
-    pub seconds: Histogram,
-    pub active_workers: AtomicI64,
-    /// Zero until the first steady pass.
-    pub last_success: AtomicF64,
+/// One queue's counters and histograms.
+pub struct QueueSeries {
+    pub adds: IntCounter,
+    pub retries: IntCounter,
+    pub waited: Histogram,
+    pub worked: Histogram,
 }
 
-impl ReconcileMetrics {
+/// A running queue, at one instant.
+pub struct QueueSample {
+    pub workers: usize,
+    pub objects: usize,
+    pub failing_objects: usize,
+    pub depth: usize,
+    pub unfinished_work: Duration,
+    pub longest_pass: Duration,
+}
+
+pub type QueueSampler = dyn Fn() -> QueueSample + Send + Sync;
+
+impl QueueMetrics {
     pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-        let controllers = Sources::<ReconcileSeries>::new();
-        let running = Arc::clone(&controllers);
-        registry.register(Box::new(Sampled::new(
-            [
-                (
-                    "controller_runtime_active_workers",
-                    "Passes that are running now.",
-                    CONTROLLER,
-                ),
-                (
-                    "operator_controller_reconcile_last_success_timestamp_seconds",
-                    "Unix time of the last steady pass.",
-                    CONTROLLER,
-                ),
-            ],
-            move |[active_workers, last_success]| {
-                running.for_each(|controller, series| {
-                    let labels = &[controller];
-                    let active = series.active_workers.get() as f64;
-                    active_workers.set(labels, active);
-                    let time = series.last_success.get();
-                    if time > 0.0 {
-                        last_success.set(labels, time);
-                    }
-                });
-            },
-        )))?;
+        let running = Sources::new();
+        register_queue_gauges(registry, Arc::clone(&running))?;
         Ok(Self {
-            passes: counter(
+            health: ReconcileHealth::register(registry)?,
+            adds: counter(
                 registry,
-                "controller_runtime_reconcile_total",
-                "Finished passes, by result.",
-                &["controller", "result"],
+                "workqueue_adds_total",
+                "Keys that became due for a pass, not counting duplicates.",
+                QUEUE,
             )?,
-            errors: counter(
+            retries: counter(
                 registry,
-                "controller_runtime_reconcile_errors_total",
-                "Passes that failed or panicked.",
-                CONTROLLER,
+                "workqueue_retries_total",
+                "Retries that were scheduled after a failed pass.",
+                QUEUE,
             )?,
-            panics: counter(
+            waited: histogram(
                 registry,
-                "controller_runtime_reconcile_panics_total",
-                "Passes that panicked.",
-                CONTROLLER,
+                "workqueue_queue_duration_seconds",
+                "How long keys were due before their pass began.",
+                QUEUE,
             )?,
-            steady: counter(
+            worked: histogram(
                 registry,
-                "operator_controller_reconcile_steady_state_total",
-                "Passes that asked for no requeue, or for one after exactly the controller's period.",
-                CONTROLLER,
+                "workqueue_work_duration_seconds",
+                "How long keys kept a worker busy.",
+                QUEUE,
             )?,
-            seconds: histogram(
-                registry,
-                "controller_runtime_reconcile_time_seconds",
-                "How long finished passes took.",
-                CONTROLLER,
-            )?,
-            controllers,
+            running,
         })
     }
 
-    /// The gauges among these are exported until the last clone is dropped.
-    pub fn series(&self, controller: &str) -> Arc<ReconcileSeries> {
-        let passes = |result| self.passes.with_label_values(&[controller, result]);
-        let labels = &[controller];
-        self.controllers.get_or_insert(controller, || {
-            Arc::new(ReconcileSeries {
-                success: passes("success"),
-                error: passes("error"),
-                requeue: passes("requeue"),
-                requeue_after: passes("requeue_after"),
-                errors: self.errors.with_label_values(labels),
-                panics: self.panics.with_label_values(labels),
-                steady: self.steady.with_label_values(labels),
-                seconds: self.seconds.with_label_values(labels),
-                active_workers: AtomicI64::new(0),
-                last_success: AtomicF64::new(0.0),
-            })
-        })
+    pub fn series(&self, controller: &str) -> QueueSeries {
+        let labels = &[controller, controller];
+        QueueSeries {
+            adds: self.adds.with_label_values(labels),
+            retries: self.retries.with_label_values(labels),
+            waited: self.waited.with_label_values(labels),
+            worked: self.worked.with_label_values(labels),
+        }
+    }
+
+    /// Exports a queue's gauges until the result is dropped.
+    #[must_use]
+    pub fn export(
+        &self,
+        controller: &str,
+        sample: impl Fn() -> QueueSample + Send + Sync + 'static,
+    ) -> Arc<QueueSampler> {
+        self.running.get_or_insert(controller, || Arc::new(sample))
     }
 }
 
-fn counter(
+fn register_queue_gauges(
     registry: &Registry,
-    name: &str,
-    help: &str,
-    labels: &[&str],
-) -> prometheus::Result<IntCounterVec> {
-    let counter = IntCounterVec::new(Opts::new(name, help), labels)?;
-    registry.register(Box::new(counter.clone()))?;
-    Ok(counter)
+    running: Arc<Sources<QueueSampler>>,
+) -> prometheus::Result<()> {
+    registry.register(Box::new(Sampled::new(
+        [
+            (
+                "controller_runtime_max_concurrent_reconciles",
+                "Passes that may run at once.",
+                CONTROLLER,
+            ),
+            (
+                "operator_controller_objects",
+                "Objects that the controller manages here now.",
+                CONTROLLER,
+            ),
+            (
+                "operator_controller_failing_objects",
+                "Objects whose last pass failed.",
+                CONTROLLER,
+            ),
+            (
+                "workqueue_depth",
+                "Keys that are due and wait for their pass.",
+                QUEUE,
+            ),
+            (
+                "workqueue_unfinished_work_seconds",
+                "The summed ages of the passes that are running.",
+                QUEUE,
+            ),
+            (
+                "workqueue_longest_running_processor_seconds",
+                "The age of the oldest pass that is running.",
+                QUEUE,
+            ),
+        ],
+        move |[workers, objects, failing, depth, unfinished, longest]| {
+            running.for_each(|controller, sample| {
+                let sample = sample();
+                workers.set(&[controller], sample.workers as f64);
+                objects.set(&[controller], sample.objects as f64);
+                failing.set(&[controller], sample.failing_objects as f64);
+                let queue = &[controller, controller];
+                depth.set(queue, sample.depth as f64);
+                unfinished.set(queue, sample.unfinished_work.as_secs_f64());
+                longest.set(queue, sample.longest_pass.as_secs_f64());
+            });
+        },
+    )))
 }
 
-fn histogram(
+/// What the committed record says of one StretchCluster.
+pub struct StretchClusterSample {
+    pub name: String,
+    pub namespace: String,
+    /// Whether the engine answers and its replication is whole.
+    pub replication_healthy: bool,
+    pub fault_tolerant: bool,
+    pub stalled: bool,
+    pub members: Vec<MemberSample>,
+}
+
+/// One member's part in a StretchCluster.
+pub struct MemberSample {
+    pub name: MemberName,
+    pub reachable: bool,
+    /// The count wanted, over all of the member's pools.
+    pub brokers: u32,
+    pub brokers_ready: u32,
+    pub spec_drift: bool,
+}
+
+/// Exports the StretchClusters that `sample` returns at each scrape, and no others.
+pub fn register_stretch_clusters(
     registry: &Registry,
-    name: &str,
-    help: &str,
-    labels: &[&str],
-) -> prometheus::Result<HistogramVec> {
-    let options = HistogramOpts::new(name, help).buckets(SECONDS.to_vec());
-    let histogram = HistogramVec::new(options, labels)?;
-    registry.register(Box::new(histogram.clone()))?;
-    Ok(histogram)
-}
-
-/// The metrics that only our own operator exports.
-#[cfg(feature = "operator")]
-mod operator {
-    use std::sync::Arc;
-    use std::time::Duration;
-
-    use http::{Method, StatusCode};
-    use prometheus::{
-        Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
-    };
-
-    use super::{CONTROLLER, Sampled, Sources, counter, histogram};
-    use crate::names::MemberName;
-    use crate::observability::ReconcileHealth;
-
-    const QUEUE: &[&str] = &["controller", "name"];
-    const CLUSTER: &[&str] = &["stretchcluster", "stretchcluster_namespace"];
-    const CLUSTER_MEMBER: &[&str] = &["stretchcluster", "stretchcluster_namespace", "member"];
-
-    /// The metrics of all work queues, and of the wrapper that their passes go through.
-    #[derive(Clone)]
-    pub struct QueueMetrics {
-        pub health: ReconcileHealth,
-        adds: IntCounterVec,
-        retries: IntCounterVec,
-        waited: HistogramVec,
-        worked: HistogramVec,
-        running: Arc<Sources<QueueSampler>>,
-    }
-
-    /// One queue's counters and histograms.
-    pub struct QueueSeries {
-        pub adds: IntCounter,
-        pub retries: IntCounter,
-        pub waited: Histogram,
-        pub worked: Histogram,
-    }
-
-    /// A running queue, at one instant.
-    pub struct QueueSample {
-        pub workers: usize,
-        pub objects: usize,
-        pub failing_objects: usize,
-        pub depth: usize,
-        pub unfinished_work: Duration,
-        pub longest_pass: Duration,
-    }
-
-    pub type QueueSampler = dyn Fn() -> QueueSample + Send + Sync;
-
-    impl QueueMetrics {
-        pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-            let running = Sources::new();
-            register_queue_gauges(registry, Arc::clone(&running))?;
-            Ok(Self {
-                health: ReconcileHealth::register(registry)?,
-                adds: counter(
-                    registry,
-                    "workqueue_adds_total",
-                    "Keys that became due for a pass, not counting duplicates.",
-                    QUEUE,
-                )?,
-                retries: counter(
-                    registry,
-                    "workqueue_retries_total",
-                    "Retries that were scheduled after a failed pass.",
-                    QUEUE,
-                )?,
-                waited: histogram(
-                    registry,
-                    "workqueue_queue_duration_seconds",
-                    "How long keys were due before their pass began.",
-                    QUEUE,
-                )?,
-                worked: histogram(
-                    registry,
-                    "workqueue_work_duration_seconds",
-                    "How long keys kept a worker busy.",
-                    QUEUE,
-                )?,
-                running,
-            })
-        }
-
-        pub fn series(&self, controller: &str) -> QueueSeries {
-            let labels = &[controller, controller];
-            QueueSeries {
-                adds: self.adds.with_label_values(labels),
-                retries: self.retries.with_label_values(labels),
-                waited: self.waited.with_label_values(labels),
-                worked: self.worked.with_label_values(labels),
-            }
-        }
-
-        /// Exports a queue's gauges until the result is dropped.
-        #[must_use]
-        pub fn export(
-            &self,
-            controller: &str,
-            sample: impl Fn() -> QueueSample + Send + Sync + 'static,
-        ) -> Arc<QueueSampler> {
-            self.running.get_or_insert(controller, || Arc::new(sample))
-        }
-    }
-
-    fn register_queue_gauges(
-        registry: &Registry,
-        running: Arc<Sources<QueueSampler>>,
-    ) -> prometheus::Result<()> {
-        registry.register(Box::new(Sampled::new(
-            [
-                (
-                    "controller_runtime_max_concurrent_reconciles",
-                    "Passes that may run at once.",
-                    CONTROLLER,
-                ),
-                (
-                    "operator_controller_objects",
-                    "Objects that the controller manages here now.",
-                    CONTROLLER,
-                ),
-                (
-                    "operator_controller_failing_objects",
-                    "Objects whose last pass failed.",
-                    CONTROLLER,
-                ),
-                (
-                    "workqueue_depth",
-                    "Keys that are due and wait for their pass.",
-                    QUEUE,
-                ),
-                (
-                    "workqueue_unfinished_work_seconds",
-                    "The summed ages of the passes that are running.",
-                    QUEUE,
-                ),
-                (
-                    "workqueue_longest_running_processor_seconds",
-                    "The age of the oldest pass that is running.",
-                    QUEUE,
-                ),
-            ],
-            move |[workers, objects, failing, depth, unfinished, longest]| {
-                running.for_each(|controller, sample| {
-                    let sample = sample();
-                    workers.set(&[controller], sample.workers as f64);
-                    objects.set(&[controller], sample.objects as f64);
-                    failing.set(&[controller], sample.failing_objects as f64);
-                    let queue = &[controller, controller];
-                    depth.set(queue, sample.depth as f64);
-                    unfinished.set(queue, sample.unfinished_work.as_secs_f64());
-                    longest.set(queue, sample.longest_pass.as_secs_f64());
-                });
-            },
-        )))
-    }
-
-    /// What the committed record says of one StretchCluster.
-    pub struct StretchClusterSample {
-        pub name: String,
-        pub namespace: String,
-        /// Whether the engine answers and its replication is whole.
-        pub replication_healthy: bool,
-        pub fault_tolerant: bool,
-        pub stalled: bool,
-        pub members: Vec<MemberSample>,
-    }
-
-    /// One member's part in a StretchCluster.
-    pub struct MemberSample {
-        pub name: MemberName,
-        pub reachable: bool,
-        /// The count wanted, over all of the member's pools.
-        pub brokers: u32,
-        pub brokers_ready: u32,
-        pub spec_drift: bool,
-    }
-
-    /// Exports the StretchClusters that `sample` returns at each scrape, and no others.
-    pub fn register_stretch_clusters(
-        registry: &Registry,
-        sample: impl Fn() -> Vec<StretchClusterSample> + Send + Sync + 'static,
-    ) -> prometheus::Result<()> {
-        registry.register(Box::new(Sampled::new(
-            [
-                (
-                    "operator_stretchcluster_replication_health",
-                    "1 while the engine answers and its replication is healthy.",
-                    CLUSTER,
-                ),
-                (
-                    "operator_stretchcluster_fault_tolerant",
-                    "1 while the engine and the operators would survive the loss of any one member.",
-                    CLUSTER,
-                ),
-                (
-                    "operator_stretchcluster_stalled",
-                    "1 while only a person can help.",
-                    CLUSTER,
-                ),
-                (
-                    "operator_stretchcluster_member_reachable",
-                    "1 while the leader sees the member.",
-                    CLUSTER_MEMBER,
-                ),
-                (
-                    "operator_stretchcluster_brokers",
-                    "Brokers wanted in the member.",
-                    CLUSTER_MEMBER,
-                ),
-                (
-                    "operator_stretchcluster_brokers_ready",
-                    "Brokers in the member that are confirmed ready.",
-                    CLUSTER_MEMBER,
-                ),
-                (
-                    "operator_stretchcluster_spec_drift",
-                    "1 while the member's authored copy differs from the accepted spec.",
-                    CLUSTER_MEMBER,
-                ),
-            ],
-            move |[healthy, tolerant, stalled, reachable, brokers, ready, drift]| {
-                for cluster in sample() {
-                    let (name, namespace) = (cluster.name.as_str(), cluster.namespace.as_str());
-                    healthy.set(&[name, namespace], cluster.replication_healthy);
-                    tolerant.set(&[name, namespace], cluster.fault_tolerant);
-                    stalled.set(&[name, namespace], cluster.stalled);
-                    for member in &cluster.members {
-                        let labels = &[name, namespace, member.name.as_str()];
-                        reachable.set(labels, member.reachable);
-                        brokers.set(labels, member.brokers);
-                        ready.set(labels, member.brokers_ready);
-                        drift.set(labels, member.spec_drift);
-                    }
+    sample: impl Fn() -> Vec<StretchClusterSample> + Send + Sync + 'static,
+) -> prometheus::Result<()> {
+    registry.register(Box::new(Sampled::new(
+        [
+            (
+                "operator_stretchcluster_replication_health",
+                "1 while the engine answers and its replication is healthy.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_fault_tolerant",
+                "1 while the engine and the operators would survive the loss of any one member.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_stalled",
+                "1 while only a person can help.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_member_reachable",
+                "1 while the leader sees the member.",
+                CLUSTER_MEMBER,
+            ),
+            (
+                "operator_stretchcluster_brokers",
+                "Brokers wanted in the member.",
+                CLUSTER_MEMBER,
+            ),
+            (
+                "operator_stretchcluster_brokers_ready",
+                "Brokers in the member that are confirmed ready.",
+                CLUSTER_MEMBER,
+            ),
+            (
+                "operator_stretchcluster_spec_drift",
+                "1 while the member's authored copy differs from the accepted spec.",
+                CLUSTER_MEMBER,
+            ),
+        ],
+        move |[healthy, tolerant, stalled, reachable, brokers, ready, drift]| {
+            for cluster in sample() {
+                let (name, namespace) = (cluster.name.as_str(), cluster.namespace.as_str());
+                healthy.set(&[name, namespace], cluster.replication_healthy);
+                tolerant.set(&[name, namespace], cluster.fault_tolerant);
+                stalled.set(&[name, namespace], cluster.stalled);
+                for member in &cluster.members {
+                    let labels = &[name, namespace, member.name.as_str()];
+                    reachable.set(labels, member.reachable);
+                    brokers.set(labels, member.brokers);
+                    ready.set(labels, member.brokers_ready);
+                    drift.set(labels, member.spec_drift);
                 }
-            },
-        )))
+            }
+        },
+    )))
+}
+
+/// Counts requests to our own API server.
+#[derive(Clone, Debug)]
+pub struct RestClientRequests(IntCounterVec);
+
+impl RestClientRequests {
+    pub fn register(registry: &Registry) -> prometheus::Result<Self> {
+        counter(
+            registry,
+            "rest_client_requests_total",
+            "Requests to the member's own API server, by status code and method.",
+            &["code", "method"],
+        )
+        .map(Self)
     }
 
-    /// Counts requests to our own API server.
-    #[derive(Clone, Debug)]
-    pub struct RestClientRequests(IntCounterVec);
-
-    impl RestClientRequests {
-        pub fn register(registry: &Registry) -> prometheus::Result<Self> {
-            counter(
-                registry,
-                "rest_client_requests_total",
-                "Requests to the member's own API server, by status code and method.",
-                &["code", "method"],
-            )
-            .map(Self)
-        }
-
-        /// `status` is `None` for a request that got no answer.
-        pub fn record(&self, method: &Method, status: Option<StatusCode>) {
-            let code = status.as_ref().map_or("<error>", StatusCode::as_str);
-            self.0.with_label_values(&[code, method.as_str()]).inc();
-        }
+    /// `status` is `None` for a request that got no answer.
+    pub fn record(&self, method: &Method, status: Option<StatusCode>) {
+        let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+        self.0.with_label_values(&[code, method.as_str()]).inc();
     }
+}
 
-    /// Exports `operator_build_info` and, on Linux, the `process_*` family.
-    pub fn register_process(registry: &Registry, member: &MemberName) -> prometheus::Result<()> {
-        let build = Opts::new("operator_build_info", "Always 1; the labels tell the rest.")
-            .const_label("version", env!("CARGO_PKG_VERSION"))
-            .const_label("member", member.as_str());
-        let build = IntGauge::with_opts(build)?;
-        build.set(1);
-        #[cfg(target_os = "linux")]
-        registry.register(Box::new(
-            prometheus::process_collector::ProcessCollector::for_self(),
-        ))?;
-        registry.register(Box::new(build))
-    }
+/// Exports `operator_build_info` and, on Linux, the `process_*` family.
+pub fn register_process(registry: &Registry, member: &MemberName) -> prometheus::Result<()> {
+    let build = Opts::new("operator_build_info", "Always 1; the labels tell the rest.")
+        .const_label("version", env!("CARGO_PKG_VERSION"))
+        .const_label("member", member.as_str());
+    let build = IntGauge::with_opts(build)?;
+    build.set(1);
+    #[cfg(target_os = "linux")]
+    registry.register(Box::new(
+        prometheus::process_collector::ProcessCollector::for_self(),
+    ))?;
+    registry.register(Box::new(build))
 }

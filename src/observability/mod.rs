@@ -5,9 +5,11 @@
 
 mod health;
 mod layer;
+#[cfg(feature = "operator")]
 pub(crate) mod metrics;
 mod pass;
 mod sampled;
+mod series;
 
 pub use health::{ControllerHealth, ReconcileHealth};
 pub use layer::{ReconcileHealthLayer, ReconcileHealthService};

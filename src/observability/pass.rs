@@ -5,6 +5,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -28,8 +29,34 @@ pin_project! {
     }
 }
 
+impl ControllerHealth {
+    /// Wraps a reconciler, for [`Controller::run`](kube::runtime::Controller::run) or
+    /// [`applier`](kube::runtime::applier).
+    ///
+    /// Results and panics pass through unchanged. The reconciler succeeds with an [`Action`], or
+    /// with a type of your own that converts into one.
+    pub fn wrap<K, Context, Reconcile, Fut, T, E>(
+        &self,
+        mut reconcile: Reconcile,
+    ) -> impl FnMut(Arc<K>, Arc<Context>) -> Pass<Fut> + use<K, Context, Reconcile, Fut, T, E>
+    where
+        Reconcile: FnMut(Arc<K>, Arc<Context>) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+        T: Clone + Into<Action>,
+    {
+        let health = self.clone();
+        move |object, context| health.pass(|| reconcile(object, context))
+    }
+
+    /// Measures one pass. `begin` is part of it, since a reconciler may work, or panic, before it
+    /// returns its future.
+    pub(crate) fn pass<Fut>(&self, begin: impl FnOnce() -> Fut) -> Pass<Fut> {
+        Pass::begin(self.clone(), begin)
+    }
+}
+
 impl<Fut> Pass<Fut> {
-    pub(super) fn begin(health: ControllerHealth, begin: impl FnOnce() -> Fut) -> Self {
+    fn begin(health: ControllerHealth, begin: impl FnOnce() -> Fut) -> Self {
         let mut worker = Some(Worker::occupy(health));
         let future = counting_panics(&mut worker, begin);
         Self { future, worker }

@@ -5,18 +5,21 @@ use std::convert::Infallible;
 use anyhow::Context;
 use prometheus::Registry;
 use tokio::net::TcpSocket;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tracing::info;
 
+use super::answers::Answerer;
 use super::brokers::Brokers;
 use super::commands::Commands;
 use super::description::Describer;
-use super::relay::Answerer;
+use super::previews::Previews;
+use super::relay::Relay;
 use super::tasks::Tasks;
 use super::{BACKLOG, requests};
+use crate::api::{OperatorQuery, OperatorRequest};
 use crate::cluster::{ActiveLabel, Lease, Ownership, SecretStorage};
 use crate::consensus::{Driver, Handle};
-use crate::controllers;
+use crate::controllers::{self, Forecaster};
 use crate::names::{Epoch, MemberName};
 use crate::plan::Machine;
 use crate::transport::{Ends, Transport};
@@ -68,34 +71,43 @@ impl Active {
                 Ok(label.keep(&ownership).await)
             });
         }
-        let brokers = Brokers {
+        let relay = Relay {
             member: self.member.clone(),
             consensus: consensus.clone(),
-            records: records.clone(),
             peers: ends.reports.clone(),
+        };
+        let brokers = Brokers {
+            relay: relay.clone(),
+            records: records.clone(),
+        };
+        let (forecaster, proposals) = Forecaster::new();
+        let previews = Previews {
+            client: client.clone(),
+            relay: relay.clone(),
+            records: records.clone(),
+            forecaster,
         };
         let answerer = Answerer {
             describer: self.describer.clone(),
             brokers: brokers.clone(),
+            previews: previews.clone(),
         };
-        let (reports, inbox) = mpsc::channel(1);
-        workers.spawn(
-            "answering peers",
-            answerer.serve(ends.inbound_reports, reports),
-        );
+        workers.spawn("answering peers", answerer.serve(ends.inbound_questions));
         let commands = Commands {
             brokers,
-            peers: ends.reports.clone(),
+            previews,
+            relay,
             records: records.clone(),
             registry: self.registry.clone(),
             client: client.clone(),
             consensus: consensus.clone(),
             describer: self.describer,
         };
-        workers.spawn(
-            "answering requests",
-            requests::serve(commands, ownership.clone()),
-        );
+        // Apart, so that no number of queries can delay a command that changes something.
+        let queries = requests::serve::<OperatorQuery>(commands.clone(), ownership.clone());
+        workers.spawn("answering queries", queries);
+        let requests = requests::serve::<OperatorRequest>(commands, ownership.clone());
+        workers.spawn("answering requests", requests);
         let (health, api_health) = watch::channel(true);
         let parts = controllers::Parts {
             member: self.member,
@@ -103,7 +115,8 @@ impl Active {
             consensus: consensus.clone(),
             records,
             reports: ends.reports,
-            inbox,
+            inbox: ends.inbound_reports,
+            proposals,
             ownership,
             api_health,
             registry: self.registry,

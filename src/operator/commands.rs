@@ -9,22 +9,27 @@ use flate2::write::GzEncoder;
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 
-use super::brokers::{Brokers, Whereabouts};
+use super::brokers::Brokers;
+use super::callers;
 use super::description::Describer;
-use super::survey::Survey;
-use crate::api::Command;
+use super::group_view::GroupView;
+use super::history::History;
+use super::previews::Previews;
+use super::relay::{BrokerRequest, Relay, Whereabouts};
+use crate::api::{BrokerName, Command};
 use crate::cluster::{self, client::describe};
 use crate::consensus::Handle;
 use crate::names::Epoch;
 use crate::plan::Records;
-use crate::transport::Reports;
 
+#[derive(Clone)]
 pub struct Commands {
     pub client: kube::Client,
     pub consensus: Handle,
     pub describer: Describer,
     pub brokers: Brokers,
-    pub peers: Reports,
+    pub previews: Previews,
+    pub relay: Relay,
     pub records: Records,
     pub registry: Registry,
 }
@@ -35,8 +40,18 @@ pub struct Answer {
 }
 
 impl Commands {
-    pub async fn carry_out(&self, command: Command) -> anyhow::Result<Answer> {
+    pub async fn carry_out(
+        &self,
+        command: Command,
+        caller: Option<String>,
+    ) -> anyhow::Result<Answer> {
         let mut result = None;
+        let request = |broker: &BrokerName, replace| BrokerRequest {
+            broker: broker.clone(),
+            replace,
+            dry_run: false,
+            asker: None,
+        };
         let message = match command {
             Command::Describe => {
                 result = Some(json!(self.describer.describe().await));
@@ -55,9 +70,11 @@ impl Commands {
                 format!("{member} may join again, once it is among every member's peers.")
             }
             Command::Recover { epoch } => self.recover(epoch).await?,
-            Command::Survey => {
+            Command::DescribeGroup => {
                 let here = self.describer.describe().await;
-                result = Some(json!(Survey::take(here, &self.peers, &self.records).await));
+                result = Some(json!(
+                    GroupView::take(here, &self.relay, &self.records).await
+                ));
                 format!("This is the group as {} sees it.", self.describer.member)
             }
             Command::Metrics => {
@@ -67,19 +84,52 @@ impl Commands {
                 format!("These are the metrics of {}.", self.describer.replica)
             }
             Command::RestartBroker { broker } => {
-                let found = self.brokers.restart(broker.clone()).await?;
+                let found = self.note(request(&broker, false), caller).await?;
                 promise(&broker.pod, &found, "restarted")
             }
             Command::PreviewReplacement { broker } => {
-                result = Some(json!(self.brokers.replace(broker.clone(), true).await?));
+                let trial = BrokerRequest {
+                    dry_run: true,
+                    ..request(&broker, true)
+                };
+                result = Some(json!(self.note(trial, None).await?));
                 format!("{broker} can be replaced.")
             }
             Command::ReplaceBroker { broker } => {
-                let found = self.brokers.replace(broker.clone(), false).await?;
+                let found = self.note(request(&broker, true), caller).await?;
                 promise(&broker.pod, &found, "replaced")
+            }
+            Command::Plan { manifest } => {
+                result = Some(json!(self.previews.of(&manifest).await?));
+                "Nothing was applied.".to_owned()
+            }
+            Command::History { namespace, name } => {
+                let (here, status) = (
+                    &self.describer.member,
+                    self.consensus.status().borrow().clone(),
+                );
+                result = Some(json!(History::of(
+                    namespace.as_deref(),
+                    &name,
+                    &self.records,
+                    here,
+                    &status
+                )?));
+                format!("This is the history of {name}, as {here} has it.")
             }
         };
         Ok(Answer { message, result })
+    }
+
+    async fn note(
+        &self,
+        request: BrokerRequest,
+        caller: Option<String>,
+    ) -> anyhow::Result<Whereabouts> {
+        let asker = Some(callers::identify(&self.client, &self.describer.member, caller).await);
+        self.brokers
+            .request(BrokerRequest { asker, ..request })
+            .await
     }
 
     async fn recover(&self, shown: Epoch) -> anyhow::Result<String> {

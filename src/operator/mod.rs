@@ -4,14 +4,18 @@
 //! until it ends. If a vital task ends, so does the process.
 
 mod active;
+mod answers;
 mod brokers;
+mod callers;
 mod commands;
 mod description;
+mod group_view;
+mod history;
 mod http;
+mod previews;
 mod relay;
 mod requests;
 mod standby;
-mod survey;
 mod tasks;
 #[cfg(test)]
 mod vocabulary;
@@ -29,10 +33,11 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use self::active::Active;
-pub use self::brokers::Whereabouts;
 use self::description::Describer;
 pub use self::description::{Description, Group, PeerState};
-pub use self::survey::Survey;
+pub use self::group_view::GroupView;
+pub use self::history::History;
+pub use self::relay::Whereabouts;
 use self::tasks::Tasks;
 use crate::cluster::{self, Lease};
 use crate::consensus::{self, Driver, Handle, Metrics};

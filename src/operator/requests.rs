@@ -1,4 +1,4 @@
-//! Answers the OperatorRequests in our namespace.
+//! Answers the OperatorRequests, or the OperatorQueries, in our namespace.
 //!
 //! A request is claimed before it is carried out, so it is carried out at most once, and one that
 //! was left behind is never carried out late. With no request, nothing is written.
@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -16,7 +16,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 use tracing::{debug, info, warn};
 
 use super::commands::{Answer, Commands};
-use crate::api::{Command, OperatorRequest, OperatorRequestStatus, RequestPhase};
+use crate::api::{Command, Form, OperatorRequestStatus, RequestPhase};
 use crate::cluster::Ownership;
 use crate::cluster::client::{describe, is_conflict, is_not_found};
 
@@ -27,11 +27,16 @@ const DELETE_AFTER: SignedDuration = SignedDuration::from_mins(10);
 const LOOK_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_ATTEMPTS: u32 = 10;
+/// A viewer can send any number, so only so many are in memory at once.
+const PAGE: u32 = 10;
 
-pub async fn serve(commands: Commands, ownership: Ownership) -> anyhow::Result<()> {
-    let api = Api::<OperatorRequest>::default_namespaced(commands.client.clone());
-    let changes = watcher(api.clone(), watcher::Config::default().timeout(25));
-    let changes = changes.applied_objects().default_backoff();
+pub async fn serve<F: Form>(commands: Commands, ownership: Ownership) -> anyhow::Result<()> {
+    let api = Api::<F>::default_namespaced(commands.client.clone());
+    let changes = watcher(
+        api.clone(),
+        watcher::Config::default().timeout(25).page_size(PAGE),
+    );
+    let changes = changes.touched_objects().default_backoff().map(drop);
     let mut changes = changes.ready_chunks(64).boxed();
     let desk = Desk {
         api,
@@ -50,25 +55,43 @@ pub async fn serve(commands: Commands, ownership: Ownership) -> anyhow::Result<(
         if let Err(error) = &outcome {
             clock.reset_after(RETRY_INTERVAL * 4);
             if !failing {
-                warn!(cause = %describe(&**error), "cannot answer commands");
+                warn!(cause = %describe(&**error), "cannot answer {}", F::plural(&()));
             }
         }
         failing = outcome.is_err();
     }
 }
 
-struct Desk {
-    api: Api<OperatorRequest>,
+struct Desk<F> {
+    api: Api<F>,
     commands: Commands,
     ownership: Ownership,
 }
 
-impl Desk {
-    /// One at a time, oldest first.
+impl<F: Form> Desk<F> {
+    /// The oldest of those that need something done. Doing it makes the watch have us look again.
+    async fn due(&self) -> kube::Result<Vec<F>> {
+        let is_due = |request: &F| {
+            age(request) > DELETE_AFTER
+                || request
+                    .answer()
+                    .is_none_or(|it| it.phase == RequestPhase::Running)
+        };
+        let (mut due, mut params) = (Vec::new(), ListParams::default().limit(PAGE));
+        loop {
+            let page = self.api.list(&params).await?;
+            due.extend(page.items.into_iter().filter(is_due));
+            due.sort_by_key(ResourceExt::creation_timestamp);
+            due.truncate(PAGE as usize);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(due);
+            }
+        }
+    }
+
     async fn answer_all(&self) -> anyhow::Result<()> {
-        let mut requests = self.api.list(&Default::default()).await?.items;
-        requests.sort_by_key(|request| std::cmp::Reverse(age(request)));
-        for request in requests {
+        for request in self.due().await? {
             match self.answer(&request).await {
                 // Its sender has withdrawn or changed it.
                 Err(error) if is_gone(&error) => debug!(request = request.name_any(), "withdrawn"),
@@ -78,9 +101,9 @@ impl Desk {
         Ok(())
     }
 
-    async fn answer(&self, request: &OperatorRequest) -> anyhow::Result<()> {
+    async fn answer(&self, request: &F) -> anyhow::Result<()> {
         let name = request.name_any();
-        let outcome = match request.status.as_ref().map(|status| status.phase) {
+        let outcome = match request.answer().map(|status| status.phase) {
             _ if age(request) > DELETE_AFTER => {
                 self.api.delete(&name, &DeleteParams::default()).await?;
                 return Ok(());
@@ -111,10 +134,12 @@ impl Desk {
                 )
             }
         };
-        if result.is_none() {
+        if F::MAY_CHANGE && result.is_none() {
+            let spec = request.request();
             info!(
                 request = name,
-                command = request.spec.command,
+                command = spec.command,
+                caller = spec.caller,
                 ?phase,
                 "{message}"
             );
@@ -134,7 +159,7 @@ impl Desk {
         self.patch(&name, &patch).await
     }
 
-    async fn claim(&self, request: &OperatorRequest) -> anyhow::Result<()> {
+    async fn claim(&self, request: &F) -> anyhow::Result<()> {
         self.ownership.verify().await?;
         let status = OperatorRequestStatus {
             phase: RequestPhase::Running,
@@ -146,18 +171,24 @@ impl Desk {
         self.patch(&request.name_any(), &patch).await
     }
 
-    async fn carry_out(&self, request: &OperatorRequest) -> anyhow::Result<Answer> {
+    async fn carry_out(&self, request: &F) -> anyhow::Result<Answer> {
         ensure!(
             age(request) < STALE_AFTER,
             "nothing was done, because the request is over {STALE_AFTER:#} old; send it again, \
              and if it was new, check the clocks of the operator's node and the API server"
         );
-        let command = Command::try_from(&request.spec).context(concat!(
+        let spec = request.request();
+        let command = Command::try_from(&spec).context(concat!(
             "the operator, at version ",
             env!("CARGO_PKG_VERSION"),
             ", does not understand the request; use the command of the same version"
         ))?;
-        self.commands.carry_out(command).await
+        ensure!(
+            F::MAY_CHANGE || command.only_looks(),
+            "nothing was done, because {} is not for viewers; it takes an OperatorRequest",
+            spec.command
+        );
+        self.commands.carry_out(command, spec.caller).await
     }
 
     async fn patch(&self, name: &str, patch: &serde_json::Value) -> anyhow::Result<()> {
@@ -169,7 +200,7 @@ impl Desk {
     }
 }
 
-fn age(request: &OperatorRequest) -> SignedDuration {
+fn age(request: &impl Form) -> SignedDuration {
     let created = request.creation_timestamp();
     created.map_or(SignedDuration::ZERO, |created| {
         Timestamp::now().duration_since(created.0)

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::{brokers, relay};
+use super::relay::{Question, Receipt, Whereabouts};
 use crate::api::{ConditionType, NodePoolSpec, RawSpec, Reason, Verdict};
 use crate::consensus::Format;
 use crate::controllers::{Batch, Reply};
 use crate::format::{self, ADDITIONS, Until, Word, words};
-use crate::plan::{Command, Record, Report};
+use crate::plan::{Command, Life, Record, Report};
 
 const FORMAT_1: &str = include_str!("../../tests/samples/plan-format-1/words.txt");
 
@@ -25,9 +25,12 @@ fn contents() -> Vec<Word> {
 
 /// What carries those, and is sent as it is.
 fn envelopes() -> Vec<Word> {
-    let reports = [words::<Batch>(), words::<Reply>()];
-    let orders = [words::<relay::Question>(), words::<brokers::Outcome>()];
-    [words::<Command>(), reports.concat(), orders.concat()].concat()
+    [words::<Command>(), words::<Batch>(), words::<Reply>()].concat()
+}
+
+/// These may gain words, since a member says so when it does not understand a question.
+fn questions() -> Vec<Word> {
+    [words::<Question>(), words::<Receipt<Whereabouts>>()].concat()
 }
 
 fn names(words: Vec<Word>) -> BTreeSet<String> {
@@ -49,7 +52,8 @@ fn every_word_is_of_format_1_or_listed_as_an_addition() {
         unlisted.is_empty(),
         "add to format::ADDITIONS: {unlisted:?}"
     );
-    let lost = Vec::from_iter(known.difference(&in_use));
+    let readable = &in_use | &names(questions());
+    let lost = Vec::from_iter(known.difference(&readable));
     assert!(lost.is_empty(), "these can no longer be read: {lost:?}");
 }
 
@@ -72,6 +76,16 @@ fn every_addition_can_be_kept_from_an_older_member() {
             "{name}"
         );
         let word = contents.iter().find(|word| word.name == name).unwrap();
+        if let Until::Inside(outer) = addition.until {
+            let left_out = ADDITIONS.iter().find(|it| it.word == outer).unwrap();
+            assert!(left_out.until == Until::Omit && left_out.format == addition.format);
+            let places = |name| contents.iter().filter(move |word| word.name == name);
+            assert!(
+                places(name).all(|it| places(outer).any(|outer| it.is_inside(outer))),
+                "{name}"
+            );
+            continue;
+        }
         assert!(!word.is_always_written, "{name} needs skip_serializing_if");
         match (&addition.until, name.split_once("::")) {
             (Until::Wait, _) | (Until::Omit, None) => {}
@@ -91,7 +105,7 @@ fn lowering_changes_our_words_and_never_a_users() {
             "pools": [{"name": "a", "member": "east", "replicas": 1, "podTemplate": pod_template}],
         });
         let mut record = Record {
-            spec: Some(RawSpec::new(spec)),
+            life: Life::Accepted(RawSpec::new(spec)),
             ..Record::default()
         };
         let verdict = Verdict::no(reason, "NoAuthor");

@@ -2,8 +2,12 @@
 //!
 //! The CRD refuses what the object alone shows. What is left depends on the engine, or on what runs.
 
-use super::limits::{self, Load};
-use super::{CopyReport, Fleet, Record, Situation, Withheld, mixed, settings};
+use super::load::Load;
+use super::record::Record;
+use super::record::fleet::Fleet;
+use super::report::{CopyReport, Withheld};
+use super::situation::Situation;
+use super::{limits, mixed, settings};
 use crate::api::{Pool, Problem, Quantity, RawSpec, Reason, Spec};
 use crate::pki;
 
@@ -23,7 +27,7 @@ pub fn admit<'a>(
     let spec = raw.parse().map_err(unreadable)?;
     mixed::check_readable(&spec, now)?;
     let rules = (now.rules)(spec.engine);
-    let fleet = record.engine.as_ref().map(|engine| &engine.fleet);
+    let fleet = record.fleet();
     limits::check_size(raw, &spec, fleet, rules.traits())?;
     check_volumes(&spec)?;
     for name in spec.extra_names() {
@@ -35,7 +39,7 @@ pub fn admit<'a>(
         return Err(invalid(refusal.clone()));
     }
 
-    let in_force = (record.spec.as_ref()).and_then(|raw| Some((raw, raw.parse().ok()?)));
+    let in_force = record.raw_spec().zip(record.spec());
     let before = (in_force.as_ref()).map_or_else(Load::default, |(raw, it)| Load::of(raw, it));
     limits::check_room((now.load)(), before, Load::of(raw, &spec))?;
 
@@ -70,7 +74,7 @@ pub fn check_version(
     now: &Situation<'_>,
 ) -> Result<(), Problem> {
     let rules = (now.rules)(spec.engine);
-    let with_data = fleet.templates.values().filter(|_| fleet.founded);
+    let with_data = fleet.templates.values().filter(|_| fleet.is_open());
     let tagged = Vec::from_iter(with_data.filter_map(|it| rules.version_of(&it.image)));
     let Some(version) = running.or_else(|| lowest_version(tagged.iter().map(String::as_str)))
     else {

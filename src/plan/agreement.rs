@@ -1,8 +1,12 @@
 //! Whose spec wins: one that an author has just changed, and that no other author contradicts.
 
-use super::record::{CopyState, Origin};
-use super::{Presence, Record, Situation, Withheld, admission};
-use crate::api::{Problem, RawSpec};
+use super::admission;
+use super::blocker::list;
+use super::record::journal::{Asker, Basis, Entry, Kind};
+use super::record::{CopyState, Origin, Record};
+use super::report::Withheld;
+use super::situation::{Presence, Situation};
+use crate::api::Problem;
 use crate::names::MemberName;
 
 const DRIFT_PATHS_KEPT: usize = 5;
@@ -20,13 +24,13 @@ pub fn live_authors(record: &Record) -> impl Iterator<Item = (&MemberName, &Copy
 
 /// The members whose authored copy is not the spec in force.
 pub fn drifted(record: &Record) -> impl Iterator<Item = (&MemberName, &CopyState)> {
-    let in_force = record.spec.as_ref().map(RawSpec::digest);
+    let in_force = record.spec_digest();
     live_authors(record).filter(move |(_, copy)| Some(&copy.digest) != in_force.as_ref())
 }
 
 /// Records what each seen member's copy says now. An unseen member's last word stands.
 pub fn note_copies(record: &mut Record, now: &Situation<'_>) {
-    let in_force = record.spec.as_ref().map(RawSpec::digest);
+    let in_force = record.spec_digest();
     record
         .copies
         .retain(|member, _| now.members.contains_key(member));
@@ -61,24 +65,37 @@ pub fn accept(record: &mut Record, now: &Situation<'_>) -> Result<(), Problem> {
     let Some(copy) = copy.filter(|copy| copy.withheld != Some(Withheld::MayBeGoing)) else {
         return Ok(());
     };
-    let spec = admission::admit(copy, record, now).map_err(|refusal| {
+    let spec = admission::admit(copy, record, now).map_err(|Problem { reason, message }| {
         Problem::new(
-            refusal.reason,
-            format!(
-                "the spec in {proposer} is not accepted: {}",
-                refusal.message
-            ),
+            reason,
+            format!("the spec in {proposer} is not accepted: {message}"),
         )
     })?;
+    let asker = Asker {
+        member: proposer.clone(),
+        name: copy.manager.clone(),
+        basis: Basis::FieldManager,
+    };
+    let why = match record.raw_spec() {
+        Some(before) => format!(
+            "it changes {}",
+            list(before.differences(spec).iter().map(|it| &it.path))
+        ),
+        None => "it is the first".to_owned(),
+    };
 
     let digest = spec.digest();
     for copy in record.copies.values_mut() {
         copy.edited = false;
         copy.informed = copy.digest == digest;
     }
-    record.spec = Some(spec.clone());
-    record.delivered = false;
-    record.barrier = now.read;
+    record.life = std::mem::take(&mut record.life).with_spec(spec.clone());
+    let entry = Entry::new(
+        now.moment(),
+        Kind::Spec,
+        format!("accepting the spec {digest}"),
+    );
+    record.journal.decide(entry.because(why).asked_by(asker));
     Ok(())
 }
 
@@ -90,7 +107,8 @@ fn proposer<'a>(record: &'a Record, now: &Situation<'_>) -> Option<&'a MemberNam
     // A copy that never held the spec in force may be from an old backup or an old commit. Only
     // the other authors could contradict it, so it counts only while all of them can.
     let all_can_object = live_authors(record).all(|(member, _)| now.is_seen(member));
-    let may_propose = |copy: &CopyState| all_can_object || copy.informed || record.spec.is_none();
+    let may_propose =
+        |copy: &CopyState| all_can_object || copy.informed || record.raw_spec().is_none();
 
     let (proposer, proposal) =
         counted().find(|(member, copy)| now.is_seen(member) && copy.edited && may_propose(copy))?;
@@ -104,7 +122,7 @@ pub fn note_drift(record: &mut Record, now: &Situation<'_>) {
         now.reports()
             .filter_map(|(_, report)| report.copy.as_ref()?.spec.as_ref())
     };
-    let Some(reference) = record.spec.as_ref().or_else(|| specs().next()) else {
+    let Some(reference) = record.raw_spec().or_else(|| specs().next()).cloned() else {
         return;
     };
     let digest = reference.digest();
@@ -113,11 +131,10 @@ pub fn note_drift(record: &mut Record, now: &Situation<'_>) {
         if copy.digest == digest || copy.origin != Origin::Authored {
             copy.drift.clear();
         } else if let Some(spec) = report.and_then(|report| report.spec.as_ref()) {
-            copy.drift = reference.differences(spec);
-            copy.drift.truncate(DRIFT_PATHS_KEPT);
-            for path in &mut copy.drift {
-                path.truncate(path.floor_char_boundary(LONGEST_DRIFT_PATH));
-            }
+            let paths = reference.differences(spec).into_iter().map(|it| it.path);
+            let shorten =
+                |path: String| path[..path.floor_char_boundary(LONGEST_DRIFT_PATH)].to_owned();
+            copy.drift = paths.take(DRIFT_PATHS_KEPT).map(shorten).collect();
         } else if copy.drift.is_empty() {
             copy.drift.push("spec".to_owned());
         }

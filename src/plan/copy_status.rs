@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use super::Record;
-use super::record::Origin;
-use crate::api::{ConditionType, Digest, RawSpec, Reason, Status, Verdict};
+use super::record::{Origin, Record};
+use crate::api::{ConditionType, Digest, Reason, Status, Verdict};
 use crate::names::MemberName;
 
 /// A StretchCluster object in one member.
@@ -23,7 +22,7 @@ pub struct LocalCopy<'a> {
 impl LocalCopy<'_> {
     /// `None` until the record speaks of this generation: an older verdict must not pass for it.
     pub fn status(&self, record: &Record, now: Timestamp) -> Option<Status> {
-        let is_in_force = record.spec.as_ref().map(RawSpec::digest).as_ref() == Some(&self.digest);
+        let is_in_force = record.spec_digest().as_ref() == Some(&self.digest);
         let noted = record
             .copies
             .get(self.member)

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::fleet::{Absence, Broker, Phase};
-use super::{Engine, Fleet, Record, Situation, admission, agreement, mixed, roster};
+use super::blocker::list;
+use super::record::fleet::{Absence, Broker, Fleet, Phase};
+use super::record::journal::{Entry, Kind};
+use super::record::{Engine, Life, Record};
+use super::situation::Situation;
+use super::{admission, agreement, mixed};
 use crate::api::{Problem, Reason, Spec};
 use crate::names::MemberName;
 
@@ -12,9 +16,10 @@ pub fn found_or_adopt(
     spec: &Spec,
     now: &Situation<'_>,
 ) -> Result<(), Problem> {
-    if record.engine.is_some() {
+    let Life::Accepted(raw) = &record.life else {
         return Ok(());
-    }
+    };
+    let raw = raw.clone();
     note_holders(record, now);
     check_home(now)?;
     // A first spec is accepted from whoever is heard first, so wait for any author who disagrees.
@@ -23,27 +28,37 @@ pub fn found_or_adopt(
         return Ok(());
     }
 
-    let holders = Vec::from_iter(record.holders.iter().map(MemberName::as_str));
-    let engine = match heritage(now) {
-        _ if holders.is_empty() => found(spec, now),
-        Some(engine) => Some(adopt(engine, spec, now)?),
+    let holders = list(&record.holders);
+    let (engine, what, why) = match now.earlier_engine() {
+        _ if holders.is_empty() => (found(spec, now), "founding", "no member has".to_owned()),
+        Some(engine) => (
+            Some(adopt(engine, spec, now)?),
+            "adopting",
+            format!("{holders} had"),
+        ),
         None => {
             return Err(Problem::new(
                 Reason::LeftoversFound,
                 format!(
-                    "volumes or objects of an earlier {name} are in {}, and no readable Secret \
+                    "volumes or objects of an earlier {name} are in {holders}, and no readable Secret \
                      {name}-shared says what they hold; restore that Secret, or to start empty, \
                      delete all that is labelled stretchplane.dev/cluster={name}",
-                    holders.join(", "),
                     name = now.key.name,
                 ),
             ));
         }
     };
-    if engine.is_some() {
-        record.engine = engine;
+    if let Some(engine) = engine {
+        let what = format!(
+            "{what} the engine, with {}",
+            list(engine.fleet.brokers.keys())
+        );
+        let entry = Entry::new(now.moment(), Kind::Decision, what);
+        record
+            .journal
+            .decide(entry.because(format!("{why} an engine of this name")));
+        record.life = Life::Running(raw, engine.into());
         record.holders.clear();
-        record.barrier = now.read;
     }
     Ok(())
 }
@@ -67,12 +82,19 @@ fn check_home(now: &Situation<'_>) -> Result<(), Problem> {
 }
 
 /// An unseen member's last word stands, as it may be the only one that knows of that engine.
+///
+/// So does another's word about it. Say that east's shared Secret tells of a broker in west, which
+/// is unseen, and east is then rebuilt. Only the record can remember to wait for west.
 fn note_holders(record: &mut Record, now: &Situation<'_>) {
-    let is_silent = |member: &MemberName| now.report_after(member, record.barrier).is_none();
+    let barrier = record.journal.barrier();
+    let is_silent = |member: &MemberName| now.report_after(member, barrier).is_none();
+    let earlier = now.earlier_engine().into_iter();
+    let hosts = earlier.flat_map(|engine| engine.fleet.pools.values());
+    (record.holders).extend(hosts.map(|pool| pool.member.clone()));
     (record.holders).retain(|member| now.members.contains_key(member) && is_silent(member));
     let holders = now.reports().filter(|(_, report)| {
         let held = &report.holdings;
-        let is_abandoned = (held.heritage.as_ref()).is_some_and(|(_, it)| it.fleet.abandoned);
+        let is_abandoned = (held.earlier_engine.as_ref()).is_some_and(|(_, it)| it.fleet.abandoned);
         held.objects || held.volumes || (held.shared_secret && !is_abandoned)
     });
     (record.holders).extend(holders.map(|(member, _)| member.clone()));
@@ -84,55 +106,24 @@ pub fn awaited<'a>(
     spec: &'a Spec,
     now: &'a Situation<'_>,
 ) -> BTreeSet<&'a MemberName> {
-    // A member that has left the group can never answer, and its brokers are found to be down.
-    let earlier = heritage(now)
-        .into_iter()
-        .flat_map(|engine| engine.fleet.pools.values());
-    let earlier =
-        (earlier.map(|pool| &pool.member)).filter(|member| now.members.contains_key(*member));
     let seen = now.reports().map(|(member, _)| member);
     let has_answered = |member: &MemberName| {
-        let report = now.report_after(member, record.barrier);
+        let report = now.report_after(member, record.journal.barrier());
         report.is_some_and(|report| report.problem.is_none())
     };
-    (spec
-        .pools
-        .iter()
-        .map(|pool| &pool.member)
-        .chain(earlier)
-        .chain(&record.holders)
-        .chain(seen))
-    .filter(|member| !has_answered(member))
-    .collect()
-}
-
-/// The latest word on an earlier engine of this name.
-pub fn heritage<'a>(now: &'a Situation<'_>) -> Option<&'a Engine> {
-    let all = now
-        .reports()
-        .filter_map(|(_, report)| report.holdings.heritage.as_ref());
-    all.max_by_key(|(revision, _)| revision)
-        .map(|(_, engine)| &**engine)
+    let hosts = spec.pools.iter().map(|pool| &pool.member);
+    let concerned = hosts.chain(&record.holders).chain(seen);
+    concerned.filter(|member| !has_answered(member)).collect()
 }
 
 fn found(spec: &Spec, now: &Situation<'_>) -> Option<Engine> {
-    let founders = roster::wanted_brokers(spec).map(|(pool, ordinal)| {
+    let founders = spec.brokers().map(|(pool, ordinal)| {
         let broker = Broker::new(pool, ordinal, now.read, Phase::Founding);
         (now.key.broker_name(pool, ordinal), broker)
     });
     Some(Engine {
         secrets: (now.fresh_secrets)(spec.shape())?,
-        fleet: Fleet {
-            shape: spec.shape(),
-            cluster_id: None,
-            founded: false,
-            abandoned: false,
-            pools: Default::default(),
-            templates: Default::default(),
-            brokers: founders.collect(),
-            retired: Default::default(),
-            settings: Default::default(),
-        },
+        fleet: Fleet::new(spec.shape(), founders.collect()),
     })
 }
 

@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::fleet::{Broker, Phase, PoolState};
-use super::{Fleet, Record, Secrets};
-use crate::api::{Action, BrokerTemplate, ConditionType, NodePoolSpec, PoolBroker, Shape, Spec};
+use super::record::Record;
+use super::record::fleet::{Broker, Fleet, Phase, PoolState};
+use super::view::Secrets;
+use crate::api::{BrokerTemplate, ConditionType, NodePoolSpec, PoolBroker, Shape, Spec};
 use crate::names::{ClusterKey, MemberName};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,8 +39,7 @@ pub struct Endpoint {
 impl Layout {
     /// `None` while the record has no engine.
     pub fn of(key: &ClusterKey, record: &Record, member: &MemberName) -> Option<Self> {
-        let spec = record.spec.as_ref()?.parse().ok()?;
-        let engine = record.engine.as_ref()?;
+        let (spec, engine) = (record.spec()?, record.engine()?);
         let fleet = &engine.fleet;
 
         let local = fleet
@@ -50,7 +50,7 @@ impl Layout {
             .map(|pool| node_pool(key, record, &spec, fleet, pool))
             .collect();
         let pods: u32 = pools.iter().map(|pool| pool.replicas).sum();
-        let evictable = u32::from(record.summary.evictable);
+        let evictable = u32::from(record.may_evict);
 
         let endpoint = |(name, broker): (&String, &Broker)| {
             Some(Endpoint {
@@ -68,7 +68,7 @@ impl Layout {
             member: member.clone(),
             shape: fleet.shape,
             secrets: engine.secrets.clone(),
-            open: fleet.founded,
+            open: fleet.is_open(),
             brokers: fleet.brokers.iter().filter_map(endpoint).collect(),
             pools,
             min_available: (spec.has_disruption_budget() && pods > 0).then(|| pods - evictable),
@@ -77,7 +77,7 @@ impl Layout {
 }
 
 fn is_serving(fleet: &Fleet, broker: &Broker) -> bool {
-    fleet.founded && broker.phase == Phase::Voter
+    fleet.is_open() && broker.phase == Phase::Voter
 }
 
 /// Whether a broker whose claim is missing waits for a restore, or for a person to replace it.
@@ -135,30 +135,6 @@ fn node_pool(
         brokers: fleet.brokers_of(name).map(broker).collect(),
         peers: fleet.peers(),
         step: step.map(|step| step.order.clone()),
-        heirs: step.map_or_else(Vec::new, |step| heirs(record, fleet, step.action())),
-    }
-}
-
-/// Leadership moves at a rollout's last restart but one. A broker that starts opens connections to
-/// the leader, and a leader that is stopped next may wait for seconds until they time out.
-fn heirs(record: &Record, fleet: &Fleet, action: &Action) -> Vec<String> {
-    let Action::Restart {
-        broker: restarted,
-        broken: false,
-        ..
-    } = action
-    else {
-        return Vec::new();
-    };
-    let is_rolled = |(name, broker): &(&String, &Broker)| {
-        let template = (record.sightings.get(*name)).and_then(|last| last.template.as_ref());
-        (fleet.pools.get(&broker.pool)).is_some_and(|pool| template == Some(&pool.target))
-    };
-    let (rolled, behind): (Vec<_>, Vec<_>) = (fleet.brokers.iter())
-        .filter(|(name, broker)| *name != restarted && broker.phase == Phase::Voter)
-        .partition(is_rolled);
-    match behind.len() {
-        1 => Vec::from_iter(rolled.into_iter().map(|(name, _)| name.clone())),
-        _ => Vec::new(),
+        heirs: step.map(|step| step.heirs.clone()).unwrap_or_default(),
     }
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 
-use super::{Load, Record};
+use super::load::Load;
+use super::record::Record;
 use crate::consensus::{SnapshotEncoder, StateMachine, Unreadable};
 use crate::names::{ClusterKey, Revision};
 
@@ -65,7 +66,7 @@ impl Stored {
             ..Load::default()
         };
         let decoded = serde_json::from_str(json.get()).and_then(|record: Box<Record>| {
-            load = match &record.spec {
+            load = match record.raw_spec() {
                 Some(raw) => Load::of(raw, &raw.parse()?),
                 None => Load::default(),
             };
@@ -141,6 +142,21 @@ impl Machine {
     pub fn new() -> (Self, Records) {
         let records = Records::default();
         (Self(records.clone()), records)
+    }
+
+    /// As a command would, for a record whose spec stays, but without the cost of its JSON.
+    #[cfg(test)]
+    pub fn replace(&mut self, revision: Revision, key: &ClusterKey, record: Record) {
+        self.0.0.state.send_modify(|state| {
+            let state = Arc::make_mut(state);
+            let stored = Stored {
+                revision,
+                content: Content::Known(record.into()),
+                load: state.records[key].load,
+            };
+            state.revision = revision;
+            state.records.insert(key.clone(), stored.into());
+        });
     }
 
     fn announce(&self, keys: impl IntoIterator<Item = ClusterKey>) {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Holdings, Member, Presence, Record, Report, Situation};
+use super::blocker::list;
+use super::record::Record;
+use super::report::{Holdings, Report};
+use super::situation::{Member, Presence, Situation};
 use crate::api::{Problem, Reason};
 use crate::consensus::Format;
 use crate::format::{self, Shared};
-use crate::names::MemberName;
 
 /// The situation with each member unseen that has not read `record`.
 ///
@@ -34,7 +36,7 @@ fn absence(member: &Member, record: Option<&Record>) -> Option<Presence> {
     let is_blank = report.acted_on.is_none()
         && report.problem.is_none()
         && report.holdings == Holdings::default();
-    let has_engine = record.is_some_and(|record| record.engine.is_some());
+    let has_engine = record.is_some_and(|record| record.engine().is_some());
     let is_unread = report.unread || (member.format == Format::FIRST && has_engine && is_blank);
     is_unread.then_some(Presence::Missed)
 }
@@ -79,7 +81,7 @@ pub fn check_read(now: &Situation<'_>) -> Result<(), Problem> {
 
 fn names(now: &Situation<'_>, is_meant: impl Fn(&Member) -> bool) -> String {
     let meant = now.members.iter().filter(|(_, member)| is_meant(member));
-    Vec::from_iter(meant.map(|(name, _)| MemberName::as_str(name))).join(", ")
+    list(meant.map(|(name, _)| name))
 }
 
 /// A report as a leader of that format can read it. A leader of format 1 drops a whole batch for
@@ -90,6 +92,6 @@ pub fn for_leader(report: Arc<Report>, leader: Format) -> Arc<Report> {
     }
     let mut report = format::lower(Arc::unwrap_or_clone(report), leader);
     // Without it, the leader finds leftovers that it can neither adopt nor found over.
-    (report.holdings.heritage).take_if(|(_, engine)| !format::is_readable(&**engine, leader));
+    (report.holdings.earlier_engine).take_if(|(_, engine)| !format::is_readable(&**engine, leader));
     Arc::new(report)
 }

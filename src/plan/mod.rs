@@ -2,46 +2,65 @@
 //!
 //! [`plan`] runs on the leader, and its result is committed through the [`Machine`]. Each member
 //! then reads its own part from the record: a [`Layout`], and the status of its [`LocalCopy`].
+//!
+//! To read it, start with `record`, which is what is decided, and `situation`, which is what it is
+//! decided from. `planner` then shows one pass in order. `wants` lists what is left to do, `safety`
+//! and `trial` say what must wait and why, and `steps` starts and ends one step at a time.
 
 mod admission;
 mod agreement;
-mod choices;
+mod blocker;
+mod cause;
 mod copy_status;
-mod fleet;
+mod editor;
 mod founding;
+mod identities;
 mod layout;
-mod lifecycle;
 mod limits;
+mod load;
+mod look;
 mod machine;
 mod mixed;
+mod observation;
 mod planner;
+mod pools;
+mod preview;
+mod quorum;
 mod record;
+mod rehearsal;
 mod report;
 pub mod request;
-mod roster;
+mod safety;
 mod settings;
 mod situation;
 mod steps;
 mod summary;
 mod survey;
 mod teardown;
+mod template;
+mod trial;
 mod view;
+mod wants;
 
 pub use copy_status::LocalCopy;
-pub use fleet::Fleet;
 pub use layout::{Endpoint, Layout};
-pub use limits::Load;
 pub use machine::{Machine, Records, Stored, command};
 pub use mixed::for_leader;
-pub use planner::plan;
-pub use record::{Engine, Record};
+pub use planner::{next_deadline, plan};
+pub use preview::{Foreseen, Margin, Preview, Proposal, preview};
+pub use quorum::Quorum;
+pub use record::{Engine, Record, journal};
 pub use report::{CopyReport, Holdings, PodReport, Report, Withheld};
-pub use roster::template_of;
 pub use settings::warnings;
 pub use situation::{Member, Presence, Situation};
-pub use survey::majority;
+pub use template::template_of;
 pub use view::{
     Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Setting, Traits,
 };
 #[cfg(test)]
-pub use {machine::Command, mixed::without_non_readers, record::Origin};
+pub use {
+    load::Load,
+    machine::Command,
+    mixed::without_non_readers,
+    record::{Life, Origin, fleet::Fleet},
+};

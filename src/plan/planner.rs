@@ -1,14 +1,37 @@
 //! From a record and the members' reports to the next record.
 
-use super::survey::Survey;
-use super::{
-    Record, Situation, agreement, founding, lifecycle, mixed, roster, steps, summary, teardown,
-};
+use std::time::Duration;
+
+use super::editor::Editor;
+use super::look::Look;
+use super::record::{Operation, Record, Summary};
+use super::situation::Situation;
+use super::summary::{Facts, Obstacles};
+use super::{agreement, founding, mixed, teardown};
 use crate::api::{ConditionType, Problem, Reason, Spec, Verdict};
 use crate::format;
 
 /// The next record, which at rest equals the last; `None` once there is nothing to remember.
 pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
+    let mut record = format::lower(decide(last, now)?, now.format());
+    let mut written = check_writable(&record, last, now);
+    // The history must never be what keeps a record from being written.
+    let is_too_large = matches!(&written, Err(it) if it.reason == Reason::RecordTooLarge);
+    if is_too_large && record.journal.forget_history() {
+        written = check_writable(&record, last, now);
+    }
+    Some(written.map_or_else(|problem| held_back(last, &problem), |()| record))
+}
+
+/// How soon to plan again though no report changes, for a record whose barrier has stood for `idle`.
+pub fn next_deadline(record: &Record, idle: Duration) -> Option<Duration> {
+    let is_timed = record.summary.holds(ConditionType::Progressing) && !record.overdue;
+    let spec = is_timed.then(|| record.spec())??;
+    Some(spec.progress_deadline().saturating_sub(idle))
+}
+
+/// The next record, whether or not every member could read it.
+pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     // A member can have gone back to an earlier version since the record was written.
     let in_force = last.map_or(Ok(()), |last| mixed::check_readable(last, now));
     let mut obstacles = Obstacles {
@@ -21,58 +44,66 @@ pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     agreement::note_copies(&mut record, now);
     if last.is_none() {
         agreement::authors(&record).next()?;
-        record.barrier = now.read;
+        record.journal.raise_barrier(now.read);
     }
-
-    teardown::advance(&mut record, now);
+    if record.operation.is_none() {
+        teardown::begin_if_asked(&mut record, now);
+    }
+    match &mut record.operation {
+        Some(Operation::Teardown(_)) => teardown::advance(&mut record, now),
+        None => obstacles.refusal = agreement::accept(&mut record, now).err(),
+    }
     if teardown::is_over(&record, now) {
         return None;
     }
-
-    if record.teardown.is_none() {
-        obstacles.refusal = agreement::accept(&mut record, now).err();
-    }
     agreement::note_drift(&mut record, now);
 
-    let spec = record.spec.as_ref().and_then(|spec| spec.parse().ok());
-    if let (Some(spec), None) = (&spec, &record.teardown) {
+    let spec = record.spec();
+    if let (Some(spec), None) = (&spec, &record.operation) {
         obstacles.leftovers = founding::found_or_adopt(&mut record, spec, now).err();
-        manage_engine(&mut record, spec, now);
+        Editor::of(&mut record, spec, now).map(Editor::manage);
     }
-    summary::write(&mut record, spec.as_ref(), &obstacles, now);
-    let record = format::lower(record, now.format());
-    Some(match check_writable(&record, last, now) {
-        Ok(()) => record,
-        Err(problem) => held_back(last, &problem),
-    })
+    conclude(&mut record, spec.as_ref(), &obstacles, now);
+    Some(record)
 }
 
-/// What planning found that only a person can mend.
-#[derive(Default)]
-pub(super) struct Obstacles {
-    /// Why the spec that the authors agree on was not accepted.
-    pub refusal: Option<Problem>,
-    /// Why the engine can be neither founded nor adopted.
-    pub leftovers: Option<Problem>,
-    /// Why some member's operator can take no part.
-    pub versions: Option<Problem>,
+impl Editor<'_> {
+    fn manage(mut self) {
+        self.finish_step();
+        self.observe();
+        self.follow_spec();
+        self.take_back_untried_templates();
+        if !self.spec.is_paused() {
+            self.call_off_joins();
+            self.give_up_identities();
+            self.move_idle_pool();
+        }
+        self.steer();
+        self.prune();
+        if !self.journal.is_confirmed() && self.survey().brokers.iter().all(Look::is_fresh) {
+            self.journal.confirm();
+        }
+    }
 }
 
-fn manage_engine(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
-    steps::finish(record, now);
-    lifecycle::observe(record, now);
-    roster::follow_spec(record, spec, now);
-    roster::take_back_untried_templates(record, now);
-    if !spec.is_paused() {
-        roster::call_off_joins(record, now);
-        roster::write_off(record, now);
-        roster::move_idle_templates(record, now);
-    }
-    steps::steer(record, spec, now);
-    roster::prune(record, spec);
+/// Decides what follows from the work that is left, and sums the record up.
+fn conclude(record: &mut Record, spec: Option<&Spec>, obstacles: &Obstacles, now: &Situation<'_>) {
+    let facts = Facts::new(record, spec, now);
+    let progressing = facts.progressing();
+    let has_work = progressing.is_true();
+    // The deadline is for one step, so it starts anew with each decision and each piece of work.
+    let is_new_work = has_work && !record.summary.holds(ConditionType::Progressing);
+    let is_same_wait = has_work && !is_new_work && record.journal.barrier() != now.read;
+    let is_late = spec.is_some_and(|spec| now.idle >= spec.progress_deadline());
+    let overdue = is_same_wait && (record.overdue || is_late);
+    // One broker at a time goes for node drains too.
+    let may_evict = facts.are_all_healthy() && !has_work && record.step.is_none();
 
-    let delivered = Survey::of(record, now).map(|survey| survey.brokers.iter().all(|b| b.fresh));
-    record.delivered |= delivered.unwrap_or(false);
+    record.summary = facts.summary(progressing, obstacles, overdue);
+    (record.overdue, record.may_evict) = (overdue, may_evict);
+    if is_new_work {
+        record.journal.raise_barrier(now.read);
+    }
 }
 
 /// Admission has refused what it could foresee, so this is a last guard.
@@ -89,7 +120,9 @@ fn check_writable(
         let message = "the record of this StretchCluster would pass 240 KiB; make the spec smaller";
         return Err(Problem::new(Reason::RecordTooLarge, message));
     }
-    if serde_json::from_slice::<Record>(&json).ok().as_ref() != Some(record) {
+    // Only these parts hold JSON of a user's making, and most writes leave them as they were.
+    let is_tried = last.is_some_and(|last| last.life == record.life && last.step == record.step);
+    if !is_tried && serde_json::from_slice::<Record>(&json).ok().as_ref() != Some(record) {
         let message = "the record of this StretchCluster would not read back as it was written; \
                        revert the last change, and report this as a bug";
         return Err(Problem::new(Reason::InvalidSpec, message));
@@ -109,9 +142,10 @@ fn held_back(last: Option<&Record>, Problem { reason, message }: &Problem) -> Re
         ConditionType::Stalled => (condition, Verdict::yes(*reason, message)),
         _ => (condition, Verdict::unknown(*reason, message)),
     });
-    record.summary = super::record::Summary {
+    record.summary = Summary {
         verdicts: verdicts.into(),
         ..Default::default()
     };
+    record.may_evict = false;
     record
 }

@@ -6,7 +6,8 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{BrokerView, Engine, Exit, Identity};
+use super::record::Engine;
+use super::view::{BrokerView, Exit, Identity};
 use crate::api::{Digest, NodePoolStatus, Problem, RawSpec};
 use crate::names::Revision;
 
@@ -46,6 +47,9 @@ pub struct CopyReport {
     /// Why the member's API server finds the pods of this spec invalid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
+    /// The field manager that last wrote its spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub manager: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -80,6 +84,9 @@ pub struct PodReport {
     /// Someone has run `kubectl rollout restart` on its StatefulSet since it was made.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub restart_asked: bool,
+    /// Why Kubernetes is ending it, as for an eviction or a preemption.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<String>,
 }
 
 /// What the member holds under the StretchCluster's name, whoever put it there.
@@ -91,7 +98,8 @@ pub struct Holdings {
     pub volumes: bool,
     pub shared_secret: bool,
     /// What that Secret says, and when it was written. Sent only while the record has no engine.
-    pub heritage: Option<(Revision, Box<Engine>)>,
+    #[serde(rename = "heritage")]
+    pub earlier_engine: Option<(Revision, Box<Engine>)>,
     /// Some of it was written for this other namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_from: Option<String>,

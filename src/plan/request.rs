@@ -1,10 +1,11 @@
 //! A person's request for one broker. It is noted in the record, and takes its turn as a step.
 
-use super::Record;
-use super::fleet::{Phase, Request};
+use super::record::fleet::{Phase, Request};
+use super::record::journal::{Asker, Entry, Kind, Moment};
+use super::record::{Life, Record};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum RequestKind {
     Restart,
     Replace,
 }
@@ -23,36 +24,43 @@ pub enum Refusal {
     OnlyVoter(String),
 }
 
-pub fn note(record: &Record, name: &str, wish: Wish) -> Result<Record, Refusal> {
-    if record.teardown.is_some() {
+pub fn note(
+    record: &Record,
+    name: &str,
+    kind: RequestKind,
+    asker: Asker,
+    moment: Moment,
+) -> Result<Record, Refusal> {
+    if record.teardown().is_some() {
         return Err(Refusal::Deleting);
     }
-    let mut next = record.clone();
-    let fleet = next.engine.as_mut().map(|engine| &mut engine.fleet);
-    let fleet = fleet.ok_or_else(|| Refusal::NoSuchBroker(name.to_owned()))?;
-    let voters = fleet
-        .brokers
-        .values()
-        .filter(|broker| broker.votes())
-        .count();
-    let broker = fleet
-        .brokers
-        .get_mut(name)
-        .ok_or_else(|| Refusal::NoSuchBroker(name.to_owned()))?;
+    let (mut next, unknown) = (record.clone(), || Refusal::NoSuchBroker(name.to_owned()));
+    let Life::Running(_, engine) = &mut next.life else {
+        return Err(unknown());
+    };
+    let brokers = &mut engine.fleet.brokers;
+    let voters = brokers.values().filter(|broker| broker.votes()).count();
+    let broker = brokers.get_mut(name).ok_or_else(unknown)?;
 
-    let is_replaced = broker.is_to_be_replaced() && wish == Wish::Restart;
-    if is_replaced || matches!(broker.phase, Phase::Waiting | Phase::Leaving | Phase::Lost) {
-        return Err(Refusal::InFlux(name.to_owned()));
-    }
-    broker.request = Some(match (wish, record.sightings.get(name)) {
-        (Wish::Restart, Some(sighting)) => Request::Restart {
-            pod: sighting.pod.clone(),
-        },
-        (Wish::Restart, None) => return Err(Refusal::NoPod(name.to_owned())),
-        (Wish::Replace, _) if voters == 1 && broker.votes() => {
+    let is_in_flux = matches!(broker.phase, Phase::Waiting | Phase::Lost)
+        || broker.is_on_its_way_out()
+        || (broker.is_to_be_replaced() && kind == RequestKind::Restart);
+    let (request, command) = match (kind, record.sightings.get(name)) {
+        _ if is_in_flux => return Err(Refusal::InFlux(name.to_owned())),
+        (RequestKind::Restart, None) => return Err(Refusal::NoPod(name.to_owned())),
+        (RequestKind::Restart, Some(last)) => (
+            Request::Restart {
+                pod: last.pod.clone(),
+            },
+            "restart",
+        ),
+        (RequestKind::Replace, _) if voters == 1 && broker.votes() => {
             return Err(Refusal::OnlyVoter(name.to_owned()));
         }
-        (Wish::Replace, _) => Request::Replace,
-    });
+        (RequestKind::Replace, _) => (Request::Replace, "replace"),
+    };
+    broker.request = Some(request);
+    let entry = Entry::new(moment, Kind::Command, format!("broker {command} {name}"));
+    next.journal.note(entry.about(name).asked_by(asker));
     Ok(next)
 }

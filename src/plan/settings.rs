@@ -3,7 +3,10 @@
 //! An earlier version accepted `quota-backend-byte`, and etcd ignores it. Refusing that key now
 //! would block its owner's next image, so there it is only warned of.
 
-use super::{Engine, Record, Rules, Setting, Situation, founding, mixed};
+use super::mixed;
+use super::record::{Engine, Record};
+use super::situation::Situation;
+use super::view::{Rules, Setting};
 use crate::api::{PodTemplate, Problem, Reason, Settings, Spec};
 use crate::consensus::Format;
 
@@ -12,7 +15,7 @@ const CONVERTS: Format = Format(2);
 
 pub fn check(spec: &Spec, record: &Record, now: &Situation<'_>) -> Result<(), Problem> {
     let rules = (now.rules)(spec.engine);
-    let earlier = Earlier::of(record, record.engine.as_ref().or(founding::heritage(now)));
+    let earlier = Earlier::of(record, record.engine().or(now.earlier_engine()));
     let invalid = |message| Err(Problem::new(Reason::InvalidSpec, message));
 
     for (key, value) in checked(spec) {
@@ -69,7 +72,7 @@ struct Earlier {
 impl Earlier {
     fn of(record: &Record, engine: Option<&Engine>) -> Self {
         let mut earlier = Self::default();
-        if let Some(spec) = record.spec.as_ref().and_then(|spec| spec.parse().ok()) {
+        if let Some(spec) = record.spec() {
             earlier.variables.extend(variables(&spec));
             earlier.configs.push(spec.config);
         }

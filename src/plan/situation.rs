@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Load, Report, Rules, Secrets};
+use jiff::Timestamp;
+
+use super::load::Load;
+use super::record::Engine;
+use super::record::journal::Moment;
+use super::report::Report;
+use super::view::{Rules, Secrets};
 use crate::api::{EngineKind, Shape};
 use crate::consensus::Format;
 use crate::names::{ClusterKey, MemberName, Revision};
@@ -12,8 +18,10 @@ use crate::names::{ClusterKey, MemberName, Revision};
 pub struct Situation<'a> {
     pub key: &'a ClusterKey,
     /// The revision of the record, or of the whole state if there is no record. The next record
-    /// gets a higher one, so this serves as a clock and as a source of unique names.
+    /// gets a higher one, so this orders decisions and is a source of unique names.
     pub read: Revision,
+    /// By the leader's clock, which the next leader's may contradict. No safety rule rests on it.
+    pub time: Timestamp,
     pub members: BTreeMap<MemberName, Member>,
     /// How long this leader has seen the record's barrier stand still.
     pub idle: Duration,
@@ -42,7 +50,27 @@ pub enum Presence {
     Dark,
 }
 
+impl Presence {
+    /// Five keep-alives, so that a slow link does not make a member come and go.
+    pub const UNSEEN_AFTER: Duration = Duration::from_secs(10);
+    const DARK_AFTER: Duration = Duration::from_secs(30);
+
+    /// Of a member whose last report, if it has sent one, was confirmed that long ago.
+    pub fn after(silence: Duration, report: Option<Arc<Report>>) -> Self {
+        match report {
+            Some(report) if silence < Self::UNSEEN_AFTER => Self::Seen(report),
+            _ if silence < Self::DARK_AFTER => Self::Missed,
+            _ => Self::Dark,
+        }
+    }
+}
+
 impl Situation<'_> {
+    pub fn moment(&self) -> Moment {
+        let Self { read, time, .. } = *self;
+        Moment { read, time }
+    }
+
     /// The newest format that every member reads.
     pub fn format(&self) -> Format {
         let formats = self.members.values().map(|member| member.format);
@@ -59,6 +87,13 @@ impl Situation<'_> {
 
     pub fn reports(&self) -> impl Iterator<Item = (&MemberName, &Report)> {
         (self.members.keys()).filter_map(|member| Some((member, self.report(member)?)))
+    }
+
+    /// The latest word on an earlier engine of this name.
+    pub fn earlier_engine(&self) -> Option<&Engine> {
+        let all = (self.reports()).flat_map(|(_, report)| &report.holdings.earlier_engine);
+        let (_, engine) = all.max_by_key(|(revision, _)| revision)?;
+        Some(engine)
     }
 
     pub fn is_seen(&self, member: &MemberName) -> bool {

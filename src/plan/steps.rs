@@ -3,195 +3,263 @@
 //! Whatever a step may do to a broker is noted in the record when it starts. So a step can be
 //! called off at any time, and a member that does it late surprises nobody.
 
-use super::choices::choices;
-use super::fleet::{Absence, Phase};
-use super::record::{EndedStep, Step};
-use super::survey::{Look, Survey};
-use super::{Fleet, Record, Situation};
-use crate::api::{Action, Outcome, Spec, StepOrder};
+use super::cause::Cause;
+use super::editor::Editor;
+use super::look::Look;
+use super::record::Step;
+use super::record::fleet::{Absence, Fleet, Phase};
+use super::record::journal::{End, Entry, Kind};
+use super::situation::Situation;
+use super::survey::Survey;
+use super::wants::{Goal, wants};
+use crate::api::{Action, Outcome, StepOrder};
 use crate::names::BrokerId;
 
 /// How far the member that has the step says that it has got.
-pub fn outcome<'a>(record: &Record, now: &'a Situation<'_>) -> Option<&'a Outcome> {
-    let step = record.step.as_ref()?;
-    let pool = record.engine.as_ref()?.fleet.pools.get(&step.pool)?;
-    let status = now
-        .report(&pool.member)?
-        .pools
-        .get(&step.pool)?
-        .step
-        .as_ref()?;
+pub fn outcome<'a>(step: &Step, fleet: &Fleet, now: &'a Situation<'_>) -> Option<&'a Outcome> {
+    let report = now.report(&fleet.pools.get(&step.pool)?.member)?;
+    let status = report.pools.get(&step.pool)?.step.as_ref()?;
     (status.id == step.order.id).then_some(&status.outcome)
 }
 
-/// Takes in the result of an engine call that is done.
-pub fn finish(record: &mut Record, now: &Situation<'_>) {
-    let Some(Outcome::Done { id }) = outcome(record, now) else {
-        return;
-    };
-    let Some(action) = record.step.as_ref().map(|step| step.action().clone()) else {
-        return;
-    };
-    if matches!(action, Action::Restart { .. }) {
-        return;
-    }
-    let survey = Survey::of(record, now);
-    let pod = action.broker().and_then(|name| {
-        let present = survey.as_ref()?.look(name)?.pod.map(|pod| &pod.uid);
-        // Its member may have gone unseen since the step began.
-        present.or(record.sightings.get(name).map(|last| &last.pod))
-    });
-    let pod = pod.cloned();
-    if let Some(engine) = &mut record.engine {
-        take_result(&mut engine.fleet, action, id.clone(), pod, now);
-    }
-    end(record, true, now);
-}
-
-fn take_result(
-    fleet: &mut Fleet,
-    action: Action,
-    new_id: Option<BrokerId>,
-    pod: Option<String>,
-    now: &Situation<'_>,
-) {
-    let broker = action.broker().and_then(|name| fleet.brokers.get_mut(name));
-    match (action, broker) {
-        (Action::Configure { set, .. }, _) => fleet.settings = set,
-        (Action::Remove { id, .. }, broker) => {
-            fleet.retired.remove(&id);
-            if let Some(broker) = broker.filter(|broker| broker.id == Some(id)) {
-                broker.renew(now.read);
-            }
-        }
-        (Action::Add { .. }, Some(broker)) if broker.is_waiting() => {
-            broker.id = new_id;
-            broker.phase = Phase::Joining { stale_pod: pod };
-        }
-        (Action::Promote { id, .. } | Action::Reinstate { id, .. }, Some(broker))
-            if broker.id.as_ref() == Some(&id) && broker.phase != Phase::Lost =>
-        {
-            broker.phase = Phase::Voter;
-            broker.replacing = false;
-        }
-        _ => {}
-    }
-}
-
-pub fn end(record: &mut Record, done: bool, now: &Situation<'_>) {
-    if let Some(Step { order, .. }) = record.step.take() {
-        record.last_step = Some(EndedStep {
-            id: order.id,
-            summary: order.summary,
-            done,
-        });
-        record.barrier = now.read;
-        record.delivered = false;
-    }
-}
+/// An action that is both wanted and safe.
+type Choice = (Action, Cause);
 
 enum Turn {
     Hold,
-    End { done: bool },
-    Start(Step),
+    End(End),
+    Start(Choice),
 }
 
-/// Starts the next step, or ends the present one if it is over or no longer right.
-pub fn steer(record: &mut Record, spec: &Spec, now: &Situation<'_>) {
-    let Some(survey) = Survey::of(record, now) else {
-        return;
-    };
-    let traits = (now.rules)(spec.engine).traits();
-    let actions = choices(
-        &survey,
-        spec,
-        traits,
-        record.step.as_ref().map(Step::action),
-    );
-    let turn = match &record.step {
-        None => first_of(actions, &survey, now).map_or(Turn::Hold, Turn::Start),
-        Some(step) => review(step, outcome(record, now), actions, &survey, now),
-    };
-    match turn {
-        Turn::Hold => {}
-        Turn::End { done } => end(record, done, now),
-        Turn::Start(step) => {
-            let target = step.action().broker().and_then(|name| survey.look(name));
-            let rolls = target.is_some_and(|look| survey.takes_target(look));
-            end(record, false, now);
-            start(record, step, rolls);
+impl Editor<'_> {
+    /// Takes in the result of an engine call that is done. A restart is over only when we see its
+    /// pod gone.
+    pub fn finish_step(&mut self) {
+        let Some(step) = self
+            .step
+            .as_ref()
+            .filter(|it| Goal::of(it.action()) != Goal::Restart)
+        else {
+            return;
+        };
+        if let Some(Outcome::Done { id }) = outcome(step, self.fleet, self.now) {
+            self.take_result(step.action().clone(), id.clone());
+            self.end_step(End::Done);
+        }
+    }
+
+    fn take_result(&mut self, action: Action, new_id: Option<BrokerId>) {
+        let pod = action.broker().and_then(|name| {
+            let present = self.survey().look(name)?.pod.map(|pod| pod.uid.clone());
+            // Its member may have gone unseen since the step began.
+            present.or_else(|| Some(self.sightings.get(name)?.pod.clone()))
+        });
+        let broker = (action.broker()).and_then(|name| self.fleet.brokers.get_mut(name));
+        match (action, broker) {
+            (Action::Configure { set, .. }, _) => self.fleet.settings.0 = set,
+            (Action::Remove { id, .. }, broker) => {
+                self.fleet.retired.remove(&id);
+                if let Some(broker) = broker.filter(|broker| broker.id == Some(id)) {
+                    broker.renew(self.now.read);
+                }
+            }
+            (Action::Add { .. }, Some(broker)) if broker.is_waiting() => {
+                broker.id = new_id;
+                broker.phase = Phase::Joining { stale_pod: pod };
+            }
+            (Action::Promote { id, .. } | Action::Reinstate { id, .. }, Some(broker))
+                if broker.id.as_ref() == Some(&id) && broker.phase != Phase::Lost =>
+            {
+                broker.phase = Phase::Voter;
+                broker.replacing = false;
+            }
+            _ => {}
+        }
+    }
+
+    /// Starts the next step, or ends the present one if it is over or no longer right.
+    pub fn steer(&mut self) {
+        let survey = self.survey();
+        let turn = match &*self.step {
+            None => start_first(self.choices(&survey)),
+            Some(step) => self.review(step, &survey),
+        };
+        match turn {
+            Turn::Hold => {}
+            Turn::End(end) => self.end_step(end),
+            Turn::Start(choice) => self.start_step(choice),
+        }
+    }
+
+    fn choices(&self, survey: &Survey<'_>) -> Vec<Choice> {
+        let wants = wants(survey, self.spec, self.step.as_ref().map(Step::action)).into_iter();
+        Vec::from_iter(wants.filter_map(|want| Some((want.action.ok()??, want.cause))))
+    }
+
+    fn review(&self, step: &Step, survey: &Survey<'_>) -> Turn {
+        let (current, outcome) = (step.action(), outcome(step, self.fleet, self.now));
+        let doer = self.fleet.pools.get(&step.pool);
+        if !doer.is_some_and(|pool| self.now.is_seen(&pool.member)) {
+            return Turn::End(End::CalledOff);
+        }
+        if is_attained(current, survey) {
+            return Turn::End(End::Done);
+        }
+        let target = current.broker().and_then(|name| survey.look(name));
+        let is_stopping = Goal::of(current) == Goal::Restart
+            && (target.and_then(|look| look.pod)).is_some_and(|pod| pod.terminating);
+        // A broken broker is restarted out of turn. If that order outlived its recovery, one failed
+        // probe could later stop it while the quorum needs it.
+        let has_recovered = target.is_some_and(Look::claims_health)
+            || matches!(outcome, Some(Outcome::Done { .. }));
+        if current.mends() && has_recovered && !is_stopping {
+            return Turn::End(End::CalledOff);
+        }
+        if survey.check_fresh().is_err() {
+            return Turn::Hold;
+        }
+
+        let mut choices = self.choices(survey);
+        let rank = choices.iter().position(|(action, _)| action == current);
+        let can_go_on = rank.is_some() && survey.doers(current).any(|pool| pool == step.pool);
+        if !can_go_on && !is_stopping {
+            return Turn::End(End::CalledOff);
+        }
+        if outcome.is_none() {
+            return Turn::Hold;
+        }
+
+        // The member has tried and could not, so the step may be in the way of a more urgent one.
+        let moves_brokers = |(action, _): &Choice| Goal::of(action) != Goal::Configure;
+        let gives_way = match Goal::of(current) {
+            // These change nothing that a quorum rests on, so the next can start at once.
+            Goal::Add | Goal::Configure => {
+                choices.retain(|choice| choice.0 != *current && moves_brokers(choice));
+                return start_first(choices);
+            }
+            Goal::Restart if current.mends() && !is_stopping => false,
+            Goal::Restart if choices.iter().any(|(action, _)| action.mends()) => true,
+            Goal::Restart => {
+                choices.retain(|(action, _)| !is_stopping && self.restores_copies(action, survey));
+                return start_first(choices);
+            }
+            _ => choices.iter().take(rank.unwrap_or(0)).any(moves_brokers),
+        };
+        if gives_way {
+            Turn::End(End::CalledOff)
+        } else {
+            Turn::Hold
+        }
+    }
+
+    /// Whether an action may be what a restart is waiting for, and is sure to get under way.
+    ///
+    /// Say that a partition has its replicas on east-0, north-0 and west-0, and east-0 is down for
+    /// good. Redpanda will not spare west-0 until it has moved that replica. That takes the removal
+    /// of east-0, and perhaps a new broker to move it to.
+    fn restores_copies(&self, action: &Action, survey: &Survey<'_>) -> bool {
+        match action {
+            Action::Remove { id, .. } => {
+                let mut answers = survey.brokers.iter().filter_map(Look::answer);
+                survey.identity(id).is_some_and(|it| !it.leaving) && answers.all(|it| it.id != *id)
+            }
+            // One that had to wait would give way to the restart again, and so on for ever.
+            Action::Add { .. } => {
+                let mut pools = self.now.reports().flat_map(|(_, it)| it.pools.values());
+                survey.traits.adds_before_removing && pools.all(|pool| pool.problem.is_none())
+            }
+            _ => false,
+        }
+    }
+
+    fn end_step(&mut self, end: End) {
+        if let Some(step) = self.step.take() {
+            self.journal.end_step(step.order, end, self.now.read);
+        }
+    }
+
+    fn start_step(&mut self, (action, cause): Choice) {
+        let survey = self.survey();
+        let Some(pool) = survey.doers(&action).next() else {
+            return;
+        };
+        let target = action.broker().and_then(|name| survey.look(name));
+        let moves_pool = target.is_some_and(|look| survey.takes_target(look));
+        let summary = describe(&action, &survey);
+        let mut entry = Entry::new(self.now.moment(), Kind::Step, &summary);
+        entry.broker = action.broker().map(str::to_owned);
+        let entry = self.explain(entry, cause, target);
+        let step = Step {
+            pool: pool.to_owned(),
+            heirs: heirs(&action, &survey),
+            order: StepOrder {
+                id: self.now.read,
+                summary,
+                action,
+            },
+        };
+        self.end_step(End::CalledOff);
+        self.note_what_it_may_do(step.action(), moves_pool);
+        self.journal.note(entry);
+        *self.step = Some(step);
+    }
+
+    /// Adds its cause to an entry, and the person who is behind that.
+    pub fn explain(&self, entry: Entry, cause: Cause, look: Option<&Look<'_>>) -> Entry {
+        let mut commands = self
+            .journal
+            .history()
+            .iter()
+            .filter(|it| it.kind == Kind::Command);
+        let request = commands.rfind(|it| cause == Cause::Requested && it.broker == entry.broker);
+        Entry {
+            who: request.and_then(|request| request.who.clone()),
+            ..entry.because(cause.explain(look))
+        }
+    }
+
+    fn note_what_it_may_do(&mut self, action: &Action, moves_pool: bool) {
+        let fleet = &mut *self.fleet;
+        if matches!(action, Action::Add { .. } | Action::Remove { .. }) {
+            // The founders' list is about to be out of date, so one that is late must join instead.
+            let late = (fleet.brokers.values_mut()).filter(|it| it.phase == Phase::Founding);
+            late.for_each(|broker| broker.phase = Phase::Joining { stale_pod: None });
+        }
+        match (
+            action,
+            action.broker().and_then(|name| fleet.brokers.get_mut(name)),
+        ) {
+            (Action::Restart { pod, .. }, Some(broker)) => {
+                if let Some(pool) = fleet.pools.get_mut(&broker.pool).filter(|_| moves_pool) {
+                    pool.template = pool.target.clone();
+                }
+                broker.absence = Some(Absence::Restarted { pod: pod.clone() });
+            }
+            (Action::Remove { id, .. }, Some(broker)) if broker.id.as_ref() == Some(id) => {
+                broker.phase = Phase::Leaving;
+            }
+            (Action::Configure { set, unset }, _) => {
+                let changing =
+                    (set.keys()).filter(|key| fleet.settings.0.get(*key) != set.get(*key));
+                let touched = Vec::from_iter(changing.chain(unset).cloned());
+                fleet.settings.doubt(touched);
+            }
+            _ => {}
         }
     }
 }
 
-fn review(
-    step: &Step,
-    outcome: Option<&Outcome>,
-    mut actions: Vec<Action>,
-    survey: &Survey<'_>,
-    now: &Situation<'_>,
-) -> Turn {
-    let current = step.action();
-    let doer = survey.fleet.pools.get(&step.pool);
-    if !doer.is_some_and(|pool| now.is_seen(&pool.member)) {
-        return Turn::End { done: false };
-    }
-    if is_attained(current, survey) {
-        return Turn::End { done: true };
-    }
-    let target = current.broker().and_then(|name| survey.look(name));
-    let is_stopping = matches!(current, Action::Restart { .. })
-        && target
-            .and_then(|look| look.pod)
-            .is_some_and(|pod| pod.terminating);
-    // Nobody has asked the engine whether it can spare this one, so the order must not linger.
-    let has_recovered =
-        target.is_some_and(Look::claims_health) || matches!(outcome, Some(Outcome::Done { .. }));
-    if matches!(current, Action::Restart { broken: true, .. }) && has_recovered && !is_stopping {
-        return Turn::End { done: false };
-    }
-    if !survey.is_fresh() {
-        return Turn::Hold;
-    }
-
-    let rank = actions.iter().position(|action| action == current);
-    let can_go_on = rank.is_some() && doers(current, survey).any(|pool| pool == step.pool);
-    if !can_go_on && !is_stopping {
-        return Turn::End { done: false };
-    }
-    if outcome.is_none() {
-        return Turn::Hold;
-    }
-
-    let gives_way = match current {
-        // These change nothing that a quorum rests on, so the slot is free at once.
-        Action::Add { .. } | Action::Configure { .. } => {
-            actions
-                .retain(|action| action != current && !matches!(action, Action::Configure { .. }));
-            return first_of(actions, survey, now).map_or(Turn::Hold, Turn::Start);
-        }
-        Action::Restart { broken: true, .. } if !is_stopping => false,
-        Action::Restart { .. } => {
-            (actions.iter()).any(|a| matches!(a, Action::Restart { broken: true, .. }))
-        }
-        _ => {
-            (actions.iter().take(rank.unwrap_or(0))).any(|a| !matches!(a, Action::Configure { .. }))
-        }
-    };
-    if gives_way {
-        Turn::End { done: false }
-    } else {
-        Turn::Hold
-    }
+fn start_first(choices: Vec<Choice>) -> Turn {
+    choices.into_iter().next().map_or(Turn::Hold, Turn::Start)
 }
 
 /// The leader may see a step's effect before it hears from the member that did it.
 fn is_attained(action: &Action, survey: &Survey<'_>) -> bool {
     let target = action.broker().and_then(|name| survey.look(name));
     match action {
-        Action::Restart { pod, .. } => target
-            .and_then(|look| look.pod)
-            .is_none_or(|now| now.uid != *pod),
+        Action::Restart { pod, .. } => {
+            (target.and_then(|look| look.pod)).is_none_or(|present| present.uid != *pod)
+        }
         Action::Promote { .. } => target.is_some_and(|look| look.broker.phase == Phase::Voter),
         Action::Remove { id, .. } => {
             !survey.fleet.retired.contains_key(id)
@@ -202,44 +270,25 @@ fn is_attained(action: &Action, survey: &Survey<'_>) -> bool {
     }
 }
 
-/// The pools that could do an action: a broker's own for a restart, else any with a healthy voter.
-fn doers<'a>(action: &'a Action, survey: &'a Survey<'_>) -> impl Iterator<Item = &'a str> {
-    let can_do = move |look: &&Look<'_>| match action {
-        Action::Restart { broker, .. } => look.name == broker,
-        Action::Remove { broker, .. } => look.name != broker && look.is_healthy_voter(),
-        _ => look.is_healthy_voter(),
-    };
-    survey
-        .brokers
-        .iter()
-        .filter(can_do)
-        .map(|look| look.broker.pool.as_str())
-}
-
-fn first_of(actions: Vec<Action>, survey: &Survey<'_>, now: &Situation<'_>) -> Option<Step> {
-    actions
-        .into_iter()
-        .filter(|_| survey.is_fresh())
-        .find_map(|action| {
-            let pool = doers(&action, survey).next()?.to_owned();
-            let order = StepOrder {
-                id: now.read,
-                summary: describe(&action, survey),
-                action,
-            };
-            Some(Step { pool, order })
-        })
+/// Leadership moves at a rollout's last restart but one. A broker that starts opens connections to
+/// the leader, and a leader that is stopped next may wait for seconds until they time out.
+fn heirs(action: &Action, survey: &Survey<'_>) -> Vec<String> {
+    let (rolled, behind): (Vec<_>, Vec<_>) = survey
+        .those(|look| Some(look.name) != action.broker() && look.broker.phase == Phase::Voter)
+        .partition(|look| look.last_template() == Some(&look.pool.target));
+    match Goal::of(action) == Goal::Restart && !action.mends() && behind.len() == 1 {
+        true => Vec::from_iter(rolled.iter().map(|look| look.name.to_owned())),
+        false => Vec::new(),
+    }
 }
 
 fn describe(action: &Action, survey: &Survey<'_>) -> String {
     match action {
-        Action::Restart {
-            broker,
-            broken: false,
-            ..
-        } if survey.voters() <= 2 => format!(
-            "restarting {broker}; with fewer than three voters, the engine is unavailable meanwhile"
-        ),
+        Action::Restart { broker, .. } if !action.mends() && survey.quorum().needs_everyone() => {
+            format!(
+                "restarting {broker}; with fewer than three voters, the engine is unavailable meanwhile"
+            )
+        }
         Action::Restart { broker, .. } => format!("restarting {broker}"),
         Action::Resume { broker, .. } => format!("giving {broker} its work back"),
         Action::Add { broker } => format!("adding {broker} to the engine"),
@@ -248,46 +297,4 @@ fn describe(action: &Action, survey: &Survey<'_>) -> String {
         Action::Reinstate { broker, .. } => format!("calling off the removal of {broker}"),
         Action::Configure { .. } => "applying spec.config".to_owned(),
     }
-}
-
-fn start(record: &mut Record, step: Step, rolls: bool) {
-    let Some(engine) = &mut record.engine else {
-        return;
-    };
-    let fleet = &mut engine.fleet;
-    if matches!(step.action(), Action::Add { .. } | Action::Remove { .. }) {
-        // The founders' list is about to be out of date, so one that is late must join instead.
-        for broker in fleet
-            .brokers
-            .values_mut()
-            .filter(|broker| broker.phase == Phase::Founding)
-        {
-            broker.phase = Phase::Joining { stale_pod: None };
-        }
-    }
-
-    let broker = step
-        .action()
-        .broker()
-        .and_then(|name| fleet.brokers.get_mut(name));
-    match (step.action(), broker) {
-        (Action::Restart { pod, .. }, Some(broker)) => {
-            if let Some(pool) = fleet.pools.get_mut(&broker.pool).filter(|_| rolls) {
-                pool.template = pool.target.clone();
-            }
-            broker.absence = Some(Absence::Restarted { pod: pod.clone() });
-        }
-        (Action::Remove { id, .. }, Some(broker)) if broker.id.as_ref() == Some(id) => {
-            broker.phase = Phase::Leaving;
-        }
-        (Action::Configure { set, unset }, _) => {
-            let changing = set
-                .iter()
-                .filter(|(key, value)| fleet.settings.get(*key) != Some(value));
-            let unknown: Vec<_> = changing.map(|(key, _)| key).chain(unset).cloned().collect();
-            fleet.doubt(unknown);
-        }
-        _ => {}
-    }
-    record.step = Some(step);
 }

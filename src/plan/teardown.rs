@@ -1,16 +1,17 @@
 //! Deletion. An engine goes only when every author has been seen to delete it.
 
-use super::record::{Origin, Teardown};
-use super::{Holdings, Record, Report, Situation, agreement, steps};
-use crate::api::{DeletionPolicy, RawSpec};
+use super::agreement;
+use super::blocker::list;
+use super::record::journal::{End, Entry, Kind};
+use super::record::{Life, Operation, Origin, Record, Teardown};
+use super::report::{Holdings, Report};
+use super::situation::Situation;
+use crate::api::DeletionPolicy;
 
+/// Notes the members that have cleared their objects away.
 pub fn advance(record: &mut Record, now: &Situation<'_>) {
-    if record.teardown.is_none() {
-        release_lone_deletions(record, now);
-        begin(record, now);
-    }
-    let (barrier, has_engine) = (record.barrier, record.engine.is_some());
-    if let Some(Teardown { policy, pending }) = &mut record.teardown {
+    let (barrier, has_engine) = (record.journal.barrier(), record.engine().is_some());
+    if let Some(Operation::Teardown(Teardown { policy, pending })) = &mut record.operation {
         pending.retain(|member| {
             let report = now.report_after(member, barrier);
             let is_clear = report.is_some_and(|report| is_clear(report, has_engine, *policy));
@@ -21,9 +22,10 @@ pub fn advance(record: &mut Record, now: &Situation<'_>) {
 
 /// Whether the record has done its work, and the name is free again.
 pub fn is_over(record: &Record, now: &Situation<'_>) -> bool {
-    let Some(teardown) = &record.teardown else {
+    let Some(teardown) = record.teardown() else {
         // Without a spec, its only copy went before any member was given anything.
-        return record.copies.is_empty() && (record.spec.is_none() || has_vanished(record, now));
+        return record.copies.is_empty()
+            && (record.life == Life::Proposed || has_vanished(record, now));
     };
     let is_held = |report: &Report| report.copy.as_ref().is_some_and(|copy| copy.deleted);
     teardown.pending.is_empty() && !now.reports().any(|(_, report)| is_held(report))
@@ -33,7 +35,7 @@ pub fn is_over(record: &Record, now: &Situation<'_>) -> bool {
 /// what is left when the namespace has been deleted everywhere.
 fn has_vanished(record: &Record, now: &Situation<'_>) -> bool {
     now.members.keys().all(|member| {
-        let report = now.report_after(member, record.barrier);
+        let report = now.report_after(member, record.journal.barrier());
         report.is_some_and(|report| report.holdings == Holdings::default())
     })
 }
@@ -50,16 +52,17 @@ fn release_lone_deletions(record: &mut Record, now: &Situation<'_>) {
     }
 }
 
-fn begin(record: &mut Record, now: &Situation<'_>) {
+pub fn begin_if_asked(record: &mut Record, now: &Situation<'_>) {
+    release_lone_deletions(record, now);
     let is_deleted = (record.copies.values()).any(|copy| matches!(copy.origin, Origin::Deleted(_)));
     if !is_deleted || agreement::live_authors(record).next().is_some() {
         return;
     }
-    let spec = record.spec.as_ref().and_then(|spec| spec.parse().ok());
+    let spec = record.spec();
     // Volumes go only if the copies that were deleted ask for that too: one of them may have been
     // changed to Retain just before, or while it could not be accepted. One that differs from the
     // spec in force and cannot be read is taken to say so.
-    let in_force = record.spec.as_ref().map(RawSpec::digest);
+    let in_force = record.spec_digest();
     let all_ask_to_delete = agreement::authors(record)
         .filter(|(_, copy)| Some(&copy.digest) != in_force.as_ref())
         .all(|(member, _)| {
@@ -67,20 +70,26 @@ fn begin(record: &mut Record, now: &Situation<'_>) {
             let spec = copy.and_then(|copy| copy.spec.as_ref()?.parse().ok());
             spec.is_some_and(|spec| spec.deletion_policy() == DeletionPolicy::Delete)
         });
-    let policy = spec
-        .as_ref()
-        .filter(|_| all_ask_to_delete)
-        .map(|spec| spec.deletion_policy());
-    record.teardown = Some(Teardown {
-        policy: policy.unwrap_or(DeletionPolicy::Retain),
-        // Without a spec, no member was given anything.
-        pending: (now.members.keys().filter(|_| spec.is_some()).cloned()).collect(),
-    });
-    steps::end(record, false, now);
-    record.barrier = now.read;
-    if let Some(engine) = &mut record.engine {
+    let (policy, volumes) = match spec.as_ref().map(|spec| spec.deletion_policy()) {
+        Some(policy @ DeletionPolicy::Delete) if all_ask_to_delete => (policy, "with"),
+        _ => (DeletionPolicy::Retain, "but for"),
+    };
+    // Without a spec, no member was given anything.
+    let pending = (now.members.keys().filter(|_| spec.is_some()).cloned()).collect();
+    record.operation = Some(Operation::Teardown(Teardown { policy, pending }));
+
+    if let Some(step) = record.step.take() {
+        record
+            .journal
+            .end_step(step.order, End::CalledOff, now.read);
+    }
+    if let Life::Running(_, engine) = &mut record.life {
         engine.fleet.abandoned = true;
     }
+    let what = format!("deleting the engine, {volumes} its volumes");
+    let authors = list(agreement::authors(record).map(|(member, _)| member));
+    let why = format!("every authored copy was deleted ({authors})");
+    (record.journal).decide(Entry::new(now.moment(), Kind::Decision, what).because(why));
 }
 
 /// Without an engine, whatever else bears the name was never this record's to delete.

@@ -57,6 +57,11 @@ pub struct Traits {
     pub adds_before_removing: bool,
     /// A removal that has begun can be called off.
     pub undoes_removals: bool,
+    /// A new broker is given its id beforehand, and has no vote until it is promoted. Otherwise it
+    /// takes both by starting.
+    pub joins_as_learner: bool,
+    /// A broker hands its work over before a restart, and has to be given it back.
+    pub drains: bool,
 }
 
 /// What one broker says of itself, just now.

@@ -41,7 +41,7 @@ impl Bench {
     /// Runs the queue for as long as `script` takes.
     async fn run(
         &self,
-        reconcile: impl AsyncFn(Key) -> anyhow::Result<Outcome>,
+        reconcile: impl AsyncFn(Key) -> anyhow::Result<Next>,
         script: impl Future<Output = ()>,
     ) {
         let recorded = |key| {
@@ -74,13 +74,13 @@ async fn wait(milliseconds: u64) {
     time::sleep(Duration::from_millis(milliseconds)).await;
 }
 
-async fn settles(_: Key) -> anyhow::Result<Outcome> {
-    Ok(Outcome::Settled)
+async fn settles(_: Key) -> anyhow::Result<Next> {
+    Ok(Next::Settled)
 }
 
-async fn settles_in_a_second(_: Key) -> anyhow::Result<Outcome> {
+async fn settles_in_a_second(_: Key) -> anyhow::Result<Next> {
     wait(1000).await;
-    Ok(Outcome::Settled)
+    Ok(Next::Settled)
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,12 +123,12 @@ async fn keys_wait_in_order_for_a_free_worker() {
 
 #[tokio::test(start_paused = true)]
 async fn the_outcome_sets_the_next_pass() {
-    let seconds = |n| Outcome::RequeueAfter(Duration::from_secs(n));
+    let seconds = |n| Next::RequeueAfter(Duration::from_secs(n));
     for (outcome, passes, steady, objects) in [
-        (Outcome::Settled, &[0, 60_000][..], 2.0, 1.0),
+        (Next::Settled, &[0, 60_000][..], 2.0, 1.0),
         (seconds(25), &[0, 25_000, 50_000], 0.0, 1.0),
         (seconds(3600), &[0, 60_000], 2.0, 1.0),
-        (Outcome::Gone, &[0], 1.0, 0.0),
+        (Next::Gone, &[0], 1.0, 0.0),
     ] {
         let bench = Bench::new(1, &["a"]);
         let script = async {
@@ -159,8 +159,8 @@ async fn a_pass_voids_the_requeue_of_the_one_before() {
 async fn failures_back_off_up_to_the_period_and_a_success_resets_that() {
     let bench = Bench::new(1, &["a"]);
     let reconcile = async |key| match bench.passes_of(key).len() {
-        13 => Ok(Outcome::RequeueAfter(Duration::from_secs(1))),
-        15.. => Ok(Outcome::Settled),
+        13 => Ok(Next::RequeueAfter(Duration::from_secs(1))),
+        15.. => Ok(Next::Settled),
         _ => Err(anyhow!("refused")),
     };
     let failing = || bench.metric("operator_controller_failing_objects");
@@ -185,7 +185,7 @@ async fn a_key_that_panics_or_hangs_does_not_disturb_the_others() {
         // Unwinds as a panic does, without filling the test's output with backtraces.
         "panics" => std::panic::resume_unwind(Box::new("a bug")),
         "hangs" => std::future::pending().await,
-        _ => Ok(Outcome::Settled),
+        _ => Ok(Next::Settled),
     };
     let script = async {
         wait(61_000).await;
@@ -238,7 +238,7 @@ async fn a_key_that_spins_starves_neither_other_keys_nor_its_task() {
             tokio::task::yield_now().await;
         }
     };
-    let spin = async |_| Ok(Outcome::RequeueAfter(Duration::ZERO));
+    let spin = async |_| Ok(Next::RequeueAfter(Duration::ZERO));
     bench.run(spin, script).await;
     assert!(bench.passes_of("spins").len() >= 2);
 }

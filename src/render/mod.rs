@@ -8,6 +8,7 @@ mod network;
 mod pod;
 mod pool;
 mod secrets;
+mod stateful_set;
 #[cfg(test)]
 mod tests;
 pub mod trial;
@@ -17,10 +18,11 @@ use kube::Resource;
 use serde_json::json;
 
 pub use self::pod::CONTAINER;
-pub use self::pool::{Pool, claim_name, is_claim_of, restart_asked_at};
+pub use self::pool::{Pool, claim_name, is_claim_of};
 pub use self::secrets::{
     client_secret, client_secret_name, read_shared_secret, shared_secret, shared_secret_name,
 };
+pub use self::stateful_set::restart_asked_at;
 pub use self::user::User;
 use crate::api::{NodePool, NodePoolSpec, labels};
 use crate::engine::Site;

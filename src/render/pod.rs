@@ -3,12 +3,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Pool, pool_labels};
+use super::pool::{DATA_VOLUME, Pool};
+use super::pool_labels;
 use crate::api::{BrokerTemplate, labels};
 use crate::engine::{self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, Workload};
 
 pub const CONTAINER: &str = "broker";
-pub const DATA_VOLUME: &str = "data";
 
 pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
     let workload = engine::of(pool.site.shape.engine).workload();

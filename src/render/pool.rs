@@ -3,15 +3,17 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Resource;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::secrets::{login, secret};
-use super::{Object, User, certificate, object, pod, pool_labels};
-use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec, labels};
+use super::{Object, User, certificate, object, pool_labels};
+use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
 use crate::names::{self, ClusterKey};
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::Secrets;
+
+pub const DATA_VOLUME: &str = "data";
 
 pub struct Pool<'a> {
     pub site: &'a Site,
@@ -25,7 +27,7 @@ pub struct Pool<'a> {
 
 /// The claim that a StatefulSet makes for a broker.
 pub fn claim_name(broker: &str) -> String {
-    format!("{}-{broker}", pod::DATA_VOLUME)
+    format!("{}-{broker}", DATA_VOLUME)
 }
 
 /// Whether a claim has the name that the StatefulSet of that pool gives one. A label proves nothing,
@@ -33,13 +35,6 @@ pub fn claim_name(broker: &str) -> String {
 pub fn is_claim_of(cluster: &ClusterKey, pool: &str, claim: &str) -> bool {
     names::ordinal_of(claim)
         .is_some_and(|ordinal| claim == claim_name(&cluster.broker_name(pool, ordinal)))
-}
-
-/// When `kubectl rollout restart` was last run on a StatefulSet. Versions that did not yet mark
-/// their objects with the namespace ignored it, and an upgrade must restart nothing.
-pub fn restart_asked_at(set: &Value) -> Option<&str> {
-    set["metadata"]["annotations"].get(labels::HOME)?;
-    set["spec"]["template"]["metadata"]["annotations"][labels::RESTARTED_AT].as_str()
 }
 
 impl Pool<'_> {
@@ -87,50 +82,6 @@ impl Pool<'_> {
         Ok(self.owned(secret(&self.site.cluster, &self.credentials_name(), &data)))
     }
 
-    /// `template` is the pool's current one. What cannot change is taken from `live`.
-    pub fn stateful_set(&self, template: &BrokerTemplate, live: Option<&Value>) -> Object {
-        let name = self.name();
-        let mut set = self.owned(object(&self.site.cluster, "apps/v1", "StatefulSet", &name));
-        set["spec"] = json!({
-            "replicas": self.spec.replicas,
-            "serviceName": name,
-            "selector": {"matchLabels": pool_labels(self.spec)},
-            // Founders start together, and no pod is ever restarted but by a step.
-            "podManagementPolicy": "Parallel",
-            "updateStrategy": {"type": "OnDelete"},
-            "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
-            "template": pod::template(self, template),
-            "volumeClaimTemplates": [self.claim()],
-        });
-        let annotations = &mut set["spec"]["template"]["metadata"]["annotations"];
-        let asked_at = live.and_then(restart_asked_at);
-        if asked_at
-            > annotations
-                .get(labels::RESTARTED_AT)
-                .and_then(Value::as_str)
-        {
-            annotations[labels::RESTARTED_AT] = json!(asked_at);
-        }
-        // A claim that is made from an older size is grown like the others.
-        let fixed = live.map(|live| &live["spec"]["volumeClaimTemplates"]);
-        if let Some(fixed) = fixed.filter(|fixed| !is_same_claim(&fixed[0], &self.claim())) {
-            set["spec"]["volumeClaimTemplates"] = fixed.clone();
-        }
-        set
-    }
-
-    fn claim(&self) -> Value {
-        let storage = &self.spec.storage;
-        json!({
-            "metadata": {"name": pod::DATA_VOLUME, "labels": pool_labels(self.spec)},
-            "spec": {
-                "accessModes": ["ReadWriteOnce"],
-                "storageClassName": storage.storage_class_name,
-                "resources": {"requests": {"storage": storage.size}},
-            },
-        })
-    }
-
     /// The client Service however it is spelt, and the loopback of `kubectl port-forward`.
     fn client_names(&self) -> Vec<String> {
         let (name, namespace) = (&self.site.cluster.name, &self.site.cluster.namespace);
@@ -148,7 +99,7 @@ impl Pool<'_> {
         names
     }
 
-    fn owned(&self, mut object: Object) -> Object {
+    pub(super) fn owned(&self, mut object: Object) -> Object {
         object["metadata"]["labels"] = pool_labels(self.spec);
         object["metadata"]["ownerReferences"] = json!([{
             "apiVersion": NodePool::api_version(&()),
@@ -159,13 +110,4 @@ impl Pool<'_> {
         }]);
         object
     }
-}
-
-/// Whether they differ only by the API server's defaults, which would cost a write to take over.
-fn is_same_claim(live: &Value, wanted: &Value) -> bool {
-    let has_all_of = |part: &str| {
-        let mut fields = wanted[part].as_object().into_iter().flatten();
-        fields.all(|(field, value)| live[part][field] == *value)
-    };
-    has_all_of("metadata") && has_all_of("spec")
 }

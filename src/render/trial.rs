@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::pod::{self, DATA_VOLUME};
+use super::pod;
+use super::pool::DATA_VOLUME;
 use super::{Object, Pool, claim_name};
 use crate::api::{self, BrokerTemplate, Digest, NodePoolSpec, Spec};
 use crate::engine::Site;

@@ -48,6 +48,7 @@ pub struct Ends {
     pub queues: Queues,
     pub reports: Reports,
     pub inbound_reports: mpsc::Receiver<InboundReport>,
+    pub inbound_questions: mpsc::Receiver<InboundReport>,
 }
 
 impl Transport {
@@ -64,8 +65,9 @@ impl Transport {
         };
         let queues: Queues = peers.iter().filter_map(queue).collect();
         let (report, inbound_reports) = mpsc::channel(limits::WAITING_REPORTS);
+        let (question, inbound_questions) = mpsc::channel(limits::WAITING_REPORTS);
         let link = |queue| Link::new(queue, credentials.clone());
-        let service = |queue| Service::new(queue, report.clone());
+        let service = |queue| Service::new(queue, report.clone(), question.clone());
         let transport = Self {
             links: queues.all().map(link).collect(),
             server: Server::new(queues.all().map(service), credentials.clone()),
@@ -74,6 +76,7 @@ impl Transport {
             queues,
             reports: Reports::new(peers, credentials),
             inbound_reports,
+            inbound_questions,
         };
         (transport, ends)
     }

@@ -1,4 +1,4 @@
-//! Sends reports, and returns their replies.
+//! Sends reports and questions, and returns their replies.
 //!
 //! They have a connection of their own, so that a large report never delays a heartbeat.
 
@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tonic::transport::Channel;
+use tonic::{Code, Response};
 
 use super::limits::{FRAMING_BYTES, MAX_REPORT_BYTES, REPORT_TIMEOUT};
 use super::proto::Opaque;
@@ -29,7 +30,7 @@ struct Connection {
     channel: Channel,
 }
 
-/// A report from another member. Dropping `reply` tells the sender that we are unavailable.
+/// A report or a question from another member. Dropping `reply` tells the sender that we are unavailable.
 #[derive(Debug)]
 pub struct InboundReport {
     /// The member named in the sender's certificate.
@@ -49,6 +50,31 @@ impl Reports {
 
     /// Resolves with the peer's reply, or fails within five seconds.
     pub async fn send(&self, to: &MemberName, body: Bytes) -> Result<Bytes, Error> {
+        self.call(
+            to,
+            body,
+            |mut peer, body| async move { peer.report(body).await },
+        )
+        .await
+    }
+
+    /// The same for a question. A peer of format 1 lacks that call, and finds it among its reports.
+    pub async fn ask(&self, to: &MemberName, body: Bytes) -> Result<Bytes, Error> {
+        let ask = |mut peer: PeerClient<Channel>, body: Opaque| async move {
+            match peer.ask(body.clone()).await {
+                Err(status) if status.code() == Code::Unimplemented => peer.report(body).await,
+                answer => answer,
+            }
+        };
+        self.call(to, body, ask).await
+    }
+
+    async fn call<F: Future<Output = tonic::Result<Response<Opaque>>>>(
+        &self,
+        to: &MemberName,
+        body: Bytes,
+        call: impl FnOnce(PeerClient<Channel>, Opaque) -> F,
+    ) -> Result<Bytes, Error> {
         if body.len() > MAX_REPORT_BYTES {
             let size = body.len();
             let cause = format!("a report of {size} bytes is over the limit of {MAX_REPORT_BYTES}");
@@ -57,9 +83,9 @@ impl Reports {
         // The connection is kept only once it has answered. One that is dead with no word of it
         // is thus used once, even by a caller that gives up before we would.
         let connection = self.take_connection(to)?;
-        let mut client = PeerClient::new(connection.channel.clone())
+        let client = PeerClient::new(connection.channel.clone())
             .max_decoding_message_size(MAX_REPORT_BYTES + FRAMING_BYTES);
-        let answer = tokio::time::timeout(REPORT_TIMEOUT, client.report(Opaque { body })).await;
+        let answer = tokio::time::timeout(REPORT_TIMEOUT, call(client, Opaque { body })).await;
         let answer = answer.map_err(|_| Error::Timeout)?;
         self.open.lock().insert(to.clone(), connection);
         Ok(answer?.into_inner().body)

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::sync::{mpsc, oneshot};
@@ -18,19 +19,28 @@ use crate::consensus::MAX_MESSAGE_BYTES;
 use crate::consensus::metrics::Refusal;
 use crate::names::MemberName;
 
+/// A member of format 1 sends its questions as reports. Each begins so, and no report does.
+const QUESTION_OF_FORMAT_1: &[u8] = br#"{"question":"#;
+
 #[derive(Clone)]
 pub struct Service {
     from: Arc<Queue>,
     reports: mpsc::Sender<InboundReport>,
+    questions: mpsc::Sender<InboundReport>,
     /// How many streams the peer has opened. Only the end of the newest is news.
     streams: Arc<AtomicU64>,
 }
 
 impl Service {
-    pub fn new(from: Arc<Queue>, reports: mpsc::Sender<InboundReport>) -> Self {
+    pub fn new(
+        from: Arc<Queue>,
+        reports: mpsc::Sender<InboundReport>,
+        questions: mpsc::Sender<InboundReport>,
+    ) -> Self {
         Self {
             from,
             reports,
+            questions,
             streams: Arc::default(),
         }
     }
@@ -42,6 +52,28 @@ impl Service {
     pub fn into_grpc(self) -> PeerServer<Self> {
         let largest = MAX_BATCH_BYTES.max(MAX_REPORT_BYTES + FRAMING_BYTES);
         PeerServer::new(self).max_decoding_message_size(largest)
+    }
+
+    async fn pass_on(
+        &self,
+        inbox: &mpsc::Sender<InboundReport>,
+        body: Bytes,
+    ) -> tonic::Result<Response<Opaque>> {
+        let (reply, answer) = oneshot::channel();
+        let report = InboundReport {
+            from: self.peer().clone(),
+            body,
+            reply,
+        };
+        let answered = async {
+            inbox.send(report).await.ok()?;
+            answer.await.ok()
+        };
+        match tokio::time::timeout(REPORT_TIMEOUT, answered).await {
+            Ok(Some(body)) => Ok(Response::new(Opaque { body })),
+            Ok(None) => Err(Status::unavailable("it takes no reports now")),
+            Err(_) => Err(Status::deadline_exceeded("the report was not answered")),
+        }
     }
 
     async fn hand_in(&self, batch: tonic::Result<Batch>) -> tonic::Result<Receipt> {
@@ -88,21 +120,22 @@ impl peer_server::Peer for Service {
     }
 
     async fn report(&self, request: Request<Opaque>) -> tonic::Result<Response<Opaque>> {
-        let (reply, answer) = oneshot::channel();
-        let report = InboundReport {
-            from: self.peer().clone(),
-            body: request.into_inner().body,
-            reply,
-        };
-        let answered = async {
-            self.reports.send(report).await.ok()?;
-            answer.await.ok()
-        };
-        match tokio::time::timeout(REPORT_TIMEOUT, answered).await {
-            Ok(Some(body)) => Ok(Response::new(Opaque { body })),
-            Ok(None) => Err(Status::unavailable("it takes no reports now")),
-            Err(_) => Err(Status::deadline_exceeded("the report was not answered")),
-        }
+        let body = request.into_inner().body;
+        let is_question = body.starts_with(QUESTION_OF_FORMAT_1);
+        self.pass_on(
+            if is_question {
+                &self.questions
+            } else {
+                &self.reports
+            },
+            body,
+        )
+        .await
+    }
+
+    async fn ask(&self, request: Request<Opaque>) -> tonic::Result<Response<Opaque>> {
+        self.pass_on(&self.questions, request.into_inner().body)
+            .await
     }
 }
 

@@ -80,7 +80,7 @@ async fn unstarted_pair(ca: &Authority) -> [Node; 2] {
         let registry = Registry::new();
         let metrics = Metrics::register(&registry, &config).unwrap();
         // A standby exports none of the transport's series.
-        metrics.set_status(&consensus::Status {
+        metrics.set_status(&consensus::NodeStatus {
             role: consensus::Role::Joining,
             ..Default::default()
         });
@@ -336,6 +336,21 @@ async fn a_report_names_its_sender_and_is_bounded() {
 
     west.ends.inbound_reports.close();
     assert!(matches!(send(1).await, Err(Error::Unavailable(_))));
+}
+
+#[tokio::test]
+async fn a_question_does_not_wait_among_the_reports() {
+    let ca = authority();
+    let [east, mut west] = pair(&ca).await;
+    west.ends.inbound_reports.close();
+    let ask = east.ends.reports.ask(&east.other, "who leads?".into());
+    let answer = async {
+        let question = west.ends.inbound_questions.recv().await.unwrap();
+        assert_eq!(question.from, name("east"));
+        question.reply.send("west".into()).unwrap();
+    };
+    let (answer, ()) = tokio::join!(ask, answer);
+    assert_eq!(answer.unwrap(), "west");
 }
 
 #[tokio::test]

@@ -68,9 +68,14 @@ impl Cluster {
 
     /// A kubeconfig with only the rights of the chart's service account.
     pub fn operators_kubeconfig(&self) -> Result<PathBuf> {
+        self.kubeconfig_of("system:serviceaccount:stretchplane:stretchplane")
+    }
+
+    /// A kubeconfig with only the rights of that user.
+    pub fn kubeconfig_of(&self, user: &str) -> Result<PathBuf> {
         let mut config: Value = serde_json::from_slice(&std::fs::read(&self.kubeconfig)?)?;
-        config["users"][0]["user"]["as"] = "system:serviceaccount:stretchplane:stretchplane".into();
-        let name = format!("{}-operator.kubeconfig", self.name);
+        config["users"][0]["user"]["as"] = user.into();
+        let name = format!("{}-{}.kubeconfig", self.name, user.replace(':', "-"));
         self.lab.write(&name, config.to_string())
     }
 

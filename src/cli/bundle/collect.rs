@@ -160,7 +160,7 @@ impl Collector<'_> {
 
     async fn metrics(&mut self, site: &Site) {
         let page = async {
-            site.survey
+            site.view
                 .as_ref()
                 .map_err(|cause| anyhow::anyhow!("{cause}"))?;
             let result: Value = request::look_up(self.client, &Command::Metrics).await?;

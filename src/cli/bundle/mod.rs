@@ -167,12 +167,12 @@ fn files(
         }
         let mut add = |name: &str, content| files.push((format!("{folder}/{name}"), content));
 
-        let overview = Overview::new(site.survey.as_ref(), site.copies.as_deref(), now);
+        let overview = Overview::new(site.view.as_ref(), site.copies.as_deref(), now);
         let screen = status::render(&overview, true);
         add("status.txt", Content::Text(unstyled(&screen)));
         add("status.json", Content::Json(json!(overview)));
-        if let Ok(survey) = &site.survey {
-            add("operator.json", Content::Json(json!(survey.here)));
+        if let Ok(view) = &site.view {
+            add("operator.json", Content::Json(json!(view.here)));
         }
         if let Some(page) = haul.metrics {
             add("metrics.txt", Content::Text(page));

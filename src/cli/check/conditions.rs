@@ -11,7 +11,7 @@ use crate::{engine, plan};
 pub fn check(sites: &[Site], findings: &mut Findings) {
     findings.fine = "no StretchCluster is stalled, degraded or at risk".to_owned();
     for site in sites {
-        let group = (site.survey.as_ref().ok()).and_then(|survey| survey.here.group.as_ref());
+        let group = (site.view.as_ref().ok()).and_then(|view| view.here.group.as_ref());
         let is_current = group.is_some_and(|group| group.leader.is_some());
         for copy in findings.known(site, &site.copies).into_iter().flatten() {
             let stretch = Stretch::new(copy, is_current);

@@ -12,9 +12,9 @@ type PeerList<'a> = BTreeMap<&'a MemberName, Option<String>>;
 
 /// What each operator says of itself, asked directly or through a peer.
 pub fn descriptions(sites: &[Site]) -> BTreeMap<&MemberName, &Description> {
-    let surveys = || sites.iter().filter_map(|site| site.survey.as_ref().ok());
-    let relayed = surveys().flat_map(|survey| &survey.others);
-    let all = relayed.chain(surveys().map(|survey| &survey.here));
+    let surveys = || sites.iter().filter_map(|site| site.view.as_ref().ok());
+    let relayed = surveys().flat_map(|view| &view.others);
+    let all = relayed.chain(surveys().map(|view| &view.here));
     all.map(|said| (&said.member, said)).collect()
 }
 

@@ -1,4 +1,4 @@
-//! Whether each cluster has the same CRDs, and an operator that runs.
+//! Whether each cluster has the same CRDs, and an operator that runs and has its rights.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -61,7 +61,7 @@ pub fn crds(sites: &[Site], findings: &mut Findings) {
 
 pub fn operators(sites: &[Site], findings: &mut Findings) {
     for site in sites {
-        let (Err(cause), namespace) = (&site.survey, &site.namespace) else {
+        let (Err(cause), namespace) = (&site.view, &site.namespace) else {
             continue;
         };
         if site.lacks_namespace {
@@ -112,5 +112,41 @@ pub fn operators(sites: &[Site], findings: &mut Findings) {
             format!("versions differ: {}", Vec::from_iter(each).join("; ")),
             "finish the upgrade, one member at a time",
         );
+    }
+}
+
+pub fn rights(sites: &[Site], findings: &mut Findings) {
+    findings.fine = "each operator's service account has every right that it needs".to_owned();
+    for site in sites {
+        let mut verbs = BTreeMap::<_, Vec<_>>::new();
+        for right in findings
+            .known(site, &site.missing_rights)
+            .into_iter()
+            .flatten()
+        {
+            let scope = if right.everywhere {
+                ""
+            } else {
+                " in its namespace"
+            };
+            let resource = format!("{}{scope}", right.resource);
+            // Two API groups have a resource of one name.
+            let missing = verbs.entry(resource).or_default();
+            if !missing.contains(&right.verb) {
+                missing.push(right.verb);
+            }
+        }
+        if let Some(installed) = site.installed().filter(|_| !verbs.is_empty()) {
+            let each = verbs.iter();
+            let each = each.map(|(resource, verbs)| format!("{} {resource}", verbs.join(",")));
+            findings.fault(
+                format!(
+                    "in {site}, the service account {} may not {}",
+                    installed.service_account,
+                    Vec::from_iter(each).join("; ")
+                ),
+                "upgrade the chart there with rbac.create=true, or grant what its roles do",
+            );
+        }
     }
 }

@@ -40,7 +40,7 @@ type Topic = fn(&[Site], &mut Findings);
 const TOPICS: [(&str, Topic); 11] = [
     ("CRDs", installation::crds),
     ("Operators", installation::operators),
-    ("RBAC", rights::check),
+    ("RBAC", installation::rights),
     ("Certificates", certificates::check),
     ("Peer lists", group::peer_lists),
     ("Connections", group::connections),

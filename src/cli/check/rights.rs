@@ -1,15 +1,11 @@
 //! Whether the operator's service account may do all that the operator does.
 
-use std::collections::BTreeMap;
-
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
 use kube::api::PostParams;
 use kube::{Api, Client};
-
-use super::{Findings, Site};
 
 const AT_ONCE: usize = 8;
 const RENDER: &str = "get list watch create update delete";
@@ -21,8 +17,17 @@ const IN_OUR_NAMESPACE: &[[&str; 3]] = &[
         "leases",
         "get list watch create update",
     ],
-    ["stretchplane.dev", "operatorrequests", "list watch delete"],
-    ["stretchplane.dev", "operatorrequests/status", "patch"],
+    [
+        "stretchplane.dev",
+        "operatorrequests operatorqueries",
+        "list watch delete",
+    ],
+    [
+        "stretchplane.dev",
+        "operatorrequests/status operatorqueries/status",
+        "patch",
+    ],
+    ["stretchplane.dev", "operatorrequests", "create"],
 ];
 const EVERYWHERE: &[[&str; 3]] = &[
     [
@@ -60,45 +65,9 @@ const EVERYWHERE: &[[&str; 3]] = &[
 #[derive(Clone, Copy)]
 pub struct Right {
     group: &'static str,
-    resource: &'static str,
-    verb: &'static str,
-    everywhere: bool,
-}
-
-pub fn check(sites: &[Site], findings: &mut Findings) {
-    findings.fine = "each operator's service account has every right that it needs".to_owned();
-    for site in sites {
-        let mut verbs = BTreeMap::<_, Vec<_>>::new();
-        for right in findings
-            .known(site, &site.missing_rights)
-            .into_iter()
-            .flatten()
-        {
-            let scope = if right.everywhere {
-                ""
-            } else {
-                " in its namespace"
-            };
-            let resource = format!("{}{scope}", right.resource);
-            // Two API groups have a resource of one name.
-            let missing = verbs.entry(resource).or_default();
-            if !missing.contains(&right.verb) {
-                missing.push(right.verb);
-            }
-        }
-        if let Some(installed) = site.installed().filter(|_| !verbs.is_empty()) {
-            let each = verbs.iter();
-            let each = each.map(|(resource, verbs)| format!("{} {resource}", verbs.join(",")));
-            findings.fault(
-                format!(
-                    "in {site}, the service account {} may not {}",
-                    installed.service_account,
-                    Vec::from_iter(each).join("; ")
-                ),
-                "upgrade the chart there with rbac.create=true, or grant what its roles do",
-            );
-        }
-    }
+    pub resource: &'static str,
+    pub verb: &'static str,
+    pub everywhere: bool,
 }
 
 /// Asks the API server, so that whatever authorizes there has its say.

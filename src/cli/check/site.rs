@@ -22,7 +22,7 @@ use crate::cli::{OPERATOR_LABEL, status, values};
 use crate::cluster::Kind;
 use crate::cluster::client::describe;
 use crate::names::MemberName;
-use crate::operator::Survey;
+use crate::operator::GroupView;
 use crate::pki::Certificate;
 use crate::transport::Peer;
 
@@ -39,8 +39,8 @@ pub struct Site {
     pub installation: Fact<Option<Installation>>,
     /// Why the operator's pods are not running, as far as they say.
     pub pod_troubles: BTreeSet<String>,
-    pub survey: Fact<Survey>,
-    /// The survey failed for want of the caller's rights, so the operator may be fine.
+    pub view: Fact<GroupView>,
+    /// The group could not be seen for want of the caller's rights, so the operator may be fine.
     pub is_forbidden_to_ask: bool,
     pub tls_secret_name: String,
     pub tls_secret: Fact<Option<Secret>>,
@@ -80,10 +80,10 @@ impl Site {
             Kind::Namespace.resource(),
             ApiResource::erase::<StorageClass>(&()),
         );
-        let (crds, pods, survey, tls_secret, missing_rights, copies, namespaces, classes) = tokio::join!(
+        let (crds, pods, view, tls_secret, missing_rights, copies, namespaces, classes) = tokio::join!(
             crds(client),
             ours::<Pod>(client),
-            request::look_up::<Survey>(client, &Command::Survey),
+            request::look_up::<GroupView>(client, &Command::DescribeGroup),
             secrets.get_opt(&tls_secret_name),
             missing_rights,
             status::copies(client),
@@ -98,8 +98,8 @@ impl Site {
             crds: crds.map_err(cause),
             installation,
             pod_troubles: pods.iter().flatten().filter_map(trouble).collect(),
-            is_forbidden_to_ask: survey.as_ref().is_err_and(anyhow::Error::is::<Forbidden>),
-            survey: survey.map_err(|error| format!("{error:#}")),
+            is_forbidden_to_ask: view.as_ref().is_err_and(anyhow::Error::is::<Forbidden>),
+            view: view.map_err(|error| format!("{error:#}")),
             tls_secret: tls_secret.map_err(cause),
             tls_secret_name,
             missing_rights,
@@ -116,7 +116,7 @@ impl Site {
 
     /// The name under which the operator runs, or would.
     pub fn member(&self) -> Option<&MemberName> {
-        let running = self.survey.as_ref().ok().map(|survey| &survey.here.member);
+        let running = self.view.as_ref().ok().map(|view| &view.here.member);
         running.or_else(|| self.installed()?.member.as_ref())
     }
 

@@ -18,12 +18,13 @@ pub use self::overview::{Health, Overview};
 pub use self::stretch::Stretch;
 pub use self::view::render;
 use super::kubeconfig::Target;
+use super::screen::{Format, Output};
 use super::waiting::interruptible;
 use super::{Reported, listing, request, say, screen};
 use crate::api::Command;
 use crate::cluster::Kind;
 use crate::cluster::client::{describe, is_not_found, remedy};
-use crate::operator::Survey;
+use crate::operator::GroupView;
 
 const EXAMPLES: &str = "\
 The exit status is 1 unless all is healthy, or is changing as planned.
@@ -40,15 +41,8 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The form of the output
-    #[arg(
-        short,
-        long,
-        default_value = "text",
-        value_name = "FORMAT",
-        ignore_case = true
-    )]
-    output: Format,
+    #[command(flatten)]
+    output: Output,
     /// Look again every two seconds, until interrupted. JSON is then one line a look
     #[arg(short, long)]
     watch: bool,
@@ -59,19 +53,13 @@ pub struct Args {
     target: Target,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
 pub async fn execute(args: Args) -> anyhow::Result<()> {
     let client = args.target.client(None).await?;
     if args.watch {
         return interruptible(watch(&client, &args)).await.unwrap_or(Ok(()));
     }
     let overview = interruptible(look(&client)).await?;
-    match args.output {
+    match args.output.format {
         Format::Text => screen::show(&render(&overview, args.all))?,
         Format::Json => say(serde_json::to_string_pretty(&overview)?)?,
     }
@@ -85,11 +73,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 async fn watch(client: &Client, args: &Args) -> anyhow::Result<()> {
     loop {
         let overview = look(client).await;
-        let frame = match args.output {
+        let frame = match args.output.format {
             Format::Json => serde_json::to_string(&overview)? + "\n",
             Format::Text => render(&overview, args.all) + "\n",
         };
-        if args.output == Format::Text && io::stdout().is_terminal() {
+        if args.output.format == Format::Text && io::stdout().is_terminal() {
             write!(io::stdout(), "{CLEAR_SCREEN}")?;
         }
         match anstream::stdout().write_all(frame.as_bytes()) {
@@ -101,12 +89,12 @@ async fn watch(client: &Client, args: &Args) -> anyhow::Result<()> {
 }
 
 async fn look(client: &Client) -> Overview {
-    let (survey, copies) = tokio::join!(survey(client), copies(client));
-    Overview::new(survey.as_ref(), copies.as_deref(), Timestamp::now())
+    let (seen, copies) = tokio::join!(view_of_group(client), copies(client));
+    Overview::new(seen.as_ref(), copies.as_deref(), Timestamp::now())
 }
 
-async fn survey(client: &Client) -> Result<Survey, String> {
-    let answer = request::look_up(client, &Command::Survey).await;
+async fn view_of_group(client: &Client) -> Result<GroupView, String> {
+    let answer = request::look_up(client, &Command::DescribeGroup).await;
     answer.map_err(|error| format!("{error:#}"))
 }
 

@@ -12,7 +12,7 @@ use super::stretch::{State, Stretch};
 use crate::cli::screen::{age, count, list};
 use crate::consensus::Term;
 use crate::names::MemberName;
-use crate::operator::{Description, PeerState, Survey};
+use crate::operator::{Description, GroupView, PeerState};
 use crate::pki::EXPIRES_SOON;
 
 #[derive(Serialize)]
@@ -78,7 +78,7 @@ pub struct Member {
 
 impl Overview {
     pub fn new(
-        survey: Result<&Survey, &String>,
+        seen: Result<&GroupView, &String>,
         copies: Result<&[Value], &String>,
         time: Timestamp,
     ) -> Self {
@@ -94,22 +94,22 @@ impl Overview {
             warnings: Vec::new(),
             not_learned: Vec::new(),
         };
-        match survey {
-            Ok(survey) => overview.add_group(survey),
+        match seen {
+            Ok(seen) => overview.add_group(seen),
             Err(cause) => overview
                 .not_learned
                 .push(format!("The group cannot be seen: {cause}")),
         }
         match copies {
-            Ok(copies) => overview.add_stretch_clusters(copies, survey.ok()),
+            Ok(copies) => overview.add_stretch_clusters(copies, seen.ok()),
             Err(cause) => (overview.not_learned).push(format!("The StretchClusters: {cause}")),
         }
         overview.health = overview.judge();
         overview
     }
 
-    fn add_group(&mut self, survey: &Survey) {
-        let here = &survey.here;
+    fn add_group(&mut self, seen: &GroupView) {
+        let here = &seen.here;
         let group = here.group.as_ref();
         self.seen_from = Some(here.member.clone());
         self.leader = group.and_then(|group| group.leader.clone());
@@ -118,29 +118,28 @@ impl Overview {
         let mut names = BTreeSet::from([&here.member]);
         names.extend(here.peers.iter().map(|peer| &peer.name));
         names.extend((group.iter()).flat_map(|group| group.voters.union(&group.learners)));
-        let leader = self.leader.as_ref().and_then(|name| said_by(survey, name));
-        let members = names.into_iter().map(|name| member(survey, leader, name));
+        let leader = self.leader.as_ref().and_then(|name| said_by(seen, name));
+        let members = names.into_iter().map(|name| member(seen, leader, name));
         self.members = Some(members.collect());
 
-        for (name, cause) in &survey.silent {
-            self.add_silent_member(survey, name, cause);
+        for (name, cause) in &seen.silent {
+            self.add_silent_member(seen, name, cause);
         }
-        survey
-            .descriptions()
-            .for_each(|said| self.add_complaints(survey, said));
+        seen.descriptions()
+            .for_each(|said| self.add_complaints(seen, said));
         if leader.is_none() && !here.peers.is_empty() {
             let gap = "How far behind each member is: only a leader that answers can tell";
             self.not_learned.push(gap.to_owned());
         }
     }
 
-    fn add_silent_member(&mut self, survey: &Survey, name: &MemberName, cause: &str) {
-        let mut group = survey.here.group.iter();
+    fn add_silent_member(&mut self, seen: &GroupView, name: &MemberName, cause: &str) {
+        let mut group = seen.here.group.iter();
         if group.any(|group| group.removed.contains(name)) {
             let warning = format!("{name} was removed; take it out of every member's peers");
             return self.warnings.push(warning);
         }
-        let links = || (survey.descriptions()).filter_map(|said| Some((said, link(said, name)?)));
+        let links = || (seen.descriptions()).filter_map(|said| Some((said, link(said, name)?)));
         let [reaching, failing] = [true, false].map(|reachable| {
             let these = links().filter(|(_, link)| link.reachable == reachable);
             list(these.map(|(said, _)| &said.member))
@@ -148,7 +147,7 @@ impl Overview {
         let silence = links().filter_map(|(_, link)| link.silent_seconds);
         let silence = silence.reduce(f64::min).filter(|_| reaching.is_empty());
         let silence = silence.and_then(|seconds| SignedDuration::try_from_secs_f64(seconds).ok());
-        let ours = link(&survey.here, name);
+        let ours = link(&seen.here, name);
         let cause = ours.and_then(|link| link.error.as_deref()).unwrap_or(cause);
         let address = ours.map_or(String::new(), |link| format!(" at {}", link.address));
 
@@ -166,13 +165,13 @@ impl Overview {
         self.not_learned.push(gap);
     }
 
-    fn add_complaints(&mut self, survey: &Survey, said: &Description) {
+    fn add_complaints(&mut self, seen: &GroupView, said: &Description) {
         let name = &said.member;
         let notices = said.notices.iter();
         (self.problems).extend(notices.map(|notice| format!("{name}: {notice}")));
         for link in &said.peers {
             if let Some(cause) = &link.error
-                && !survey.silent.contains_key(&link.name)
+                && !seen.silent.contains_key(&link.name)
             {
                 let (peer, address) = (&link.name, &link.address);
                 let problem = format!("{peer} cannot be reached from {name} at {address}: {cause}");
@@ -191,12 +190,12 @@ impl Overview {
         }
     }
 
-    fn add_stretch_clusters(&mut self, copies: &[Value], survey: Option<&Survey>) {
+    fn add_stretch_clusters(&mut self, copies: &[Value], seen: Option<&GroupView>) {
         let is_current = self.leader.is_some();
         let mut all: Vec<_> = (copies.iter().map(|copy| Stretch::new(copy, is_current))).collect();
         all.sort_by_key(|stretch| stretch.state);
         if !is_current && !all.is_empty() {
-            let cause = match survey {
+            let cause = match seen {
                 Some(_) => "this member has no leader",
                 None => "only the operator can say whether their status is current",
             };
@@ -206,7 +205,7 @@ impl Overview {
         }
 
         let shown: BTreeSet<_> = all.iter().map(|it| (&*it.namespace, &*it.name)).collect();
-        let recorded = survey.iter().flat_map(|survey| &survey.stretch_clusters);
+        let recorded = seen.iter().flat_map(|seen| &seen.stretch_clusters);
         let elsewhere: Vec<_> = recorded
             .filter(|key| !shown.contains(&(&*key.namespace, &*key.name)))
             .collect();
@@ -235,9 +234,9 @@ impl Overview {
     }
 }
 
-fn member(survey: &Survey, leader: Option<&Description>, name: &MemberName) -> Member {
-    let said = said_by(survey, name);
-    let group = survey.here.group.as_ref();
+fn member(seen: &GroupView, leader: Option<&Description>, name: &MemberName) -> Member {
+    let said = said_by(seen, name);
+    let group = seen.here.group.as_ref();
     let votes = group.is_some_and(|group| group.voters.contains(name));
     let role = match said.map(|said| &*said.role) {
         _ if group.is_some_and(|group| group.removed.contains(name)) => Some("removed"),
@@ -255,15 +254,15 @@ fn member(survey: &Survey, leader: Option<&Description>, name: &MemberName) -> M
         storage_failing: said.is_some_and(|said| said.storage_failing),
         role,
         lag: leader.and_then(|leader| link(leader, name)?.lag),
-        round_trip_seconds: said.and(link(&survey.here, name).and_then(|it| it.round_trip_seconds)),
+        round_trip_seconds: said.and(link(&seen.here, name).and_then(|it| it.round_trip_seconds)),
         certificate_expiry: said.map(|said| said.certificate_expiry),
         version: said.map(|said| said.version.clone()),
         replica: said.map(|said| said.replica.clone()),
     }
 }
 
-fn said_by<'a>(survey: &'a Survey, name: &MemberName) -> Option<&'a Description> {
-    survey.descriptions().find(|said| said.member == *name)
+fn said_by<'a>(seen: &'a GroupView, name: &MemberName) -> Option<&'a Description> {
+    seen.descriptions().find(|said| said.member == *name)
 }
 
 fn link<'a>(from: &'a Description, to: &MemberName) -> Option<&'a PeerState> {

@@ -327,18 +327,18 @@ mod tests {
 
     #[test]
     fn among_a_thousand_the_one_in_trouble_is_on_the_first_screen() {
-        let survey = json!({"others": [], "silent": {}, "stretchClusters": [], "here": {
+        let seen = json!({"others": [], "silent": {}, "stretchClusters": [], "here": {
             "member": "east", "replica": "a", "version": "1", "active": true, "role": "leader",
             "certificateExpiry": "2030-01-01T00:00:00Z", "notices": [], "peers": [],
             "groupId": "1", "epoch": 1, "term": 1, "leader": "east", "voters": ["east"],
             "learners": [], "removed": [], "caughtUp": true, "commitIndex": 1,
             "logEnd": {"term": 1, "index": 1},
         }});
-        let survey = serde_json::from_value(survey).unwrap();
+        let seen = serde_json::from_value(seen).unwrap();
         let mut copies = Vec::from_iter((0..999).map(|n| copy(&format!("n{n}"), 2, "Ready=True")));
         copies.push(copy("last", 2, "Degraded=True/Broker\x1b[2JDown"));
         let now = "2020-01-01T00:05:00Z".parse().unwrap();
-        let overview = Overview::new(Ok(&survey), Ok(&copies), now);
+        let overview = Overview::new(Ok(&seen), Ok(&copies), now);
 
         assert!(!render(&overview, false).contains("\x1b[2J"));
         let screen = unstyled(&render(&overview, false));

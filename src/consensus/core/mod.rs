@@ -18,10 +18,12 @@ use self::greeting::{Founding, Peer};
 use self::report::Published;
 use self::requests::Pending;
 pub use self::requests::Request;
+use super::capture::Captured;
 use super::env::{CallId, Env, Output, Ticket, Time};
 use super::message::{Body, Message, Sender};
-use super::node::{Assembly, Captured, Node};
-use super::store::{Event, Operation, Outcome, Store};
+use super::node::{Assembly, Node};
+use super::storage::{Completion, StorageCall};
+use super::store::{Event, Store};
 use super::{Config, Error, NodeId, OwnerToken, ProposeError, StateMachine, Term};
 use crate::names::{Epoch, MemberName};
 
@@ -61,8 +63,8 @@ pub enum Input {
     Message(MemberName, Message),
     StreamBroke(MemberName),
     Unreachable(MemberName),
-    Stored(Outcome),
-    Swept(Outcome),
+    Stored(Completion),
+    Swept(Completion),
     Encoded(Captured),
     Propose(CallId, Term, Bytes),
     Request(CallId, Request),
@@ -71,7 +73,7 @@ pub enum Input {
 }
 
 impl Input {
-    pub fn answering(operation: &Operation, outcome: Outcome) -> Self {
+    pub fn answering(operation: &StorageCall, outcome: Completion) -> Self {
         if operation.is_sweep() {
             Self::Swept(outcome)
         } else {

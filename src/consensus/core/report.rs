@@ -7,7 +7,7 @@ use super::{Core, Voice};
 use crate::consensus::env::Output;
 use crate::consensus::node::{Node, UNFIT_AFTER};
 use crate::consensus::roster::Seat;
-use crate::consensus::{GroupId, Inspection, NodeId, Notice, PeerView, Role, Status, Term};
+use crate::consensus::{GroupId, Inspection, NodeId, NodeStatus, Notice, PeerView, Role, Term};
 use crate::names::MemberName;
 
 #[derive(Default)]
@@ -67,17 +67,17 @@ impl Core {
         }
     }
 
-    fn status(&self) -> Status {
+    fn status(&self) -> NodeStatus {
         let notices = self.published.notices.clone();
         let Some(node) = self.active_node() else {
-            return Status {
+            return NodeStatus {
                 role: Role::Joining,
                 notices,
-                ..Status::default()
+                ..NodeStatus::default()
             };
         };
         let name = |seat: &Seat| seat.member.clone();
-        Status {
+        NodeStatus {
             role: node.role(),
             term: node.term(),
             leader: self.leader_name().cloned(),

@@ -20,7 +20,7 @@ use raft::{INVALID_ID, RawNode, StateRole};
 use self::election::Election;
 pub use self::guard::Rejection;
 use self::ready::Pending;
-pub use self::snapshots::{Assembly, Capture, Captured, restore};
+pub use self::snapshots::{Assembly, restore};
 use self::snapshots::{Compaction, Transfer};
 use super::env::{CallId, Env, Output, Time};
 use super::log::{Durable, Log, Snapshot};

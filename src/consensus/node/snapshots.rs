@@ -10,11 +10,12 @@ use raft::SnapshotStatus;
 use raft::eraftpb::{self, MessageType};
 
 use super::{Node, Rejection};
+use crate::consensus::capture::{Capture, Captured};
 use crate::consensus::convert::{Malformed, require};
 use crate::consensus::env::{Env, Output, Time};
 use crate::consensus::log::{Log, Snapshot, SnapshotHeader};
 use crate::consensus::message::{Body, Piece};
-use crate::consensus::{GroupId, NodeId, SnapshotEncoder, StateMachine};
+use crate::consensus::{NodeId, StateMachine};
 
 /// How often a piece is sent, an election timeout apart, before its transfer has failed.
 const TRIES: u32 = 3;
@@ -24,28 +25,6 @@ pub struct Compaction {
     /// Applied since the last capture.
     pub bytes: usize,
     encoding: bool,
-}
-
-/// The state at one index, yet to be encoded.
-pub struct Capture {
-    node: (GroupId, NodeId),
-    header: SnapshotHeader,
-    encoder: SnapshotEncoder,
-}
-
-#[derive(Debug)]
-pub struct Captured {
-    node: (GroupId, NodeId),
-    snapshot: Arc<Snapshot>,
-}
-
-impl Capture {
-    pub fn encode(self) -> Captured {
-        Captured {
-            node: self.node,
-            snapshot: Arc::new(Snapshot::new(self.header, (self.encoder)().into())),
-        }
-    }
 }
 
 /// A snapshot on its way out.

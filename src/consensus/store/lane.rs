@@ -1,47 +1,15 @@
-//! Storage calls as data, made one at a time and repeated until they are answered.
+//! Storage calls, made one at a time and repeated until they are answered.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use crate::consensus::env::{Env, Output, Time};
-use crate::consensus::{HeadVersion, StoredHead, Swap};
-
-/// A call of [`Storage`](crate::consensus::Storage). Each is safe to make twice.
-#[derive(Clone, Debug)]
-pub enum Operation {
-    ReadHead,
-    SwapHead(Option<HeadVersion>, Bytes),
-    CreateChunk(String, Bytes),
-    ReadChunk(String),
-    ListChunks,
-    DeleteChunk(String),
-}
-
-#[derive(Clone, Debug)]
-pub enum Outcome {
-    Head(Option<StoredHead>),
-    Swapped(Swap),
-    Created,
-    Chunk(Option<Bytes>),
-    Listed(Vec<String>),
-    Deleted,
-    /// The operation may have taken effect, or may still do so.
-    Failed(String),
-}
-
-impl Operation {
-    /// Sweeping has a lane of its own, so that no write ever waits for it.
-    pub fn is_sweep(&self) -> bool {
-        matches!(self, Self::ListChunks | Self::DeleteChunk(_))
-    }
-}
+use crate::consensus::storage::{Completion, StorageCall};
 
 #[derive(Default)]
 pub struct Lane(Option<Attempt>);
 
 struct Attempt {
-    operation: Operation,
+    operation: StorageCall,
     since: Time,
     /// Absent while the operation is under way.
     retry_at: Option<Time>,
@@ -53,7 +21,7 @@ impl Lane {
         self.0.is_none()
     }
 
-    pub fn start(&mut self, env: &mut Env, operation: Operation) {
+    pub fn start(&mut self, env: &mut Env, operation: StorageCall) {
         assert!(self.is_idle(), "a lane makes one call at a time");
         env.emit(Output::Store(operation.clone()));
         self.0 = Some(Attempt {
@@ -65,8 +33,8 @@ impl Lane {
     }
 
     /// Passes an answer on, and keeps a failure to try again.
-    pub fn finish(&mut self, env: &Env, outcome: Outcome) -> Option<Outcome> {
-        let Outcome::Failed(error) = outcome else {
+    pub fn finish(&mut self, env: &Env, outcome: Completion) -> Option<Completion> {
+        let Completion::Failed(error) = outcome else {
             self.0 = None;
             return Some(outcome);
         };

@@ -3,13 +3,13 @@
 use bytes::Bytes;
 
 use super::format;
-use super::lane::{Operation, Outcome};
 use super::layout::Layout;
 use crate::consensus::log::Durable;
+use crate::consensus::storage::{Completion, StorageCall};
 use crate::consensus::{Error, StoredHead, proto};
 use crate::names::{Epoch, MemberName};
 
-/// Takes the answer to [`Operation::ReadHead`] first, and then to whatever it asks for.
+/// Takes the answer to [`StorageCall::ReadHead`] first, and then to whatever it asks for.
 #[derive(Default)]
 pub struct Loader {
     head: Option<(StoredHead, proto::Head)>,
@@ -19,7 +19,7 @@ pub struct Loader {
 }
 
 pub enum Progress {
-    Next(Operation),
+    Next(StorageCall),
     Done(Box<Loaded>),
 }
 
@@ -32,19 +32,19 @@ pub struct Loaded {
 }
 
 impl Loader {
-    pub fn advance(&mut self, member: &MemberName, outcome: Outcome) -> Result<Progress, Error> {
+    pub fn advance(&mut self, member: &MemberName, outcome: Completion) -> Result<Progress, Error> {
         match outcome {
-            Outcome::Head(None) => return Ok(Progress::Done(Box::default())),
-            Outcome::Head(Some(stored)) => self.begin(member, stored)?,
-            Outcome::Chunk(Some(content)) => self.contents.push(content),
-            Outcome::Chunk(None) => {
+            Completion::Head(None) => return Ok(Progress::Done(Box::default())),
+            Completion::Head(Some(stored)) => self.begin(member, stored)?,
+            Completion::Chunk(Some(content)) => self.contents.push(content),
+            Completion::Chunk(None) => {
                 self.missing = self.next_chunk();
-                return Ok(Progress::Next(Operation::ReadHead));
+                return Ok(Progress::Next(StorageCall::ReadHead));
             }
             other => unreachable!("loading asks for nothing that gives {other:?}"),
         }
         if let Some(name) = self.next_chunk() {
-            return Ok(Progress::Next(Operation::ReadChunk(name)));
+            return Ok(Progress::Next(StorageCall::ReadChunk(name)));
         }
         let (stored, head) = self.head.take().expect("chunks are read after the head");
         let mut loaded = Loaded {

@@ -16,11 +16,11 @@ use std::mem;
 use bytes::Bytes;
 
 use self::lane::Lane;
-pub use self::lane::{Operation, Outcome};
 use self::layout::{Layout, NewChunks};
 use self::load::{Loaded, Loader, Progress};
 use super::env::{Env, Ticket, Time};
 use super::log::{Durable, Log};
+use super::storage::{Completion, StorageCall};
 use super::{Error, GroupId, HeadVersion, NodeId, OwnerToken, StoredHead, Swap, proto};
 use crate::names::Epoch;
 
@@ -76,7 +76,7 @@ pub enum Event {
 impl Store {
     pub fn open(env: &mut Env, owner: OwnerToken) -> Self {
         let mut lane = Lane::default();
-        lane.start(env, Operation::ReadHead);
+        lane.start(env, StorageCall::ReadHead);
         Self {
             owner,
             task: Task::Loading(Box::default()),
@@ -136,12 +136,12 @@ impl Store {
         self.sweep.lane.retry(env);
         if self.is_idle() && self.check_at <= env.now {
             self.task = Task::Checking;
-            self.lane.start(env, Operation::ReadHead);
+            self.lane.start(env, StorageCall::ReadHead);
         }
     }
 
-    pub fn swept(&mut self, env: &mut Env, outcome: Outcome) {
-        if let Some(Outcome::Listed(names)) = self.sweep.lane.finish(env, outcome) {
+    pub fn swept(&mut self, env: &mut Env, outcome: Completion) {
+        if let Some(Completion::Listed(names)) = self.sweep.lane.finish(env, outcome) {
             // Only a write can prove that they are garbage, and at rest none would come.
             if names.iter().any(|name| !self.layout.names(name)) {
                 env.edit();
@@ -151,25 +151,25 @@ impl Store {
         self.sweep.advance(env);
     }
 
-    pub fn answered(&mut self, env: &mut Env, outcome: Outcome) -> Result<Option<Event>, Error> {
+    pub fn answered(&mut self, env: &mut Env, outcome: Completion) -> Result<Option<Event>, Error> {
         let Some(outcome) = self.lane.finish(env, outcome) else {
             return Ok(None);
         };
         self.check_at = env.after(CHECK_PERIOD);
         match (mem::replace(&mut self.task, Task::Idle), outcome) {
             (Task::Loading(loader), outcome) => return self.load(env, loader, outcome),
-            (Task::Writing(write), Outcome::Created) => self.continue_write(env, write),
-            (Task::Writing(write), Outcome::Swapped(Swap::Done(version))) => {
+            (Task::Writing(write), Completion::Created) => self.continue_write(env, write),
+            (Task::Writing(write), Completion::Swapped(Swap::Done(version))) => {
                 return Ok(Some(self.saved(env, *write, version)));
             }
-            (Task::Writing(write), Outcome::Swapped(Swap::Conflict)) => {
+            (Task::Writing(write), Completion::Swapped(Swap::Conflict)) => {
                 self.task = Task::Writing(write);
-                self.lane.start(env, Operation::ReadHead);
+                self.lane.start(env, StorageCall::ReadHead);
             }
-            (Task::Writing(write), Outcome::Head(found)) => {
+            (Task::Writing(write), Completion::Head(found)) => {
                 return self.read_back(env, write, found);
             }
-            (Task::Checking, Outcome::Head(found)) => self.expect_unchanged(found)?,
+            (Task::Checking, Completion::Head(found)) => self.expect_unchanged(found)?,
             (_, other) => unreachable!("nothing was asked that gives {other:?}"),
         }
         Ok(None)
@@ -179,7 +179,7 @@ impl Store {
         &mut self,
         env: &mut Env,
         mut loader: Box<Loader>,
-        outcome: Outcome,
+        outcome: Completion,
     ) -> Result<Option<Event>, Error> {
         match loader.advance(&env.config.member, outcome)? {
             Progress::Next(operation) => {
@@ -204,10 +204,10 @@ impl Store {
 
     fn continue_write(&mut self, env: &mut Env, mut write: Box<Write>) {
         let operation = match write.chunks.pop_front() {
-            Some((name, content)) => Operation::CreateChunk(name, content),
+            Some((name, content)) => StorageCall::CreateChunk(name, content),
             None => {
                 let expected = self.head.as_ref().map(|head| head.version.clone());
-                Operation::SwapHead(expected, write.head.clone())
+                StorageCall::SwapHead(expected, write.head.clone())
             }
         };
         self.task = Task::Writing(write);
@@ -230,7 +230,7 @@ impl Store {
             if let (0, Some(loaded)) = (self.sequence, &self.head)
                 && owner_of(found) == owner_of(loaded)
             {
-                return self.load(env, Box::default(), Outcome::Head(Some(found.clone())));
+                return self.load(env, Box::default(), Completion::Head(Some(found.clone())));
             }
         }
         // Or somebody only touched the object's metadata.
@@ -279,9 +279,9 @@ impl Sweep {
             return;
         }
         if let Some(name) = self.garbage.pop_first() {
-            self.lane.start(env, Operation::DeleteChunk(name));
+            self.lane.start(env, StorageCall::DeleteChunk(name));
         } else if mem::take(&mut self.list_due) {
-            self.lane.start(env, Operation::ListChunks);
+            self.lane.start(env, StorageCall::ListChunks);
         }
     }
 }

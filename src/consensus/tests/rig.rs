@@ -168,7 +168,7 @@ impl Switchboard {
 }
 
 impl Replica {
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> NodeStatus {
         self.handle.status().borrow().clone()
     }
 

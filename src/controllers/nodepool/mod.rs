@@ -5,7 +5,8 @@
 mod pod;
 mod repair;
 mod service;
-mod step;
+pub mod step;
+mod workplace;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,6 +18,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use self::repair::Repair;
+use self::workplace::Repaired;
 use super::retry_a_conflict;
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
 use crate::cluster::trial::Trials;
@@ -89,7 +91,7 @@ impl Controller {
         (before.as_ref() != Some(&pool.uid)).then_some(key)
     }
 
-    pub async fn reconcile(&self, key: PoolKey) -> anyhow::Result<queue::Outcome> {
+    pub async fn reconcile(&self, key: PoolKey) -> anyhow::Result<queue::Next> {
         self.cache.until_current().await;
         let find = || self.cache.get(Kind::NodePool, &key.namespace, &key.name);
         let Some(pool) = find().filter(|pool| pool.is_ours() && !pool.terminating) else {
@@ -99,12 +101,12 @@ impl Controller {
             if find().is_none() {
                 vouched.remove(&key);
             }
-            return Ok(queue::Outcome::Gone);
+            return Ok(queue::Next::Gone);
         };
         // One that a backup tool has restored is neither, and its permits and its step are old.
         let is_vouched = self.vouched.lock().get(&key) == Some(&pool.uid);
         if !is_vouched && !self.has_acted_on(&pool) {
-            return Ok(queue::Outcome::Settled);
+            return Ok(queue::Next::Settled);
         }
         let passed = async {
             let (status, look_again) = self.act(&pool, is_vouched).await?;
@@ -116,7 +118,7 @@ impl Controller {
                 for_problem,
             ];
             let pause = pauses.into_iter().flatten().min();
-            Ok(pause.map_or(queue::Outcome::Settled, queue::Outcome::RequeueAfter))
+            Ok(pause.map_or(queue::Next::Settled, queue::Next::RequeueAfter))
         };
         passed.await.or_else(retry_a_conflict)
     }
@@ -155,14 +157,12 @@ impl Controller {
         let revision = pool.revision.unwrap_or_default();
         let mut repair = Repair::new(self, &rendered, revision);
         repair.run().await?;
-        let step = match (&spec.step, earlier.step) {
-            (None, _) => None,
-            (Some(order), Some(step)) if step.id == order.id && is_done(&step) => Some(step),
-            (Some(order), _) => Some(StepStatus {
-                id: order.id,
-                outcome: step::attempt(&mut repair, order, is_vouched).await?,
-            }),
+        let mut place = Repaired { repair, is_vouched };
+        let step = match &spec.step {
+            Some(order) => Some(step::advance(&mut place, order, earlier.step).await?),
+            None => None,
         };
+        let repair = place.repair;
         let status = NodePoolStatus {
             observed_generation: pool.generation,
             ready_replicas: Some(repair.ready_pods()),
@@ -192,7 +192,7 @@ impl Controller {
     fn retry_of(&self, key: PoolKey, step: Option<&StepStatus>) -> Option<Duration> {
         let (mut waiting, now) = (self.waiting.lock(), Instant::now());
         let earlier = waiting.remove(&key);
-        let step = step.filter(|step| !is_done(step))?;
+        let step = step.filter(|step| !step.is_done())?;
         let since = (earlier.filter(|(id, _)| *id == step.id)).map_or(now, |(_, since)| since);
         waiting.insert(key, (step.id, since));
         Some(match step.outcome {
@@ -200,10 +200,6 @@ impl Controller {
             _ => ((now - since) / 10).clamp(SOONEST_RETRY, LATEST_RETRY),
         })
     }
-}
-
-fn is_done(step: &StepStatus) -> bool {
-    matches!(step.outcome, Outcome::Done { .. })
 }
 
 fn unreadable(pool: &Object, cause: &serde_json::Error) -> NodePoolStatus {

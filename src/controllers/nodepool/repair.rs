@@ -210,16 +210,24 @@ impl<'a> Repair<'a> {
         claim.filter(|claim| claim.cluster == *self.cluster() && !claim.terminating)
     }
 
-    /// A label does not make a pod a broker: it must be the StatefulSet's.
+    /// A label does not make a pod a broker: it must be the StatefulSet's, or have a broker's name.
     fn find_pods(&self) -> Vec<Pod> {
         let name = self.pool.name();
         let is_our_set = |owner: &Value| owner["kind"] == "StatefulSet" && owner["name"] == name;
+        // A pod can have no owner, as after `--cascade=orphan`. It is reported as a broker all the
+        // same, so a step that did not find it would be ordered again and again.
+        let is_ours = |pod: &Pod| {
+            let owners = &pod.value["metadata"]["ownerReferences"];
+            let is_broker =
+                || (self.pool.spec.brokers.iter()).any(|it| it.name == *pod.object.name);
+            items(owners).any(is_our_set) || (items(owners).next().is_none() && is_broker())
+        };
         let all = self.cache.of(self.cluster(), Kind::Pod).into_iter();
         all.map(|object| Pod {
             value: object.value(),
             object,
         })
-        .filter(|pod| items(&pod.value["metadata"]["ownerReferences"]).any(is_our_set))
+        .filter(is_ours)
         .collect()
     }
 

@@ -1,141 +1,117 @@
-//! One attempt at a pool's step.
-
-use std::time::Duration;
+//! One attempt at a pool's step. It does no IO of its own, so the simulation runs it too.
 
 use async_trait::async_trait;
 
-use super::pod::Pod;
-use super::repair::Repair;
-use crate::api::{Action, Outcome, StepOrder};
-use crate::cluster::Fence;
-use crate::engine::{self, Halt, Mandate, Reach};
+use crate::api::{Action, Outcome, Problem, StepOrder, StepStatus};
+use crate::engine::Halt;
+use crate::names::BrokerId;
 
-/// How long a broker that the leader saw broken has to show that it is healthy after all.
-const SECOND_CHANCE: Duration = Duration::from_secs(2);
+/// A pool's pods and its engine, as a step meets them. A pod is named by its UID.
+#[async_trait]
+pub trait Workplace: Send + Sync {
+    /// Whether this replica has found the NodePool to be as a record says.
+    fn is_vouched(&self) -> bool;
 
-/// `is_vouched` if this replica has held the NodePool against a record.
-pub async fn attempt(
-    repair: &mut Repair<'_>,
+    /// What keeps the pool's objects from being as its NodePool says.
+    fn problem(&self) -> Option<&Problem>;
+
+    /// Finds a problem if the next pod of that broker would be refused.
+    async fn try_pod(&mut self, broker: &str);
+
+    /// Waits a moment, and says whether a new pod would be made from the pool's template.
+    async fn has_template_ready(&self) -> bool;
+
+    /// `None` if the pod is gone or going.
+    fn is_running(&self, pod: &str) -> Option<bool>;
+
+    async fn is_healthy(&self, pod: &str) -> anyhow::Result<bool>;
+
+    async fn delete(&self, pod: &str) -> anyhow::Result<Outcome>;
+
+    async fn ask_engine(&self, action: &Action) -> Result<Option<BrokerId>, Halt>;
+}
+
+const DONE: Outcome = Outcome::Done { id: None };
+
+/// A step that is done is never tried again.
+pub async fn advance(
+    place: &mut impl Workplace,
     order: &StepOrder,
-    is_vouched: bool,
-) -> anyhow::Result<Outcome> {
+    earlier: Option<StepStatus>,
+) -> anyhow::Result<StepStatus> {
+    if let Some(done) = earlier.filter(|step| step.id == order.id && step.is_done()) {
+        return Ok(done);
+    }
+    let outcome = attempt(place, &order.action).await?;
+    if let Outcome::Done { .. } = outcome {
+        tracing::info!(step = %order.id, "nothing is left to do for: {}", order.summary);
+    }
+    let id = order.id;
+    Ok(StepStatus { id, outcome })
+}
+
+async fn attempt(place: &mut impl Workplace, action: &Action) -> anyhow::Result<Outcome> {
     // A broker that works is not stopped for a pod that would be refused.
     if let Action::Restart {
         broker,
         broken: false,
         ..
-    } = &order.action
+    } = action
     {
-        repair.try_pod(broker).await;
+        place.try_pod(broker).await;
     }
-    let repair = &*repair;
-    let outcome = match (&order.action, &repair.problem) {
+    match (action, place.problem()) {
         // While this member was down, another may have applied newer settings.
-        (Action::Configure { .. }, _) if !is_vouched => Outcome::Waiting {
+        (Action::Configure { .. }, _) if !place.is_vouched() => Ok(Outcome::Waiting {
             why: "this member has yet to hear whether these settings are still wanted".to_owned(),
-        },
+        }),
         // These count on a pod being made, or on its files being as the NodePool says.
         (Action::Restart { .. } | Action::Add { .. } | Action::Promote { .. }, Some(problem)) => {
-            Outcome::Waiting {
-                why: problem.message.clone(),
-            }
+            let why = problem.message.clone();
+            Ok(Outcome::Waiting { why })
         }
-        (Action::Restart { pod, broken, .. }, None) => {
-            let mut pods = repair.pods.iter();
-            match pods.find(|it| *it.object.uid == **pod && !it.object.terminating) {
-                Some(pod) => restart(repair, &order.action, pod, *broken).await?,
-                None => Outcome::Done { id: None },
-            }
-        }
-        (action, _) => ask_engine(repair, action, repair.pods.iter()).await?,
-    };
-    if let Outcome::Done { .. } = outcome {
-        tracing::info!(step = %order.id, "nothing is left to do for: {}", order.summary);
+        (Action::Restart { pod, broken, .. }, None) => restart(place, action, pod, *broken).await,
+        _ => ask_engine(place, action).await,
     }
-    Ok(outcome)
 }
 
 async fn restart(
-    repair: &Repair<'_>,
+    place: &impl Workplace,
     action: &Action,
-    pod: &Pod,
+    pod: &str,
     broken: bool,
 ) -> anyhow::Result<Outcome> {
-    let (is_taken_up, objection) = tokio::join!(
-        repair.set_gets_taken_up(),
-        objection(repair, action, pod, broken)
-    );
-    if let Some(outcome) = objection? {
-        return Ok(outcome);
-    }
-    if !is_taken_up {
-        let name = repair.pool.name();
-        let why = format!("Kubernetes has not yet taken up the latest StatefulSet {name}");
-        return Ok(Outcome::Waiting { why });
-    }
-    match repair.fence.delete(&pod.object, repair.revision).await {
-        Ok(()) => Ok(Outcome::Done { id: None }),
-        Err(error) => match error.problem() {
-            Some(problem) => Ok(Outcome::Refused {
-                why: problem.message,
-            }),
-            None => Err(error.into()),
-        },
-    }
-}
-
-/// What the step comes to instead, if the pod may not go now.
-async fn objection(
-    repair: &Repair<'_>,
-    action: &Action,
-    pod: &Pod,
-    broken: bool,
-) -> anyhow::Result<Option<Outcome>> {
-    let outcome = match broken && !pod.is_running() {
-        true => Outcome::Done { id: None },
-        // The others are asked by name, which shows that the new pod will be able to find them.
-        false => ask_engine(repair, action, [pod].into_iter()).await?,
+    let Some(is_running) = place.is_running(pod) else {
+        return Ok(DONE);
     };
-    // The leader may have another broker down. The step ends here for good, or one probe that
-    // failed later would cost a broker that works.
-    if broken && is_healthy(repair, pod).await? {
-        tracing::info!("{} has become healthy, so it stays", pod.object.name);
-        return Ok(Some(Outcome::Done { id: None }));
-    }
-    Ok(Some(outcome).filter(|outcome| !matches!(outcome, Outcome::Done { .. })))
-}
-
-async fn is_healthy(repair: &Repair<'_>, pod: &Pod) -> anyhow::Result<bool> {
-    let answer = pod.probe(repair.pool, SECOND_CHANCE).await?;
-    Ok(matches!(answer, Some(Ok(probe)) if probe.view.healthy))
-}
-
-/// Brokers are called by name, but for those whose pod is given.
-async fn ask_engine(
-    repair: &Repair<'_>,
-    action: &Action,
-    pods: impl Iterator<Item = &Pod>,
-) -> anyhow::Result<Outcome> {
-    let pool = repair.pool;
-    let mut reach = Reach::new(pool.site.clone(), pool.secrets)?;
-    for pod in pods {
-        if let Some(address) = pod.address() {
-            reach = reach.with_address(&pod.object.name, address);
+    let objection = async {
+        let consent = match broken && !is_running {
+            true => DONE,
+            false => ask_engine(place, action).await?,
+        };
+        // The leader may have another broker down. The step ends here for good, or one probe that
+        // failed later would cost a broker that works.
+        if broken && place.is_healthy(pod).await? {
+            tracing::info!("the pod {pod} has become healthy, so it stays");
+            return anyhow::Ok(Some(DONE));
         }
+        Ok(Some(consent).filter(|consent| *consent != DONE))
+    };
+    let (has_template_ready, objection) = tokio::join!(place.has_template_ready(), objection);
+    match objection? {
+        Some(outcome) => Ok(outcome),
+        None if has_template_ready => place.delete(pod).await,
+        None => Ok(Outcome::Waiting {
+            why: "Kubernetes has not yet taken up the latest StatefulSet of its pool".to_owned(),
+        }),
     }
-    let engine = engine::of(pool.site.shape.engine);
-    let performed = engine.perform(action, &reach, pool.spec, repair.fence);
-    match performed.await {
+}
+
+async fn ask_engine(place: &impl Workplace, action: &Action) -> anyhow::Result<Outcome> {
+    match place.ask_engine(action).await {
         Ok(id) => Ok(Outcome::Done { id }),
         Err(Halt::Waiting(why)) => Ok(Outcome::Waiting { why }),
         Err(Halt::Refused(why)) => Ok(Outcome::Refused { why }),
-        Err(Halt::NoMandate(error)) => Err(error),
-    }
-}
-
-#[async_trait]
-impl Mandate for Fence {
-    async fn verify(&self) -> anyhow::Result<()> {
-        Ok(Fence::verify(self).await?)
+        Err(Halt::NotAsked(error)) => Err(error),
     }
 }

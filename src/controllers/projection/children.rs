@@ -28,7 +28,7 @@ impl Projection<'_> {
     pub(super) async fn write_children(&self, decision: Decision<'_>) -> anyhow::Result<Written> {
         let Decision { key, record, .. } = decision;
         let has_namespace = self.cache.has_namespace(&key.namespace);
-        let problem = match (&record.engine, &record.teardown) {
+        let problem = match (record.engine(), record.teardown()) {
             (Some(engine), Some(teardown)) => {
                 problem_of(self.tear_down(decision, engine, teardown.policy).await)?
             }
@@ -43,7 +43,7 @@ impl Projection<'_> {
     }
 
     fn missing_namespace(&self, Decision { key, record, .. }: Decision<'_>) -> Option<Problem> {
-        let spec = record.spec.as_ref()?.parse().ok()?;
+        let spec = record.spec()?;
         let pool = spec.pools.iter().find(|pool| pool.member == *self.member)?;
         let message = format!(
             "pool {} needs the namespace {}; create it there",

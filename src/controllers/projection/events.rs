@@ -6,10 +6,11 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::Mutex;
 
-use crate::api::{ConditionType, Digest, RawSpec, Reason, Verdict};
+use crate::api::{ConditionType, Digest, Reason, Verdict};
 use crate::cluster::Object;
 use crate::engine;
 use crate::names::{ClusterKey, MemberName, Revision};
+use crate::plan::journal::Kind;
 use crate::plan::{self, Record};
 
 /// In bytes. The API server refuses an Event with a longer one.
@@ -34,9 +35,9 @@ struct Told {
 impl Told {
     fn of(record: &Record) -> Self {
         let verdict = |condition| record.summary.verdicts.get(&condition);
-        let ended = record.last_step.as_ref().map(|step| step.id);
+        let ended = record.journal.last_step().map(|step| step.id);
         Self {
-            spec: record.spec.as_ref().map(RawSpec::digest),
+            spec: record.spec_digest(),
             started: record.step.as_ref().map(|step| step.order.id).or(ended),
             ended,
             drift: (verdict(ConditionType::SpecSynced)
@@ -101,14 +102,23 @@ impl Events {
 
 fn news(before: &Told, record: &Record) -> Vec<(EventType, &'static str, String)> {
     let now = Told::of(record);
+    // A group with a member of the first format keeps no history.
+    let with_cause = |id, summary: &String| {
+        (record.journal.entry_of_step(id)).map_or_else(|| summary.clone(), ToString::to_string)
+    };
     let mut news = Vec::new();
     if let Some(spec) = now.spec.filter(|spec| Some(spec) != before.spec.as_ref()) {
-        news.push((
-            EventType::Normal,
-            "SpecAccepted",
-            format!("the spec {spec} is in force"),
-        ));
-        let parsed = record.spec.iter().flat_map(RawSpec::parse);
+        let entry = record
+            .journal
+            .history()
+            .iter()
+            .rfind(|it| it.kind == Kind::Spec);
+        let note = entry.map_or_else(
+            || format!("the spec {spec} is in force"),
+            ToString::to_string,
+        );
+        news.push((EventType::Normal, "SpecAccepted", note));
+        let parsed = record.spec().into_iter();
         let warnings = parsed.flat_map(|spec| plan::warnings(&spec, engine::of(spec.engine)));
         news.extend(warnings.map(|warning| (EventType::Warning, "SettingIgnored", warning)));
     }
@@ -123,12 +133,16 @@ fn news(before: &Told, record: &Record) -> Vec<(EventType, &'static str, String)
         news.push((EventType::Warning, reason, drift.message));
     }
     if let Some(step) = record
-        .last_step
-        .as_ref()
+        .journal
+        .last_step()
         .filter(|_| now.ended != before.ended)
     {
         if before.started < Some(step.id) {
-            news.push((EventType::Normal, "StepStarted", step.summary.clone()));
+            news.push((
+                EventType::Normal,
+                "StepStarted",
+                with_cause(step.id, &step.summary),
+            ));
         }
         let reason = if step.done {
             "StepFinished"
@@ -142,7 +156,11 @@ fn news(before: &Told, record: &Record) -> Vec<(EventType, &'static str, String)
         .as_ref()
         .filter(|_| now.started != before.started)
     {
-        news.push((EventType::Normal, "StepStarted", step.order.summary.clone()));
+        news.push((
+            EventType::Normal,
+            "StepStarted",
+            with_cause(step.order.id, &step.order.summary),
+        ));
     }
     let stalled = record.summary.verdicts.get(&ConditionType::Stalled);
     if let Some(stalled) = stalled.filter(|_| now.stall.is_some() && now.stall != before.stall) {

@@ -81,7 +81,7 @@ impl Projection<'_> {
             revision,
             record,
         } = decision;
-        let Some(spec) = &record.spec else {
+        let Some(spec) = record.raw_spec() else {
             return Ok(None);
         };
         let digest = spec.digest();
@@ -89,7 +89,7 @@ impl Projection<'_> {
             json!({labels::OWNER: key.name, labels::REVISION: revision, labels::DIGEST: digest});
 
         let Some(object) = self.cache.copy(key) else {
-            if record.teardown.is_some() || !self.cache.has_namespace(&key.namespace) {
+            if record.teardown().is_some() || !self.cache.has_namespace(&key.namespace) {
                 return Ok(None);
             }
             let mirror = json!({
@@ -115,7 +115,7 @@ impl Projection<'_> {
         else {
             return Ok(None);
         };
-        if record.teardown.is_some() {
+        if record.teardown().is_some() {
             return problem_of(self.fence.delete(&object, revision).await);
         }
         if held == digest || object.revision > Some(revision) {

@@ -18,10 +18,10 @@ use super::retry_a_conflict;
 use super::standing::Standing;
 use crate::api::Problem;
 use crate::cluster::{Cache, Fence, Object, fence};
-use crate::consensus::Status;
+use crate::consensus::NodeStatus;
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Record, Records};
-use crate::queue::Outcome;
+use crate::queue::Next;
 
 /// An object that is not ours is not watched, so nothing tells us when it has made way.
 const WHILE_HINDERED: Duration = Duration::from_secs(10);
@@ -31,7 +31,7 @@ pub struct Projection<'a> {
     pub cache: &'a Cache,
     pub fence: &'a Fence,
     pub records: &'a Records,
-    pub status: watch::Receiver<Status>,
+    pub status: watch::Receiver<NodeStatus>,
     pub standing: watch::Receiver<Standing>,
     pub reporter: &'a Reporter,
     /// Told of each NodePool that is as a committed record says.
@@ -58,19 +58,19 @@ struct Written {
 }
 
 impl Projection<'_> {
-    pub async fn reconcile(&self, key: ClusterKey) -> anyhow::Result<Outcome> {
+    pub async fn reconcile(&self, key: ClusterKey) -> anyhow::Result<Next> {
         self.cache.until_current().await;
         self.project(&key).await.or_else(retry_a_conflict)
     }
 
-    async fn project(&self, key: &ClusterKey) -> anyhow::Result<Outcome> {
+    async fn project(&self, key: &ClusterKey) -> anyhow::Result<Next> {
         let is_caught_up = self.status.borrow().caught_up;
         let standing = *self.standing.borrow();
         let stored = self.records.get(key);
         if stored.is_none() && self.cache.copy(key).is_none() {
             self.events.forget(key);
             self.pace.forget(key);
-            return Ok(Outcome::Gone);
+            return Ok(Next::Gone);
         }
         let decision = stored.as_ref().filter(|_| is_caught_up).and_then(|stored| {
             Some(Decision {
@@ -89,10 +89,10 @@ impl Projection<'_> {
         let published = self.publish(key, stored.as_deref(), standing, is_caught_up);
         let status_delay = published.await;
         let outcome = carried_out?;
-        Ok(status_delay?.map_or(outcome, Outcome::RequeueAfter))
+        Ok(status_delay?.map_or(outcome, Next::RequeueAfter))
     }
 
-    async fn carry_out(&self, decision: Decision<'_>) -> anyhow::Result<Outcome> {
+    async fn carry_out(&self, decision: Decision<'_>) -> anyhow::Result<Next> {
         let Decision { key, revision, .. } = decision;
         let copy = async {
             match problem_of(self.hold(key, Some(decision)).await)? {
@@ -104,8 +104,8 @@ impl Projection<'_> {
         let written = written?;
         let problem = written.problem.or(refused?);
         let outcome = match &problem {
-            Some(_) => Outcome::RequeueAfter(WHILE_HINDERED),
-            None => Outcome::Settled,
+            Some(_) => Next::RequeueAfter(WHILE_HINDERED),
+            None => Next::Settled,
         };
         self.reporter.note_projection(key, |projected| {
             if !written.has_stale_pool {
@@ -122,13 +122,13 @@ impl Projection<'_> {
         key: &ClusterKey,
         standing: Standing,
         is_caught_up: bool,
-    ) -> anyhow::Result<Outcome> {
+    ) -> anyhow::Result<Next> {
         let held = self.hold(key, None).await;
         if standing == Standing::CutOff && !is_caught_up {
             self.forbid_evictions(key).await?;
         }
         held?;
-        Ok(Outcome::Settled)
+        Ok(Next::Settled)
     }
 }
 

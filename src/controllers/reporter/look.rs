@@ -34,14 +34,13 @@ pub fn read(cache: &Cache, key: &ClusterKey, record: Option<&Record>) -> (Report
             serde_json::from_value(value["status"].take()).unwrap_or_default();
         let is_current = status.observed_generation == pool.generation;
         // Without an engine, a NodePool is none of this record's doing.
-        has_acted &= is_current || pool.terminating || record.engine.is_none();
+        has_acted &= is_current || pool.terminating || record.engine().is_none();
         let name = value["spec"]["pool"].as_str().unwrap_or_default();
         report.pools.insert(name.to_owned(), status);
     }
 
     let engine = record
-        .engine
-        .as_ref()
+        .engine()
         .map(|engine| engine::of(engine.fleet.shape.engine));
     let pods = cache.of(key, Kind::Pod);
     report.pods = pods
@@ -64,14 +63,14 @@ fn holdings(cache: &Cache, key: &ClusterKey, record: &Record, has_pods: bool) ->
         volumes: !own_claims(cache, key, record).is_empty(),
         restored_from: restored_from.map(str::to_owned),
         shared_secret: !shared.is_empty(),
-        heritage: shared
+        earlier_engine: shared
             .first()
-            .filter(|_| record.engine.is_none())
-            .and_then(|secret| heritage(secret)),
+            .filter(|_| record.engine().is_none())
+            .and_then(|secret| read_engine(secret)),
     }
 }
 
-fn heritage(secret: &Object) -> Option<(Revision, Box<plan::Engine>)> {
+fn read_engine(secret: &Object) -> Option<(Revision, Box<plan::Engine>)> {
     let (secrets, fleet) = render::read_shared_secret(&secret.decode().ok()?)?;
     let fleet = serde_json::from_slice(&fleet).ok()?;
     Some((secret.revision?, Box::new(plan::Engine { secrets, fleet })))

@@ -5,7 +5,7 @@
 mod look;
 mod outbox;
 mod pod;
-mod probes;
+pub mod probes;
 mod sender;
 mod vetting;
 
@@ -24,6 +24,7 @@ pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::sender::Sender;
 use self::vetting::Vetting;
+pub use self::vetting::vet;
 use crate::api::{ConditionType, Problem, Settings};
 use crate::cluster::Cache;
 use crate::cluster::trial::Trials;
@@ -208,7 +209,7 @@ impl Lookout {
         }
         probes.aim(
             &self.key,
-            record.and_then(|record| record.engine.as_ref()),
+            record.and_then(|record| record.engine()),
             &targets,
         );
 
@@ -219,8 +220,8 @@ impl Lookout {
             }
             None => record.is_some_and(|record| record.summary.answering.contains(&target.0)),
         };
-        let (engine, none) = (record.and_then(|it| it.engine.as_ref()), Settings::new());
-        let given = engine.map_or(&none, |engine| &engine.fleet.settings);
+        let (engine, none) = (record.and_then(|it| it.engine()), Settings::new());
+        let given = engine.map_or(&none, |engine| &engine.fleet.settings.0);
         let mut asking = pin!(probes.ask(was_healthy, given));
         loop {
             if let Some(last) = last.filter(|_| !targets.is_empty()) {

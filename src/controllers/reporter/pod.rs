@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::api::labels;
 use crate::cluster::{Cache, Kind, Object};
-use crate::engine::Engine;
+use crate::engine::Adapter;
 use crate::plan::PodReport;
 use crate::render;
 
@@ -32,12 +32,13 @@ struct Placement {
 }
 
 /// `None` for a pod that is no broker's, though someone gave it our label.
-pub fn read(cache: &Cache, object: &Object, engine: Option<&dyn Engine>) -> Option<PodReport> {
+pub fn read(cache: &Cache, object: &Object, engine: Option<&dyn Adapter>) -> Option<PodReport> {
     let pod: Pod = object.decode().ok()?;
     let template = pod.metadata.labels.as_ref()?.get(labels::TEMPLATE)?;
     let conditions = || pod.status.conditions.iter().flatten();
     let ready = conditions().any(|it| it.type_ == "Ready" && it.status == "True");
     let unscheduled = conditions().find(|it| it.type_ == "PodScheduled" && it.status == "False");
+    let disruption = conditions().find(|it| it.type_ == "DisruptionTarget" && it.status == "True");
 
     let mut containers = pod.status.container_statuses.iter().flatten();
     let container = containers.find(|container| container.name == render::CONTAINER);
@@ -71,6 +72,7 @@ pub fn read(cache: &Cache, object: &Object, engine: Option<&dyn Engine>) -> Opti
             false => lasting.map(|crash| format!("{}; {}", crash.cause(), crash.remedy(object))),
         },
         restart_asked: is_restart_asked(cache, object, &pod.metadata).unwrap_or(false),
+        disruption: disruption.and_then(|it| it.message.clone().or(it.reason.clone())),
         ..PodReport::default()
     })
 }
@@ -92,7 +94,7 @@ enum Crash {
 }
 
 impl Crash {
-    fn of(end: &ContainerStateTerminated, engine: &dyn Engine) -> Option<Self> {
+    fn of(end: &ContainerStateTerminated, engine: &dyn Adapter) -> Option<Self> {
         let words = last_words(end);
         if end.reason.as_deref() == Some("OOMKilled") {
             Some(Self::OutOfMemory)

@@ -26,7 +26,7 @@ pub struct Answers {
     pub probes: BTreeMap<Target, Probe>,
     denials: BTreeMap<Target, &'static str>,
     /// As in a report.
-    strayed: Vec<String>,
+    pub strayed: Vec<String>,
 }
 
 pub fn targets(report: &Report) -> Vec<Target> {

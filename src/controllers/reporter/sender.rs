@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Outbox, Reporter};
 use crate::cluster::{ApiHealth, Cache};
-use crate::consensus::{Format, Status};
+use crate::consensus::{Format, NodeStatus};
 use crate::controllers::stretchcluster::Leader;
 use crate::controllers::wire::{Batch, Reply};
 use crate::names::{MemberName, Revision};
@@ -20,7 +20,7 @@ const SOON: Duration = Duration::from_millis(100);
 
 pub struct Sender<'a> {
     pub member: &'a MemberName,
-    pub status: watch::Receiver<Status>,
+    pub status: watch::Receiver<NodeStatus>,
     pub api_health: ApiHealth,
     pub cache: &'a Cache,
     pub outbox: &'a Outbox,
@@ -35,7 +35,7 @@ pub struct Sender<'a> {
 impl Sender<'_> {
     /// Runs until raft ends.
     pub async fn run(&self) {
-        let addressee = |status: &Status| {
+        let addressee = |status: &NodeStatus| {
             let leader = status.leader.clone().filter(|_| status.caught_up)?;
             Some((status.format_of(&leader), leader, status.term))
         };

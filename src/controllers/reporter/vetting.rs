@@ -24,7 +24,7 @@ impl Vetting {
         record: Option<&Record>,
     ) -> Option<String> {
         let raw = copy.spec.as_ref()?;
-        if record.is_some_and(|record| record.spec.as_ref() == Some(raw)) {
+        if record.is_some_and(|record| record.raw_spec() == Some(raw)) {
             return None;
         }
         if (self.0.as_ref()).is_none_or(|(digest, _)| *digest != copy.digest) {
@@ -36,7 +36,8 @@ impl Vetting {
     }
 }
 
-async fn vet(
+/// Why the pods of a spec would be invalid.
+pub async fn vet(
     trials: &Trials,
     key: &ClusterKey,
     raw: &RawSpec,
@@ -45,8 +46,10 @@ async fn vet(
     const LONGEST: usize = 800;
     let spec = raw.parse().ok()?;
     let traits = engine::of(spec.engine).traits();
-    let fleet = record.and_then(|record| record.engine.as_ref());
-    let in_force = fleet.iter().flat_map(|it| it.fleet.templates.keys());
+    let in_force = record
+        .and_then(Record::fleet)
+        .into_iter()
+        .flat_map(|it| it.templates.keys());
     let mut known = BTreeSet::from_iter(in_force.cloned());
     for pool in &spec.pools {
         let template = plan::template_of(&spec, pool, traits);

@@ -2,17 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::controllers::wire::{Batch, Ticket};
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::{Presence, Report};
-
-/// Five keep-alives, so that a slow link does not make a member come and go.
-pub const UNSEEN_AFTER: Duration = Duration::from_secs(10);
-const DARK_AFTER: Duration = Duration::from_secs(30);
 
 type Reports = BTreeMap<ClusterKey, Arc<Report>>;
 
@@ -90,16 +85,11 @@ impl Board {
     ) -> Presence {
         let feed = self.feeds.get(member);
         let heard = feed.and_then(|feed| feed.heard);
-        let silence = now - heard.unwrap_or(self.opened);
-        match feed {
-            Some(feed) if heard.is_some() && silence < UNSEEN_AFTER => Presence::Seen(
-                key.and_then(|key| feed.reports.get(key))
-                    .cloned()
-                    .unwrap_or_default(),
-            ),
-            _ if silence < DARK_AFTER => Presence::Missed,
-            _ => Presence::Dark,
-        }
+        let report = feed.filter(|_| heard.is_some()).map(|feed| {
+            let report = key.and_then(|key| feed.reports.get(key));
+            report.cloned().unwrap_or_default()
+        });
+        Presence::after(now - heard.unwrap_or(self.opened), report)
     }
 
     pub fn keys(&self) -> BTreeSet<ClusterKey> {
@@ -113,6 +103,8 @@ impl Board {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::names::{Epoch, Revision};
 

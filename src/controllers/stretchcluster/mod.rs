@@ -10,19 +10,19 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::anyhow;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use self::board::{Board, UNSEEN_AFTER};
+use self::board::Board;
 use super::wire::{Batch, Reply};
-use crate::api::ConditionType;
-use crate::consensus::{Handle, Role, Status, Term};
+use crate::consensus::{Handle, NodeStatus, Role, Term};
 use crate::engine;
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::{self, Member, Presence, Record, Records, Situation};
-use crate::queue::{Outcome, Queue};
+use crate::plan::{self, Member, Presence, Preview, Proposal, Record, Records, Situation, Stored};
+use crate::queue::{Next, Queue};
 use crate::transport::InboundReport;
 
 const ROLL_CALL: Duration = Duration::from_millis(100);
@@ -61,7 +61,7 @@ impl Leader {
 
     /// Leads whenever raft says so, until raft ends.
     pub async fn run(&self) {
-        let term_led = |status: &Status| {
+        let term_led = |status: &NodeStatus| {
             (status.role == Role::Leader && status.caught_up).then_some(status.term)
         };
         let mut status = self.consensus.status();
@@ -114,6 +114,20 @@ impl Leader {
         }
     }
 
+    /// What a proposal would lead to. `None` unless this member leads, and has heard the others.
+    pub fn preview(&self, proposal: &Proposal) -> Option<anyhow::Result<Preview>> {
+        let office = self.office.lock().clone()?;
+        if matches!(*office.first_round.lock(), FirstRound::Waiting) {
+            return None;
+        }
+        let stored = self.records.get(&proposal.key);
+        let read = stored.as_ref().map(|stored| stored.revision);
+        Some(readable(stored.as_deref()).map(|last| {
+            let foresee = |now: &Situation<'_>| plan::preview(last, proposal, now);
+            self.in_situation(&office, &proposal.key, read, Duration::ZERO, foresee)
+        }))
+    }
+
     pub fn replan(&self, key: ClusterKey) {
         if self.office.lock().is_some() {
             self.queue.add(key);
@@ -132,7 +146,8 @@ impl Leader {
 
         // Planning sooner would take a member whose first report is on its way for a lost one.
         let is_seen = |member: &Member| matches!(member.presence, Presence::Seen(_));
-        while opened.elapsed() < UNSEEN_AFTER && !self.members(&office, None).values().all(is_seen)
+        while opened.elapsed() < Presence::UNSEEN_AFTER
+            && !self.members(&office, None).values().all(is_seen)
         {
             sleep(ROLL_CALL / 5).await;
         }
@@ -168,35 +183,14 @@ impl Leader {
         }
     }
 
-    async fn reconcile(&self, office: &Office, key: ClusterKey) -> anyhow::Result<Outcome> {
+    async fn reconcile(&self, office: &Office, key: ClusterKey) -> anyhow::Result<Next> {
         // One record that cannot be planned must not keep every status from being published.
         let _planned = OnDrop(|| self.note_planned(office, Some(&key)));
         let stored = self.records.get(&key);
-        let last = match stored.as_ref().map(|stored| stored.record()).transpose() {
-            Ok(last) => last,
-            Err(cause) => {
-                bail!("a newer operator wrote this record ({cause}); upgrade this member")
-            }
-        };
+        let last = readable(stored.as_deref())?;
         let read = stored.as_ref().map(|stored| stored.revision);
         let idle = office.idle(&key, last);
-        let next = plan::plan(
-            last,
-            &Situation {
-                key: &key,
-                read: read.unwrap_or_else(|| self.records.revision()),
-                members: self.members(office, Some(&key)),
-                idle,
-                load: &|| self.records.load(),
-                rules: |kind| engine::of(kind),
-                fresh_secrets: &|shape| {
-                    let secrets = engine::fresh_secrets(shape);
-                    secrets
-                        .inspect_err(|error| tracing::error!("cannot make secrets: {error}"))
-                        .ok()
-                },
-            },
-        );
+        let next = self.in_situation(office, &key, read, idle, |now| plan::plan(last, now));
 
         if next.as_ref() != last {
             let command = plan::command(&key, read, next.as_ref());
@@ -204,15 +198,34 @@ impl Leader {
         }
         let Some(next) = next else {
             office.barriers.lock().remove(&key);
-            return Ok(Outcome::Gone);
+            return Ok(Next::Gone);
         };
-        let spec = next
-            .spec
-            .as_ref()
-            .filter(|_| next.summary.holds(ConditionType::Progressing) && !next.overdue);
-        Ok(match spec.and_then(|spec| spec.parse().ok()) {
-            Some(spec) => Outcome::RequeueAfter(spec.progress_deadline().saturating_sub(idle)),
-            None => Outcome::Settled,
+        Ok(plan::next_deadline(&next, idle).map_or(Next::Settled, Next::RequeueAfter))
+    }
+
+    /// Hands `decide` all that a plan of the record at revision `read` is made from.
+    fn in_situation<T>(
+        &self,
+        office: &Office,
+        key: &ClusterKey,
+        read: Option<Revision>,
+        idle: Duration,
+        decide: impl FnOnce(&Situation<'_>) -> T,
+    ) -> T {
+        decide(&Situation {
+            key,
+            read: read.unwrap_or_else(|| self.records.revision()),
+            time: Timestamp::now(),
+            members: self.members(office, Some(key)),
+            idle,
+            load: &|| self.records.load(),
+            rules: |kind| engine::of(kind),
+            fresh_secrets: &|shape| {
+                let secrets = engine::fresh_secrets(shape);
+                secrets
+                    .inspect_err(|error| tracing::error!("cannot make secrets: {error}"))
+                    .ok()
+            },
         })
     }
 
@@ -246,15 +259,22 @@ impl Leader {
     }
 }
 
+fn readable(stored: Option<&Stored>) -> anyhow::Result<Option<&Record>> {
+    (stored.map(Stored::record).transpose()).map_err(|cause| {
+        anyhow!("a newer operator wrote this record ({cause}); upgrade this member")
+    })
+}
+
 impl Office {
     fn idle(&self, key: &ClusterKey, record: Option<&Record>) -> Duration {
         let Some(record) = record else {
             return Duration::ZERO;
         };
         let (mut barriers, now) = (self.barriers.lock(), Instant::now());
-        let seen = barriers.entry(key.clone()).or_insert((record.barrier, now));
-        if seen.0 != record.barrier {
-            *seen = (record.barrier, now);
+        let barrier = record.journal.barrier();
+        let seen = barriers.entry(key.clone()).or_insert((barrier, now));
+        if seen.0 != barrier {
+            *seen = (barrier, now);
         }
         now - seen.1
     }

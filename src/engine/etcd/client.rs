@@ -14,6 +14,7 @@ use self::proto::cluster_client::ClusterClient;
 use self::proto::kv_client::KvClient;
 use self::proto::maintenance_client::MaintenanceClient;
 use self::proto::{Member, MemberAddRequest, MemberRequest, Nothing, RangeRequest};
+use super::steps::Calls;
 use super::{WORKLOAD, peer_url};
 use crate::engine::link::unreachable;
 use crate::engine::{Admin, Error, Link, Probe, Site};
@@ -62,21 +63,15 @@ impl Admin for Client {
     }
 }
 
-impl Client {
-    pub fn new(link: Link) -> Self {
-        Self {
-            link,
-            channel: Mutex::new(None),
-        }
-    }
-
-    pub async fn voters(&self) -> Result<Vec<BrokerId>, Error> {
+#[async_trait]
+impl Calls for Client {
+    async fn voters(&self) -> Result<Vec<BrokerId>, Error> {
         let members = self.members(soon()).await?.into_iter();
         let voters = members.filter(|member| !member.is_learner);
         Ok(voters.map(|member| broker_id(member.id)).collect())
     }
 
-    pub async fn add_learner(&self, broker: &str) -> Result<BrokerId, Error> {
+    async fn add_learner(&self, broker: &str) -> Result<BrokerId, Error> {
         let request = MemberAddRequest {
             peer_urls: vec![peer_url(self.link.site(), broker)],
             is_learner: true,
@@ -87,22 +82,31 @@ impl Client {
         Ok(broker_id(added.id))
     }
 
-    pub async fn promote(&self, id: &BrokerId) -> Result<(), Error> {
+    async fn promote(&self, id: &BrokerId) -> Result<(), Error> {
         let mut cluster = ClusterClient::new(self.channel());
         let call = cluster.member_promote(naming(id)?);
         self.call(soon(), call).await.map(drop)
     }
 
-    pub async fn remove(&self, id: &BrokerId) -> Result<(), Error> {
+    async fn remove(&self, id: &BrokerId) -> Result<(), Error> {
         let mut cluster = ClusterClient::new(self.channel());
         let call = cluster.member_remove(naming(id)?);
         self.call(soon(), call).await.map(drop)
     }
 
-    pub async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error> {
+    async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error> {
         let mut maintenance = MaintenanceClient::new(self.channel());
         let call = maintenance.move_leader(naming(successor)?);
         self.call(soon(), call).await.map(drop)
+    }
+}
+
+impl Client {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            channel: Mutex::new(None),
+        }
     }
 
     /// A linearizable read returns only once a quorum has confirmed the leader and this broker has

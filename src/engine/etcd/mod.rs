@@ -4,14 +4,14 @@ mod client;
 mod config;
 mod rules;
 mod settings;
-mod steps;
+pub mod steps;
 #[cfg(test)]
 mod tests;
 
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::{Admin, Engine, Files, Halt, Link, Mandate, Reach, Site, Workload};
+use super::{Adapter, Admin, Files, Halt, Link, Mandate, Reach, Site, Workload};
 use crate::api::{Action, BrokerTemplate, NodePoolSpec};
 use crate::names::BrokerId;
 use crate::plan::{Exit, Secrets};
@@ -44,7 +44,7 @@ const WORKLOAD: Workload = Workload {
 };
 
 #[async_trait]
-impl Engine for Etcd {
+impl Adapter for Etcd {
     fn workload(&self) -> &'static Workload {
         &WORKLOAD
     }
@@ -104,7 +104,8 @@ impl Engine for Etcd {
         pool: &NodePoolSpec,
         mandate: &dyn Mandate,
     ) -> Result<Option<BrokerId>, Halt> {
-        steps::perform(action, reach, pool, mandate).await
+        let connect = |broker: &str| client::Client::new(reach.link(broker));
+        steps::perform(action, &connect, pool, mandate).await
     }
 }
 

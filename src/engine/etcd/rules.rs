@@ -92,6 +92,8 @@ impl Rules for Etcd {
             live_settings: false,
             adds_before_removing: false,
             undoes_removals: false,
+            joins_as_learner: true,
+            drains: false,
         }
     }
 }

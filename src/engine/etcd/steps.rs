@@ -1,18 +1,29 @@
 //! etcd's part of each step. Each looks at the membership first, so it is safe to do twice.
 
-use super::client::Client;
+use async_trait::async_trait;
+
 use crate::api::{Action, NodePoolSpec};
-use crate::engine::survey::{Answer, Survey};
-use crate::engine::{Halt, Mandate, Reach, verify};
+use crate::engine::poll::{Answer, Connect, Poll};
+use crate::engine::{Admin, Error, Halt, Mandate, verify};
 use crate::names::BrokerId;
 
-pub async fn perform(
+/// What a step asks of one broker.
+#[async_trait]
+pub trait Calls: Admin {
+    async fn voters(&self) -> Result<Vec<BrokerId>, Error>;
+    async fn add_learner(&self, broker: &str) -> Result<BrokerId, Error>;
+    async fn promote(&self, id: &BrokerId) -> Result<(), Error>;
+    async fn remove(&self, id: &BrokerId) -> Result<(), Error>;
+    async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error>;
+}
+
+pub async fn perform<C: Calls>(
     action: &Action,
-    reach: &Reach,
+    connect: Connect<'_, C>,
     pool: &NodePoolSpec,
     mandate: &dyn Mandate,
 ) -> Result<Option<BrokerId>, Halt> {
-    let begin = || Steps::begin(reach, &pool.peers, mandate);
+    let begin = || Steps::begin(connect, &pool.peers, mandate);
     match action {
         Action::Add { broker } => return begin().await?.add(broker).await.map(Some),
         Action::Restart {
@@ -23,7 +34,7 @@ pub async fn perform(
             // With no quorum to be found, mending it is the way back to one.
             if let Ok(steps) = begin().await {
                 let voters = steps.caller()?.voters().await?;
-                steps.survey.does_without(&voters, broker)?;
+                steps.poll.does_without(&voters, broker)?;
             }
         }
         Action::Restart { broker, .. } => begin().await?.release(broker, &pool.heirs).await?,
@@ -35,28 +46,28 @@ pub async fn perform(
     Ok(None)
 }
 
-struct Steps<'a> {
-    survey: Survey<Client>,
+struct Steps<'a, C> {
+    poll: Poll<C>,
     mandate: &'a dyn Mandate,
 }
 
-impl<'a> Steps<'a> {
+impl<'a, C: Calls> Steps<'a, C> {
     async fn begin(
-        reach: &Reach,
+        connect: Connect<'_, C>,
         peers: &[String],
         mandate: &'a dyn Mandate,
     ) -> Result<Self, Halt> {
-        let survey = Survey::take(reach, peers, Client::new).await?;
-        Ok(Self { survey, mandate })
+        let poll = Poll::take(peers, connect).await?;
+        Ok(Self { poll, mandate })
     }
 
     async fn release(&self, broker: &str, heirs: &[String]) -> Result<(), Halt> {
-        let mut membership = self.survey.membership.iter();
+        let mut membership = self.poll.membership.iter();
         let Some(identity) = membership.find(|one| one.broker.as_deref() == Some(broker)) else {
             return Ok(());
         };
         let voters = self.caller()?.voters().await?;
-        self.survey.spares_for_restart(&voters, &identity.id)?;
+        self.poll.spares_for_restart(&voters, &identity.id)?;
         match self.pass_to_an_heir(heirs).await? {
             true => Ok(()),
             false => self.depose(&identity.id).await,
@@ -65,9 +76,9 @@ impl<'a> Steps<'a> {
 
     /// Gives whether leadership has moved. No restart waits for that, as it only saves time.
     async fn pass_to_an_heir(&self, heirs: &[String]) -> Result<bool, Halt> {
-        let is_heir = |voter: &&Answer<Client>| heirs.contains(&voter.broker);
-        let leader = self.survey.leader().ok().filter(|leader| !is_heir(leader));
-        let Some((leader, heir)) = leader.zip(self.survey.healthy_voters().find(is_heir)) else {
+        let is_heir = |voter: &&Answer<C>| heirs.contains(&voter.broker);
+        let leader = self.poll.leader().ok().filter(|leader| !is_heir(leader));
+        let Some((leader, heir)) = leader.zip(self.poll.healthy_voters().find(is_heir)) else {
             return Ok(false);
         };
         verify(self.mandate).await?;
@@ -77,7 +88,7 @@ impl<'a> Steps<'a> {
     }
 
     async fn add(&self, broker: &str) -> Result<BrokerId, Halt> {
-        let mut membership = self.survey.membership.iter();
+        let mut membership = self.poll.membership.iter();
         match membership.find(|one| one.broker.as_deref() == Some(broker)) {
             Some(earlier) if earlier.started => Err(Halt::Waiting(format!(
                 "the member {}, which has run before, still has the address of {broker}",
@@ -97,8 +108,8 @@ impl<'a> Steps<'a> {
             return Ok(());
         }
         // etcd looks only at how far the learner got, not at whether it still runs.
-        if !self.survey.answer(id).is_some_and(|up| up.view.healthy) {
-            let name = self.survey.name(id);
+        if !self.poll.answer(id).is_some_and(|up| up.view.healthy) {
+            let name = self.poll.name(id);
             return Err(Halt::Waiting(format!(
                 "{name} does not answer this member as a healthy learner"
             )));
@@ -108,11 +119,11 @@ impl<'a> Steps<'a> {
     }
 
     async fn remove(&self, id: &BrokerId) -> Result<(), Halt> {
-        if self.survey.identity(id).is_none() {
+        if self.poll.identity(id).is_none() {
             return Ok(());
         }
         let voters = self.caller()?.voters().await?;
-        self.survey.spares_for_good(&voters, id)?;
+        self.poll.spares_for_good(&voters, id)?;
         self.depose(id).await?;
         // A broker that removes itself stops before it has answered.
         let caller = self.successor(id).ok_or_else(no_voter)?;
@@ -122,7 +133,7 @@ impl<'a> Steps<'a> {
 
     /// Moves leadership off a broker, if it leads and another could.
     async fn depose(&self, id: &BrokerId) -> Result<(), Halt> {
-        let leader = (self.survey.answer(id)).filter(|it| it.view.leader.as_ref() == Some(id));
+        let leader = (self.poll.answer(id)).filter(|it| it.view.leader.as_ref() == Some(id));
         if let Some((leader, successor)) = leader.zip(self.successor(id)) {
             verify(self.mandate).await?;
             leader.admin.hand_over_to(&successor.view.id).await?;
@@ -130,13 +141,13 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    fn successor(&self, id: &BrokerId) -> Option<&Answer<Client>> {
-        (self.survey.healthy_voters()).find(|voter| voter.view.id != *id)
+    fn successor(&self, id: &BrokerId) -> Option<&Answer<C>> {
+        (self.poll.healthy_voters()).find(|voter| voter.view.id != *id)
     }
 
     /// Any voter would do, but a follower has to pass some calls on.
-    fn caller(&self) -> Result<&Client, Halt> {
-        let voter = (self.survey.leader().ok()).or_else(|| self.survey.healthy_voters().next());
+    fn caller(&self) -> Result<&C, Halt> {
+        let voter = (self.poll.leader().ok()).or_else(|| self.poll.healthy_voters().next());
         Ok(&voter.ok_or_else(no_voter)?.admin)
     }
 }

@@ -17,7 +17,7 @@ use crate::engine::testing::{
     Bench, Mandated, PATIENCE, assert_refused, assert_waiting, eventually,
 };
 use crate::engine::version::Version;
-use crate::engine::{CREDENTIALS_DIRECTORY, Engine, Error, Halt, Probe, Reach, credential};
+use crate::engine::{Adapter, CREDENTIALS_DIRECTORY, Error, Halt, Probe, Reach, credential};
 use crate::names::BrokerId;
 use crate::pki::{self, Identity, Trust};
 use crate::plan::Exit;
@@ -170,7 +170,7 @@ async fn grows_through_a_learner_and_shrinks_by_its_leader() {
         broker: broker.clone(),
     };
     let stale = cluster.bench.attempt_with(&add, &Mandated(false)).await;
-    assert!(matches!(stale, Err(Halt::NoMandate(_))), "{stale:?}");
+    assert!(matches!(stale, Err(Halt::NotAsked(_))), "{stale:?}");
     assert_eq!(cluster.healthy(0).await.membership.unwrap().len(), 1);
 
     let id = cluster.finish(&add).await.unwrap();

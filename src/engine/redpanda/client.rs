@@ -29,6 +29,20 @@ pub struct Client {
     http: Http,
 }
 
+/// What a step asks of one broker.
+#[async_trait]
+pub trait Calls: Admin {
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply, Error>;
+
+    async fn get(&self, path: &str) -> Result<Reply, Error> {
+        self.call(Method::GET, path, None).await
+    }
+
+    async fn brokers(&self) -> Result<Vec<Broker>, Error> {
+        self.get("/v1/brokers").await?.json().map(present)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Broker {
     node_id: i64,
@@ -116,29 +130,19 @@ impl Admin for Client {
     }
 }
 
+#[async_trait]
+impl Calls for Client {
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply, Error> {
+        self.http.send(method, path, body, soon()).await
+    }
+}
+
 impl Client {
     pub fn new(link: Link) -> Self {
         Self {
             site: link.site().clone(),
             http: Http::new(link),
         }
-    }
-
-    pub async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Reply, Error> {
-        self.http.send(method, path, body, soon()).await
-    }
-
-    pub async fn get(&self, path: &str) -> Result<Reply, Error> {
-        self.call(Method::GET, path, None).await
-    }
-
-    pub async fn brokers(&self) -> Result<Vec<Broker>, Error> {
-        self.brokers_by(soon()).await
     }
 
     /// Fills in the view as far as it can, and gives the membership if the broker is healthy.
@@ -153,7 +157,7 @@ impl Client {
         view.under_replicated = health.lacks_replicas();
         view.alarms = health.alarms();
 
-        let brokers = self.brokers_by(deadline).await?;
+        let brokers = present(self.read("/v1/brokers", deadline).await?);
         let Some(own) = brokers.iter().find(|broker| broker.node_id == id) else {
             return Ok(None);
         };
@@ -190,13 +194,6 @@ impl Client {
         let reply = self.http.send(Method::GET, path, None, deadline).await?;
         let recovery: Option<Recovery> = reply.json_if_found()?;
         Ok(recovery.is_none_or(|it| it.load_reclaimed_pc >= SETTLED_PERCENT))
-    }
-
-    async fn brokers_by(&self, deadline: Instant) -> Result<Vec<Broker>, Error> {
-        let mut brokers: Vec<Broker> = self.read("/v1/brokers", deadline).await?;
-        brokers.retain(|broker| broker.membership_status != "removed");
-        brokers.sort_by_key(|broker| broker.node_id);
-        Ok(brokers)
     }
 
     async fn read<T: DeserializeOwned>(&self, path: &str, deadline: Instant) -> Result<T, Error> {
@@ -248,6 +245,12 @@ impl Health {
         };
         raised.map(alarm).collect()
     }
+}
+
+fn present(mut brokers: Vec<Broker>) -> Vec<Broker> {
+    brokers.retain(|broker| broker.membership_status != "removed");
+    brokers.sort_by_key(|broker| broker.node_id);
+    brokers
 }
 
 fn soon() -> Instant {

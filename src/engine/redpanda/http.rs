@@ -32,7 +32,7 @@ pub struct Http {
 
 pub struct Reply {
     pub status: StatusCode,
-    body: Bytes,
+    pub body: Bytes,
 }
 
 impl Http {

@@ -2,17 +2,17 @@
 
 mod client;
 mod config;
-mod http;
+pub mod http;
 mod rules;
 mod sizing;
-mod steps;
+pub mod steps;
 #[cfg(test)]
 mod tests;
 
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::{Admin, Engine, Files, Halt, Link, Mandate, Reach, Site, Workload};
+use super::{Adapter, Admin, Files, Halt, Link, Mandate, Reach, Site, Workload};
 use crate::api::{Action, BrokerTemplate, NodePoolSpec, Resources};
 use crate::names::BrokerId;
 use crate::plan::{Exit, Secrets};
@@ -49,7 +49,7 @@ const WORKLOAD: Workload = Workload {
 };
 
 #[async_trait]
-impl Engine for Redpanda {
+impl Adapter for Redpanda {
     fn workload(&self) -> &'static Workload {
         &WORKLOAD
     }
@@ -89,7 +89,8 @@ impl Engine for Redpanda {
         pool: &NodePoolSpec,
         mandate: &dyn Mandate,
     ) -> Result<Option<BrokerId>, Halt> {
-        steps::perform(action, reach, &pool.peers, mandate).await?;
+        let connect = |broker: &str| client::Client::new(reach.link(broker));
+        steps::perform(action, &connect, &pool.peers, mandate).await?;
         Ok(None)
     }
 }

@@ -80,6 +80,8 @@ impl Rules for Redpanda {
             live_settings: true,
             adds_before_removing: true,
             undoes_removals: true,
+            joins_as_learner: false,
+            drains: true,
         }
     }
 }

@@ -6,24 +6,25 @@ use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::client::{Broker, Client, Maintenance, SettingsStatus};
+pub use super::client::Calls;
+use super::client::{Broker, Maintenance, SettingsStatus};
 use super::http::Reply;
 use crate::api::{Action, Settings};
-use crate::engine::survey::{Answer, Survey};
-use crate::engine::{Admin, Halt, Mandate, Reach, verify};
+use crate::engine::poll::{Answer, Connect, Poll};
+use crate::engine::{Halt, Mandate, verify};
 use crate::names::BrokerId;
 
 /// How often, and how far apart, one attempt looks whether new settings have reached the brokers.
 const LOOKS: u32 = 10;
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 
-pub async fn perform(
+pub async fn perform<C: Calls>(
     action: &Action,
-    reach: &Reach,
+    connect: Connect<'_, C>,
     peers: &[String],
     mandate: &dyn Mandate,
 ) -> Result<(), Halt> {
-    let begin = || Steps::begin(reach, peers, mandate);
+    let begin = || Steps::begin(connect, peers, mandate);
     match action {
         // A broker asks to join when it starts, and Redpanda gives it a vote when it has caught up.
         Action::Add { .. } | Action::Promote { .. } => Ok(()),
@@ -31,7 +32,7 @@ pub async fn perform(
             broker,
             broken: true,
             ..
-        } => does_without(broker, reach, peers).await,
+        } => does_without(broker, connect, peers).await,
         Action::Restart { broker, .. } => begin().await?.release(broker).await,
         Action::Resume { id, .. } => begin().await?.end_maintenance(id).await,
         Action::Remove { id, .. } => begin().await?.decommission(id).await,
@@ -41,17 +42,21 @@ pub async fn perform(
 }
 
 /// The controller is not asked, as it may be the very broker that does not answer.
-async fn does_without(broker: &str, reach: &Reach, peers: &[String]) -> Result<(), Halt> {
+async fn does_without<C: Calls>(
+    broker: &str,
+    connect: Connect<'_, C>,
+    peers: &[String],
+) -> Result<(), Halt> {
     // With no quorum to be found, mending it is the way back to one.
-    let Ok(survey) = Survey::take(reach, peers, Client::new).await else {
+    let Ok(poll) = Poll::take(peers, connect).await else {
         return Ok(());
     };
-    let voters = Vec::from_iter(survey.membership.iter().map(|known| known.id.clone()));
-    survey.does_without(&voters, broker)
+    let voters = Vec::from_iter(poll.membership.iter().map(|known| known.id.clone()));
+    poll.does_without(&voters, broker)
 }
 
-struct Steps<'a> {
-    survey: Survey<Client>,
+struct Steps<'a, C> {
+    poll: Poll<C>,
     /// As the controller has them. Each has a vote in electing it.
     brokers: Vec<Broker>,
     mandate: &'a dyn Mandate,
@@ -79,32 +84,32 @@ struct Decommission {
     allocation_failures: Vec<String>,
 }
 
-impl<'a> Steps<'a> {
+impl<'a, C: Calls> Steps<'a, C> {
     async fn begin(
-        reach: &Reach,
+        connect: Connect<'_, C>,
         peers: &[String],
         mandate: &'a dyn Mandate,
     ) -> Result<Self, Halt> {
-        let survey = Survey::take(reach, peers, Client::new).await?;
-        let brokers = survey.leader()?.admin.brokers().await?;
+        let poll = Poll::take(peers, connect).await?;
+        let brokers = poll.leader()?.admin.brokers().await?;
         Ok(Self {
-            survey,
+            poll,
             brokers,
             mandate,
         })
     }
 
     async fn release(&self, name: &str) -> Result<(), Halt> {
-        let Some(target) = self.survey.answer_of(name) else {
+        let Some(target) = self.poll.answer_of(name) else {
             let mut at_its_address =
-                (self.brokers.iter()).filter(|broker| self.survey.name(&broker.id()) == name);
+                (self.brokers.iter()).filter(|broker| self.poll.name(&broker.id()) == name);
             return match at_its_address.all(|broker| self.is_dead(broker)) {
                 true => Ok(()),
                 false => wait(format!("{name} runs, but does not answer this member")),
             };
         };
         let id = &target.view.id;
-        self.survey.spares_for_restart(&self.voters(), id)?;
+        self.poll.spares_for_restart(&self.voters(), id)?;
         // With fewer brokers, every restart is an outage.
         if self.brokers.len() > 2 {
             self.check_risks(target).await?;
@@ -115,12 +120,12 @@ impl<'a> Steps<'a> {
         Ok(())
     }
 
-    async fn check_risks(&self, target: &Answer<Client>) -> Result<(), Halt> {
+    async fn check_risks(&self, target: &Answer<C>) -> Result<(), Halt> {
         let name = &target.broker;
         let reply = target.admin.get("/v1/broker/pre_restart_probe").await?;
         let Some(RestartProbe { risks }) = reply.json_if_found()? else {
             // Before 25.1 there is only the whole cluster's health to go by.
-            return match self.survey.leader()?.view.under_replicated {
+            return match self.poll.leader()?.view.under_replicated {
                 true => wait(format!("{name} is needed while partitions lack replicas")),
                 false => Ok(()),
             };
@@ -139,7 +144,7 @@ impl<'a> Steps<'a> {
         }
     }
 
-    async fn drain(&self, target: &Answer<Client>) -> Result<(), Halt> {
+    async fn drain(&self, target: &Answer<C>) -> Result<(), Halt> {
         let (id, name) = (&target.view.id, &target.broker);
         let holder = self.brokers.iter().find(|broker| broker.is_drained());
         if holder.is_none_or(|holder| holder.id() != *id) {
@@ -161,7 +166,7 @@ impl<'a> Steps<'a> {
     /// A broker that died in maintenance mode would block every later restart.
     async fn free_slot(&self, holder: &Broker) -> Result<(), Halt> {
         if !self.is_dead(holder) {
-            let name = self.survey.name(&holder.id());
+            let name = self.poll.name(&holder.id());
             return wait(format!("{name} is still in maintenance mode"));
         }
         self.end_maintenance(&holder.id()).await
@@ -184,18 +189,15 @@ impl<'a> Steps<'a> {
         let Some(broker) = self.broker(id) else {
             return Ok(());
         };
-        let (name, path) = (
-            self.survey.name(id),
-            format!("/v1/brokers/{id}/decommission"),
-        );
+        let (name, path) = (self.poll.name(id), format!("/v1/brokers/{id}/decommission"));
         if !broker.is_leaving() {
-            self.survey.spares_for_good(&self.voters(), id)?;
+            self.poll.spares_for_good(&self.voters(), id)?;
             self.end_maintenance(id).await?;
             let reply = self.change(Method::PUT, &path, None).await?;
             refuse_if_bad(&reply, &format!("to decommission {name}"))?;
         }
 
-        let reply = self.survey.leader()?.admin.get(&path).await?;
+        let reply = self.poll.leader()?.admin.get(&path).await?;
         // "Not decommissioning" is not "done": the change has yet to show, or was called off.
         if reply.status == StatusCode::BAD_REQUEST {
             return wait(format!("{name} has not begun to hand over its replicas"));
@@ -235,15 +237,15 @@ impl<'a> Steps<'a> {
         refuse_if_bad(&reply, "spec.config")?;
         let written: Written = reply.json()?;
 
-        let controller = &self.survey.leader()?.admin;
+        let controller = &self.poll.leader()?.admin;
         for _ in 0..LOOKS {
             let statuses: Vec<SettingsStatus> =
                 controller.get("/v1/cluster_config/status").await?.json()?;
-            let current = |broker: &Answer<Client>| {
+            let current = |broker: &Answer<C>| {
                 let status = statuses.iter().find(|it| it.id() == broker.view.id)?;
                 (status.config_version >= written.config_version).then_some(status)
             };
-            let all: Option<Vec<_>> = self.survey.healthy_voters().map(current).collect();
+            let all: Option<Vec<_>> = self.poll.healthy_voters().map(current).collect();
             if let Some(all) = all {
                 self.check_taken(set, &all)?;
                 // Otherwise it would be found to have strayed, and be given again without end.
@@ -263,7 +265,7 @@ impl<'a> Steps<'a> {
     /// Redpanda refuses to remove a property that it does not know, such as the misspelt one that a
     /// user has just corrected.
     async fn known<'k>(&self, keys: &'k [String]) -> Result<Vec<&'k String>, Halt> {
-        let (controller, mut known) = (&self.survey.leader()?.admin, Vec::new());
+        let (controller, mut known) = (&self.poll.leader()?.admin, Vec::new());
         for key in keys {
             let body = json!({"upsert": {}, "remove": [key]});
             let trial = controller.call(Method::PUT, "/v1/cluster_config?dry_run=1", Some(&body));
@@ -282,7 +284,7 @@ impl<'a> Steps<'a> {
         for status in statuses {
             let mut not_taken = status.invalid.iter().chain(&status.unknown);
             if let Some(key) = not_taken.find(|key| set.contains_key(*key)) {
-                let name = self.survey.name(&status.id());
+                let name = self.poll.name(&status.id());
                 return Err(Halt::Refused(format!(
                     "{name} finds spec.config.{key} invalid or unknown; correct or remove it"
                 )));
@@ -297,14 +299,14 @@ impl<'a> Steps<'a> {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Reply, Halt> {
-        let controller = &self.survey.leader()?.admin;
+        let controller = &self.poll.leader()?.admin;
         verify(self.mandate).await?;
         Ok(controller.call(method, path, body).await?)
     }
 
     /// Just after a partition the controller takes live brokers for dead, so both must agree.
     fn is_dead(&self, broker: &Broker) -> bool {
-        broker.is_alive == Some(false) && self.survey.answer(&broker.id()).is_none()
+        broker.is_alive == Some(false) && self.poll.answer(&broker.id()).is_none()
     }
 
     fn broker(&self, id: &BrokerId) -> Option<&Broker> {

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Facts;
+use super::facts::Facts;
 use crate::api::{BrokerStatus, Digest, MemberStatus, Status};
 use crate::names::MemberName;
-use crate::plan::survey::{Look, Survey};
+use crate::plan::cause::Cause;
+use crate::plan::look::Look;
+use crate::plan::survey::Survey;
 use crate::plan::{admission, agreement};
 
 pub fn status(facts: &Facts<'_>) -> Status {
@@ -18,8 +20,9 @@ pub fn status(facts: &Facts<'_>) -> Status {
         return status;
     };
     let looks = || survey.brokers.iter();
-    let is_updated =
-        |look: &Look<'_>| look.pod.is_some_and(|pod| !pod.terminating) && !look.wants_restart();
+    let is_updated = |look: &Look<'_>| {
+        look.pod.is_some_and(|pod| !pod.terminating) && Cause::to_restart(look).is_none()
+    };
 
     let update_revision = update_revision(survey);
     // Until the last broker is healthy on it, a revert may yet be needed.
@@ -30,15 +33,10 @@ pub fn status(facts: &Facts<'_>) -> Status {
         true => Some(update_revision.clone()),
         false => facts.record.summary.status.current_revision.clone(),
     };
-    let memberships = facts
-        .now
-        .reports()
-        .filter_map(|(_, report)| report.membership.as_ref());
+    let reports = || facts.now.reports().map(|(_, report)| report);
+    let memberships = reports().filter_map(|report| report.membership.as_ref());
     // That of a broker which was removed is among them until it has gone.
-    let pods = facts
-        .now
-        .reports()
-        .flat_map(|(_, report)| report.pods.values());
+    let pods = reports().flat_map(|report| report.pods.values());
     let versions = looks().filter_map(|look| Some(look.view?.version.as_str()));
     Status {
         current_replicas: Some(count(pods, |_| true)),
@@ -48,7 +46,7 @@ pub fn status(facts: &Facts<'_>) -> Status {
         current_revision,
         update_revision: Some(update_revision),
         current_version: admission::lowest_version(versions).map(str::to_owned),
-        cluster_id: survey.fleet.cluster_id.clone(),
+        cluster_id: survey.fleet.cluster_id().cloned(),
         leader_id: survey.leader().map(ToString::to_string),
         brokers: Some(looks().map(broker).collect()),
         ..status
@@ -71,7 +69,7 @@ fn broker(look: &Look<'_>) -> BrokerStatus {
         member: look.pool.member.to_string(),
         id: look.broker.id.as_ref().map(ToString::to_string),
         version: look.view.map(|view| view.version.clone()),
-        is_healthy: (look.seen && look.denial().is_none()).then(|| look.is_healthy()),
+        is_healthy: (look.is_seen() && look.denial().is_none()).then(|| look.is_healthy()),
         is_learner: look.view.map(|view| view.is_learner),
         is_leader: look.view.map(|_| look.leads()),
     }
@@ -94,7 +92,7 @@ fn members(facts: &Facts<'_>) -> Vec<MemberStatus> {
         ready_brokers: count(looks(), |look| {
             look.pool.member == *member && look.is_ready()
         }),
-        spec_drift: facts.record.spec.is_some() && drifted.contains(member),
+        spec_drift: facts.record.raw_spec().is_some() && drifted.contains(member),
     };
     wanted.into_iter().map(status).collect()
 }

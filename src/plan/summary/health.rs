@@ -2,43 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use super::{Facts, list};
+use super::facts::Facts;
 use crate::api::{Reason, Verdict};
 use crate::names::MemberName;
-use crate::plan::fleet::Phase;
-use crate::plan::survey::{Look, Survey, majority};
-
-/// The engine, from when clients are let in until its teardown.
-fn in_service<'a>(facts: &'a Facts<'_>) -> Result<&'a Survey<'a>, (Reason, &'static str)> {
-    match &facts.survey {
-        _ if facts.record.teardown.is_some() => {
-            Err((Reason::Deleting, "the engine is being deleted"))
-        }
-        Some(survey) if survey.fleet.founded => Ok(survey),
-        _ => Err((Reason::Bootstrapping, "the engine has not been founded yet")),
-    }
-}
+use crate::plan::blocker::list;
+use crate::plan::look::Look;
+use crate::plan::quorum::Quorum;
+use crate::plan::record::fleet::Phase;
+use crate::plan::survey::Survey;
 
 pub fn available(facts: &Facts<'_>) -> Verdict {
-    let survey = match in_service(facts) {
+    let survey = match facts.in_service() {
         Ok(survey) => survey,
         Err((reason, message)) => return Verdict::no(reason, message),
     };
-    let unseen_voters = survey
-        .brokers
-        .iter()
-        .filter(|look| !look.seen && look.broker.votes());
-    let denying = survey.brokers.iter().filter(|look| look.denial().is_some());
+    let unseen_voters = survey.those(|look| !look.is_seen() && look.broker.votes());
+    let denying = survey.those(|look| look.denial().is_some());
     if survey.has_quorum() {
         let message = match write_ban(facts) {
             None => "the engine has a quorum and serves",
             Some(_) => "the engine has a quorum and serves reads, but refuses writes",
         };
         Verdict::yes(Reason::QuorumHolds, message)
-    } else if denying.count() >= majority(survey.voters()) {
+    } else if survey.quorum().holds_with(denying.count()) {
         let message = "a majority of brokers runs, and will not tell the operator how it is";
         Verdict::unknown(Reason::EngineRefused, message)
-    } else if unseen_voters.count() >= majority(survey.voters()) {
+    } else if survey.quorum().holds_with(unseen_voters.count()) {
         let message = format!(
             "a majority of brokers is in {}, which cannot be seen",
             list(unseen_members(survey))
@@ -51,29 +40,26 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
 
 /// An alarm under which the engine refuses writes, with its cause and remedy.
 pub fn write_ban<'a>(facts: &'a Facts<'_>) -> Option<(&'a String, &'static str)> {
-    let survey = in_service(facts).ok()?;
+    let survey = facts.in_service().ok()?;
     let rules = (facts.now.rules)(survey.fleet.shape.engine);
     (alarms(survey).into_iter()).find_map(|alarm| Some((alarm, rules.explain_alarm(alarm)?)))
 }
 
 pub fn degraded(facts: &Facts<'_>) -> Verdict {
     let fine = Verdict::no(Reason::AsExpected, "no broker is down unexpectedly");
-    let Some(survey) = facts
-        .survey
-        .as_ref()
-        .filter(|_| facts.record.teardown.is_none())
-    else {
+    let Some(survey) = (facts.survey.as_ref()).filter(|_| facts.record.teardown().is_none()) else {
         return fine;
     };
     let unseen = unseen_members(survey);
     let alarms = alarms(survey);
     // In an engine of two, restarting one stops the other as well.
-    let is_our_outage = survey.voters() <= 2 && survey.fleet.any(|broker| broker.is_restarted());
+    let is_our_outage = survey.brokers.iter().any(|look| look.broker.is_restarted())
+        && survey.quorum().needs_everyone();
     let is_down = |look: &&Look<'_>| match look.broker.phase {
         Phase::Lost => true,
         Phase::Voter => {
             let is_excused = look.broker.absence.is_some() || (is_our_outage && look.is_ready());
-            look.seen && !look.is_healthy() && !is_excused
+            look.is_seen() && !look.is_healthy() && !is_excused
         }
         _ => look.broker.replacing && !look.is_surplus(),
     };
@@ -102,7 +88,7 @@ pub fn degraded(facts: &Facts<'_>) -> Verdict {
 /// Says what is wrong with a broker that is not healthy.
 pub fn describe_down(look: &Look<'_>) -> String {
     let state = match (look.pod, look.view) {
-        _ if !look.seen => "cannot be seen",
+        _ if !look.is_seen() => "cannot be seen",
         _ if look.broker.phase == Phase::Lost => "has lost its data",
         _ if look.broker.replacing => "is being replaced",
         (None, _) => "has no pod",
@@ -122,7 +108,7 @@ pub fn describe_down(look: &Look<'_>) -> String {
 }
 
 pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
-    let survey = match in_service(facts) {
+    let survey = match facts.in_service() {
         Ok(survey) => survey,
         Err((reason, message)) => return Verdict::unknown(reason, message),
     };
@@ -130,7 +116,7 @@ pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
     let healthy = survey.brokers.iter().filter(|look| look.is_healthy_voter());
     let for_engine = fatal_losses(
         healthy.map(|look| &look.pool.member).collect(),
-        survey.voters(),
+        survey.quorum(),
     );
     let voters = || {
         now.members
@@ -140,7 +126,7 @@ pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
     };
     let for_operators = fatal_losses(
         voters().filter(|name| now.is_seen(name)).collect(),
-        voters().count(),
+        Quorum::of(voters().count()),
     );
 
     let losses = |members: &BTreeSet<_>| {
@@ -172,26 +158,17 @@ pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
 }
 
 /// The members without which the working votes, listed by member, are no majority.
-fn fatal_losses(working: Vec<&MemberName>, voters: usize) -> BTreeSet<&MemberName> {
+fn fatal_losses(working: Vec<&MemberName>, quorum: Quorum) -> BTreeSet<&MemberName> {
     let left_without = |lost: &MemberName| working.iter().filter(|member| **member != lost).count();
     (working.iter().copied())
-        .filter(|member| left_without(member) < majority(voters))
+        .filter(|member| !quorum.holds_with(left_without(member)))
         .collect()
-}
-
-pub fn are_all_healthy(facts: &Facts<'_>) -> bool {
-    in_service(facts).is_ok_and(|survey| {
-        (survey.brokers.iter()).all(|look| look.is_healthy() || !look.broker.has_pod())
-    })
 }
 
 /// Every voter holds the data, and the engine has no complaint.
 pub fn is_replicated(facts: &Facts<'_>) -> bool {
-    in_service(facts).is_ok_and(|survey| {
-        let mut voters = survey
-            .brokers
-            .iter()
-            .filter(|look| look.broker.votes() || look.broker.replacing);
+    facts.in_service().is_ok_and(|survey| {
+        let mut voters = survey.those(|look| look.broker.votes() || look.broker.replacing);
         let is_in_sync = |look: &Look<'_>| {
             look.is_healthy() && look.view.is_some_and(|view| !view.under_replicated)
         };
@@ -200,18 +177,11 @@ pub fn is_replicated(facts: &Facts<'_>) -> bool {
 }
 
 fn unseen_members<'a>(survey: &Survey<'a>) -> BTreeSet<&'a MemberName> {
-    let unseen = survey
-        .brokers
-        .iter()
-        .filter(|look| !look.seen && look.broker.has_pod());
+    let unseen = survey.those(|look| !look.is_seen() && look.broker.has_pod());
     unseen.map(|look| &look.pool.member).collect()
 }
 
 fn alarms<'a>(survey: &Survey<'a>) -> BTreeSet<&'a String> {
-    survey
-        .brokers
-        .iter()
-        .filter_map(|look| look.view)
-        .flat_map(|view| &view.alarms)
-        .collect()
+    let views = survey.brokers.iter().filter_map(|look| look.view);
+    views.flat_map(|view| &view.alarms).collect()
 }

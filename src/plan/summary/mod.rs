@@ -1,74 +1,47 @@
 //! Sums a record up for people and their tools. It claims nothing that no seen member confirms.
 
+mod facts;
 mod fields;
 mod health;
 mod progress;
 mod stall;
 
-use std::fmt::Display;
-
-use super::planner::Obstacles;
+pub use self::facts::Facts;
+pub use self::stall::Obstacles;
+use super::agreement;
+use super::blocker::list;
+use super::look::Look;
 use super::record::Summary;
-use super::survey::Survey;
-use super::{Record, Situation, agreement};
-use crate::api::{ConditionType, Reason, Spec, Verdict};
+use crate::api::{ConditionType, Reason, Verdict};
 
-struct Facts<'a> {
-    record: &'a Record,
-    spec: Option<&'a Spec>,
-    survey: Option<Survey<'a>>,
-    now: &'a Situation<'a>,
-}
-
-pub fn write(record: &mut Record, spec: Option<&Spec>, obstacles: &Obstacles, now: &Situation<'_>) {
-    let facts = Facts {
-        record,
-        spec,
-        survey: Survey::of(record, now),
-        now,
-    };
-
-    let progressing = progress::progressing(&facts);
-    // The deadline is for one step, so it starts anew with each decision and each piece of work.
-    let is_new_work = progressing.is_true() && !record.summary.holds(ConditionType::Progressing);
-    let is_late = spec.is_some_and(|spec| now.idle >= spec.progress_deadline());
-    let overdue = progressing.is_true()
-        && !is_new_work
-        && record.barrier != now.read
-        && (record.overdue || is_late);
-
-    let stall = stall::cause(&facts, obstacles, overdue.then_some(&progressing));
-    let degraded = health::degraded(&facts);
-    let ready = ready(&facts, stall.as_ref(), &progressing, &degraded);
-    let stalled = (obstacles.refusal.as_ref().map(stall::verdict))
-        .or(stall)
-        .unwrap_or_else(|| Verdict::no(Reason::AsExpected, "nothing needs a person"));
-
-    let summary = Summary {
-        status: fields::status(&facts),
-        replication_healthy: health::is_replicated(&facts),
-        answering: (facts.survey.iter().flat_map(|survey| &survey.brokers))
-            .filter(|look| look.is_healthy_voter())
-            .map(|look| look.name.to_owned())
-            .collect(),
-        evictable: health::are_all_healthy(&facts)
-            && !progressing.is_true()
-            && record.step.is_none(),
-        verdicts: [
-            (ConditionType::Ready, ready),
-            (ConditionType::Available, health::available(&facts)),
-            (ConditionType::Progressing, progressing),
-            (ConditionType::Degraded, degraded),
-            (ConditionType::Stalled, stalled),
-            (ConditionType::SpecSynced, spec_synced(&facts)),
-            (ConditionType::FaultTolerant, health::fault_tolerant(&facts)),
-        ]
-        .into(),
-    };
-    record.summary = summary;
-    record.overdue = overdue;
-    if is_new_work {
-        record.barrier = now.read;
+impl Facts<'_> {
+    /// `overdue` if the work that `progressing` tells of has stood still past its deadline.
+    pub fn summary(&self, progressing: Verdict, obstacles: &Obstacles, overdue: bool) -> Summary {
+        let stall = stall::cause(self, obstacles, overdue.then_some(&progressing));
+        let degraded = health::degraded(self);
+        let ready = ready(self, stall.as_ref(), &progressing, &degraded);
+        let stalled = (obstacles.refusal.as_ref().map(stall::verdict))
+            .or(stall)
+            .unwrap_or_else(|| Verdict::no(Reason::AsExpected, "nothing needs a person"));
+        let answering = self
+            .survey
+            .iter()
+            .flat_map(|it| it.those(Look::is_healthy_voter));
+        Summary {
+            status: fields::status(self),
+            replication_healthy: health::is_replicated(self),
+            answering: answering.map(|look| look.name.to_owned()).collect(),
+            verdicts: [
+                (ConditionType::Ready, ready),
+                (ConditionType::Available, health::available(self)),
+                (ConditionType::Progressing, progressing),
+                (ConditionType::Degraded, degraded),
+                (ConditionType::Stalled, stalled),
+                (ConditionType::SpecSynced, spec_synced(self)),
+                (ConditionType::FaultTolerant, health::fault_tolerant(self)),
+            ]
+            .into(),
+        }
     }
 }
 
@@ -85,7 +58,7 @@ fn ready(
         .or(unfinished);
     match hindrance {
         Some(hindrance) => Verdict::no(hindrance.reason, &hindrance.message),
-        None if health::are_all_healthy(facts) => {
+        None if facts.are_all_healthy() => {
             Verdict::yes(Reason::Converged, "every broker is up to date and healthy")
         }
         None => Verdict::no(Reason::BrokerDown, "not every broker is healthy"),
@@ -104,7 +77,7 @@ fn spec_synced(facts: &Facts<'_>) -> Verdict {
             .filter(|member| !now.is_seen(member)),
     );
     if !drifts.is_empty() {
-        let reference = if record.spec.is_some() {
+        let reference = if record.raw_spec().is_some() {
             "the accepted spec"
         } else {
             "the first copy"
@@ -118,7 +91,7 @@ fn spec_synced(facts: &Facts<'_>) -> Verdict {
             Reason::ClusterUnreachable,
             format!("the authored copy in {unseen} cannot be read"),
         )
-    } else if agreement::authors(record).next().is_none() && record.teardown.is_none() {
+    } else if agreement::authors(record).next().is_none() && record.teardown().is_none() {
         Verdict::no(
             Reason::NoAuthor,
             "no member has an authored copy, so the last accepted spec stays in force; apply the \
@@ -127,8 +100,4 @@ fn spec_synced(facts: &Facts<'_>) -> Verdict {
     } else {
         Verdict::yes(Reason::Synced, "the authored copies agree")
     }
-}
-
-fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }

@@ -1,35 +1,47 @@
 //! `Progressing`: the change that is under way, and what it is waiting for.
 
+use std::fmt;
+
+use super::facts::Facts;
 use super::health::describe_down;
-use super::{Facts, list};
-use crate::api::{Action, ConditionType, Outcome, Reason, Spec, Verdict};
-use crate::plan::fleet::Phase;
+use crate::api::{ConditionType, Outcome, Reason, Spec, Verdict};
+use crate::plan::blocker::list;
+use crate::plan::cause::Cause;
+use crate::plan::look::Look;
+use crate::plan::record::fleet::Phase;
 use crate::plan::record::{Origin, Step};
-use crate::plan::survey::{Look, Survey};
-use crate::plan::{agreement, founding, steps};
+use crate::plan::survey::Survey;
+use crate::plan::wants::{Goal, Want, wants};
+use crate::plan::{agreement, founding};
 
 type Work = (Reason, String);
 
-pub fn progressing(facts: &Facts<'_>) -> Verdict {
-    if let Some(message) = deletion(facts) {
-        return Verdict::yes(Reason::Deleting, message);
-    }
-    let Some(spec) = facts.spec else {
-        return Verdict::no(Reason::DriftDetected, "no spec has been accepted yet");
-    };
-    match work(facts, spec) {
-        None => Verdict::no(Reason::Converged, "no change is under way"),
-        Some(_) if spec.is_paused() && facts.record.step.is_none() => Verdict::no(
-            Reason::Paused,
-            "a change is waiting for spec.paused to be taken off",
-        ),
-        Some((reason, message)) => Verdict::yes(reason, message),
+impl Facts<'_> {
+    pub fn progressing(&self) -> Verdict {
+        if let Some(message) = deletion(self) {
+            return Verdict::yes(Reason::Deleting, message);
+        }
+        let Some(spec) = self.spec else {
+            return Verdict::no(Reason::DriftDetected, "no spec has been accepted yet");
+        };
+        let work = match &self.survey {
+            Some(survey) => work(survey, spec, self),
+            None => Some((Reason::Bootstrapping, before_founding(spec, self))),
+        };
+        match work {
+            None => Verdict::no(Reason::Converged, "no change is under way"),
+            Some(_) if spec.is_paused() && self.record.step.is_none() => Verdict::no(
+                Reason::Paused,
+                "a change is waiting for spec.paused to be taken off",
+            ),
+            Some((reason, message)) => Verdict::yes(reason, message),
+        }
     }
 }
 
 fn deletion(facts: &Facts<'_>) -> Option<String> {
     let Facts { record, now, .. } = facts;
-    let (awaited, what_for): (Vec<_>, _) = match &record.teardown {
+    let (awaited, what_for): (Vec<_>, _) = match record.teardown() {
         Some(teardown) if teardown.pending.is_empty() => {
             return Some("every member is clear".to_owned());
         }
@@ -60,59 +72,89 @@ fn deletion(facts: &Facts<'_>) -> Option<String> {
     Some(message)
 }
 
-fn work(facts: &Facts<'_>, spec: &Spec) -> Option<Work> {
-    let Some(survey) = &facts.survey else {
-        let awaited = list(founding::awaited(facts.record, spec, facts.now));
-        let message = match agreement::drifted(facts.record).next() {
-            Some(_) => "waiting for the authored copies to agree".to_owned(),
-            None if awaited.is_empty() => "founding the engine".to_owned(),
-            None => format!(
-                "waiting for {awaited} to show that no earlier engine of this name is there"
-            ),
-        };
-        return Some((Reason::Bootstrapping, message));
+fn before_founding(spec: &Spec, facts: &Facts<'_>) -> String {
+    let awaited = list(founding::awaited(facts.record, spec, facts.now));
+    match agreement::drifted(facts.record).next() {
+        Some(_) => "waiting for the authored copies to agree".to_owned(),
+        None if awaited.is_empty() => "founding the engine".to_owned(),
+        None => {
+            format!("waiting for {awaited} to show that no earlier engine of this name is there")
+        }
+    }
+}
+
+fn work(survey: &Survey<'_>, spec: &Spec, facts: &Facts<'_>) -> Option<Work> {
+    if let Some(step) = &facts.record.step {
+        return Some(step_in_hand(step, survey, facts));
+    }
+    let wants = open_wants(survey, spec, facts);
+    let awaited = |look| awaited_broker(look, &wants, facts);
+    if let Some(work) = survey.brokers.iter().find_map(awaited) {
+        return Some(work);
+    }
+    if !survey.fleet.is_open() {
+        let message = "withdrawing the founders' permits";
+        return Some((Reason::Bootstrapping, message.to_owned()));
+    }
+    let is_at_the_root = |want: &&Want<'_>| !want.action.as_ref().is_err_and(|it| it.is_a_turn());
+    let Some(next) = wants.iter().find(is_at_the_root).or(wants.first()) else {
+        return other_work(survey, spec, facts);
     };
-    let step = facts
-        .record
-        .step
-        .as_ref()
-        .map(|step| step_in_hand(step, survey, facts));
-    let brokers = || survey.brokers.iter();
-    step.or_else(|| brokers().find_map(|look| awaited_broker(look, facts)))
-        .or_else(|| {
-            (!survey.fleet.founded).then(|| {
-                (
-                    Reason::Bootstrapping,
-                    "withdrawing the founders' permits".to_owned(),
-                )
-            })
-        })
-        .or_else(|| {
-            let name = survey.fleet.retired.values().next()?;
-            Some((
-                Reason::ReplacingBroker,
-                format!("the former identity of {name} is to be removed"),
-            ))
-        })
-        .or_else(|| brokers().find_map(|look| queued_broker(look, facts)))
-        .or_else(|| other_work(survey, spec, facts))
+    let target = next.broker.and_then(|name| survey.look(name));
+    Some((reason(next.goal, target), next.to_string()))
+}
+
+/// Resuming a broker that died while it was drained is upkeep, and no change that anyone awaits.
+pub fn open_wants<'a>(survey: &Survey<'a>, spec: &Spec, facts: &Facts<'_>) -> Vec<Want<'a>> {
+    let mut wants = wants(survey, spec, facts.record.step.as_ref().map(Step::action));
+    wants.retain(|want| want.goal != Goal::Resume);
+    wants
+}
+
+impl fmt::Display for Want<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.cause == Cause::GivenUp {
+            f.write_str("the former identity of ")?;
+        }
+        let subject = self.broker.unwrap_or("spec.config");
+        let fate = match self.goal {
+            Goal::Restart => "restarted",
+            Goal::Resume => "given its work back",
+            Goal::Add => "added",
+            Goal::Promote => "promoted",
+            Goal::Remove => "removed",
+            Goal::Reinstate => "kept after all",
+            Goal::Configure => "applied",
+            Goal::Replace => "replaced",
+        };
+        match &self.action {
+            Ok(_) => write!(f, "{subject} is about to be {fate}"),
+            Err(blocker) => write!(f, "{subject} cannot be {fate}: {blocker}"),
+        }
+    }
+}
+
+fn reason(goal: Goal, target: Option<&Look<'_>>) -> Reason {
+    match goal {
+        Goal::Promote => Reason::PromotingLearner,
+        Goal::Remove if target.is_some_and(Look::is_surplus) => Reason::ScalingDown,
+        Goal::Remove | Goal::Replace => Reason::ReplacingBroker,
+        _ if target.is_some_and(|look| look.broker.replacing) => Reason::ReplacingBroker,
+        Goal::Add | Goal::Reinstate => Reason::ScalingUp,
+        Goal::Restart if target.is_some_and(Look::has_stale_pod) => Reason::ScalingUp,
+        Goal::Restart | Goal::Resume => Reason::RollingUpdate,
+        Goal::Configure => Reason::Reconfiguring,
+    }
 }
 
 fn step_in_hand(step: &Step, survey: &Survey<'_>, facts: &Facts<'_>) -> Work {
     let target = step.action().broker().and_then(|name| survey.look(name));
-    let reason = match step.action() {
-        _ if !survey.fleet.founded => Reason::Bootstrapping,
-        Action::Promote { .. } => Reason::PromotingLearner,
-        Action::Remove { .. } if target.is_some_and(Look::is_surplus) => Reason::ScalingDown,
-        Action::Remove { .. } => Reason::ReplacingBroker,
-        _ if target.is_some_and(|look| look.broker.replacing) => Reason::ReplacingBroker,
-        Action::Add { .. } | Action::Reinstate { .. } => Reason::ScalingUp,
-        Action::Restart { .. } if target.is_some_and(Look::has_stale_pod) => Reason::ScalingUp,
-        Action::Restart { .. } | Action::Resume { .. } => Reason::RollingUpdate,
-        Action::Configure { .. } => Reason::Reconfiguring,
+    let reason = match survey.fleet.is_open() {
+        true => reason(Goal::of(step.action()), target),
+        false => Reason::Bootstrapping,
     };
     let summary = &step.order.summary;
-    match steps::outcome(facts.record, facts.now) {
+    match facts.step_outcome() {
         Some(Outcome::Waiting { why } | Outcome::Refused { why }) => {
             (reason, format!("{summary}: {why}"))
         }
@@ -126,7 +168,7 @@ fn was_doing(facts: &Facts<'_>) -> Option<Reason> {
 }
 
 /// A broker that we have set going, and that has not arrived.
-fn awaited_broker(look: &Look<'_>, facts: &Facts<'_>) -> Option<Work> {
+fn awaited_broker(look: &Look<'_>, wants: &[Want<'_>], facts: &Facts<'_>) -> Option<Work> {
     let broker = look.broker;
     let reason = match broker.phase {
         Phase::Founding => Reason::Bootstrapping,
@@ -140,83 +182,41 @@ fn awaited_broker(look: &Look<'_>, facts: &Facts<'_>) -> Option<Work> {
         }
         _ => return None,
     };
-    let is_well = look.is_healthy() && look.view.is_some_and(|view| view.settled);
-    let message = match is_well {
-        true => format!("waiting to confirm {}", look.name),
-        false => format!("waiting: {}", describe_down(look)),
+    let is_its_restart =
+        |want: &&Want<'_>| want.broker == Some(look.name) && want.cause == Cause::StalePod;
+    let message = match wants.iter().find(is_its_restart) {
+        Some(restart) => restart.to_string(),
+        None if look.is_settled() => format!("waiting to confirm {}", look.name),
+        None => format!("waiting: {}", describe_down(look)),
     };
     Some((reason, message))
 }
 
-/// A broker that needs a step which has not started.
-fn queued_broker(look: &Look<'_>, facts: &Facts<'_>) -> Option<Work> {
-    let broker = look.broker;
-    let last_template = facts
-        .record
-        .sightings
-        .get(look.name)
-        .and_then(|seen| seen.template.as_ref());
-    let is_outdated = last_template.is_some_and(|template| *template != look.pool.target);
-    let is_leaving_for_good = broker.phase == Phase::Leaving && !broker.is_to_be_replaced();
-    let (reason, fate) = if look.is_surplus() || is_leaving_for_good {
-        (Reason::ScalingDown, "removed")
-    } else if broker.replacing || broker.phase == Phase::Lost || broker.is_to_be_replaced() {
-        (Reason::ReplacingBroker, "replaced")
-    } else if broker.is_waiting() {
-        (Reason::ScalingUp, "added")
-    } else if is_outdated || look.wants_restart() || broker.request.is_some() {
-        (Reason::RollingUpdate, "restarted")
-    } else {
-        return None;
-    };
-    let when = match look.seen || reason == Reason::ScalingDown {
-        true => "the engine can bear it".to_owned(),
-        false => format!("{} can be seen", look.pool.member),
-    };
-    Some((reason, format!("{} is to be {fate} once {when}", look.name)))
-}
-
 fn other_work(survey: &Survey<'_>, spec: &Spec, facts: &Facts<'_>) -> Option<Work> {
-    let traits = (facts.now.rules)(spec.engine).traits();
-    let pools = facts.now.reports().flat_map(|(_, report)| &report.pools);
-    let growing = list(
-        pools
-            .filter(|(_, status)| status.growing_volumes > Some(0))
-            .map(|(name, _)| name),
-    );
-    let is_held_back = (spec.pools.iter()).any(|pool| {
-        survey
-            .fleet
-            .pools
-            .get(&pool.name)
-            .is_some_and(|state| state.storage != spec.storage_of(pool))
+    let reports = || facts.now.reports().map(|(_, report)| report);
+    let mut pods = reports().flat_map(|report| report.pods.keys());
+    let growing = (reports().flat_map(|report| &report.pools))
+        .filter_map(|(name, status)| (status.growing_volumes > Some(0)).then_some(name));
+    let growing = list(growing);
+    let is_held_back = spec.pools.iter().any(|pool| {
+        (survey.fleet.pools.get(&pool.name)).is_some_and(|it| it.storage != spec.storage_of(pool))
     });
-
-    let mut pods = facts
-        .now
-        .reports()
-        .flat_map(|(_, report)| report.pods.keys());
 
     if let Some(pod) = pods.find(|pod| survey.look(pod).is_none()) {
         Some((
             Reason::ScalingDown,
             format!("waiting for the pod {pod} to go"),
         ))
-    } else if traits.live_settings && survey.fleet.settings != spec.config {
-        Some((
-            Reason::Reconfiguring,
-            "spec.config is to be applied".to_owned(),
-        ))
     } else if !growing.is_empty() || is_held_back {
-        Some((
-            Reason::GrowingVolumes,
-            format!("waiting for the volumes of pool {growing} to grow"),
-        ))
-    } else if !facts.record.delivered && survey.brokers.iter().all(|look| look.seen) {
-        Some((
-            was_doing(facts).unwrap_or(Reason::Reconfiguring),
-            "waiting for every member to confirm the change".to_owned(),
-        ))
+        let message = format!("waiting for the volumes of pool {growing} to grow");
+        Some((Reason::GrowingVolumes, message))
+    } else if !facts.record.journal.is_confirmed() && survey.brokers.iter().all(Look::is_seen) {
+        let stale = survey
+            .those(|look| !look.is_fresh())
+            .map(|look| &look.pool.member);
+        let stale = list(std::collections::BTreeSet::from_iter(stale));
+        let message = format!("waiting for {stale} to confirm the change");
+        Some((was_doing(facts).unwrap_or(Reason::Reconfiguring), message))
     } else {
         None
     }

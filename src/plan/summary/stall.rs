@@ -1,11 +1,25 @@
 //! `Stalled`: what only a person can mend, with what to do about it.
 
-use super::{Facts, health, list};
+use super::facts::Facts;
+use super::{health, progress};
 use crate::api::{Outcome, Problem, Reason, Verdict};
-use crate::plan::fleet::Phase;
-use crate::plan::planner::Obstacles;
-use crate::plan::steps;
-use crate::plan::survey::{Survey, majority};
+use crate::plan::blocker::{Blocker, list};
+use crate::plan::cause::Cause;
+use crate::plan::look::Look;
+use crate::plan::quorum::Quorum;
+use crate::plan::record::fleet::Phase;
+use crate::plan::survey::Survey;
+
+/// What planning found that only a person can mend.
+#[derive(Default)]
+pub struct Obstacles {
+    /// Why the spec that the authors agree on was not accepted.
+    pub refusal: Option<Problem>,
+    /// Why the engine can be neither founded nor adopted.
+    pub leftovers: Option<Problem>,
+    /// Why some member's operator can take no part.
+    pub versions: Option<Problem>,
+}
 
 pub fn verdict(problem: &Problem) -> Verdict {
     Verdict::yes(problem.reason, &problem.message)
@@ -24,11 +38,12 @@ pub fn cause(
         );
         Some(Verdict::yes(Reason::ProgressDeadlineExceeded, message))
     };
-    if facts.record.teardown.is_some() {
+    if facts.record.teardown().is_some() {
         return in_a_member(facts).or_else(past_deadline);
     }
     let survey = facts.survey.as_ref();
     (survey.and_then(data_lost))
+        .or_else(|| quorum_gone(facts))
         .or_else(|| survey.and_then(split))
         .or_else(|| obstacles.versions.as_ref().map(verdict))
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
@@ -41,18 +56,11 @@ pub fn cause(
 }
 
 fn data_lost(survey: &Survey<'_>) -> Option<Verdict> {
-    let lost: Vec<_> = survey
-        .brokers
-        .iter()
-        .filter(|look| look.broker.phase == Phase::Lost)
-        .collect();
-    let voters = survey
-        .brokers
-        .iter()
-        .filter(|look| look.broker.votes())
-        .count();
-    let quorum = majority(voters + survey.fleet.retired.len());
-    let is_fatal = !lost.is_empty() && voters - lost.len() < quorum && !survey.has_quorum();
+    let lost = Vec::from_iter(survey.those(|look| look.broker.phase == Phase::Lost));
+    let voters = survey.those(|look| look.broker.votes()).count();
+    let quorum = Quorum::of(voters).with_more(survey.fleet.retired.len());
+    let is_fatal =
+        !lost.is_empty() && !quorum.holds_with(voters - lost.len()) && !survey.has_quorum();
     is_fatal.then(|| {
         let message = format!(
             "the data of {} is gone, and the other brokers are no quorum; no empty engine will be \
@@ -64,16 +72,25 @@ fn data_lost(survey: &Survey<'_>) -> Option<Verdict> {
     })
 }
 
+fn quorum_gone(facts: &Facts<'_>) -> Option<Verdict> {
+    let survey = facts.in_service().ok()?;
+    let blocker = survey
+        .check_quorum()
+        .err()
+        .filter(Blocker::needs_a_person)?;
+    let wants = progress::open_wants(survey, facts.spec?, facts);
+    let held_up = (wants.iter()).find(|want| want.action.as_ref().is_err_and(|it| *it == blocker));
+    let message = held_up.map_or_else(|| blocker.to_string(), ToString::to_string);
+    Some(Verdict::yes(Reason::EngineQuorumLost, message))
+}
+
 fn split(survey: &Survey<'_>) -> Option<Verdict> {
-    let stranger = survey
-        .brokers
-        .iter()
-        .find(|look| look.is_stranger(survey.fleet))?;
+    let stranger = survey.those(Look::is_stranger).next()?;
     let message = format!(
         "{name} belongs to cluster {}, not to {}; save what you need from it, then run \
          `stretchplane broker replace {name}`",
-        stranger.pod?.view.as_ref()?.cluster_id,
-        survey.fleet.cluster_id.as_ref()?,
+        stranger.answer()?.cluster_id,
+        survey.fleet.cluster_id()?,
         name = stranger.name,
     );
     Some(Verdict::yes(Reason::SplitEngine, message))
@@ -98,7 +115,8 @@ fn unknown_member(facts: &Facts<'_>) -> Option<Verdict> {
 
 fn in_a_member(facts: &Facts<'_>) -> Option<Verdict> {
     // A problem from before the spec in force may be the very one that this spec mends.
-    let is_current = |found_at| facts.record.delivered || found_at > Some(facts.record.barrier);
+    let journal = &facts.record.journal;
+    let is_current = |found_at| journal.is_confirmed() || found_at > Some(journal.barrier());
     facts.now.reports().find_map(|(member, report)| {
         let in_projection = report
             .problem
@@ -119,7 +137,7 @@ fn in_a_member(facts: &Facts<'_>) -> Option<Verdict> {
 }
 
 fn refused_step(facts: &Facts<'_>) -> Option<Verdict> {
-    let Outcome::Refused { why } = steps::outcome(facts.record, facts.now)? else {
+    let Outcome::Refused { why } = facts.step_outcome()? else {
         return None;
     };
     let step = &facts.record.step.as_ref()?.order.summary;
@@ -133,7 +151,7 @@ fn broker_fault(survey: &Survey<'_>) -> Option<Verdict> {
     survey.brokers.iter().find_map(|look| {
         let (pod, member) = (look.pod?, &look.pool.member);
         // A person has acted already, and a new pod may do better, if only this one can go.
-        let is_in_hand = look.wants_restart()
+        let is_in_hand = Cause::to_restart(look).is_some()
             || look.broker.is_to_be_replaced()
             || look.broker.is_waiting()
             || look.has_stale_pod()

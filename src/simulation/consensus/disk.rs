@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::consensus::internals::{Durable, Operation, Outcome, format};
+use crate::consensus::internals::{Completion, Durable, StorageCall, format};
 use crate::consensus::{HeadVersion, StoredHead, Swap, proto};
 
 #[derive(Clone, Default)]
@@ -20,24 +20,26 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn perform(&mut self, operation: &Operation) -> Outcome {
+    pub fn perform(&mut self, operation: &StorageCall) -> Completion {
         match operation {
-            Operation::ReadHead => Outcome::Head(self.head.clone()),
-            Operation::SwapHead(expected, bytes) => Outcome::Swapped(self.swap(expected, bytes)),
-            Operation::CreateChunk(name, content) => {
+            StorageCall::ReadHead => Completion::Head(self.head.clone()),
+            StorageCall::SwapHead(expected, bytes) => {
+                Completion::Swapped(self.swap(expected, bytes))
+            }
+            StorageCall::CreateChunk(name, content) => {
                 self.writes += 1;
                 let stored = self.chunks.entry(name.clone()).or_insert(content.clone());
                 assert_eq!(stored, content, "the chunk name {name} was used again");
-                Outcome::Created
+                Completion::Created
             }
-            Operation::ReadChunk(name) => Outcome::Chunk(self.chunks.get(name).cloned()),
-            Operation::ListChunks => Outcome::Listed(self.chunks.keys().cloned().collect()),
-            Operation::DeleteChunk(name) => {
+            StorageCall::ReadChunk(name) => Completion::Chunk(self.chunks.get(name).cloned()),
+            StorageCall::ListChunks => Completion::Listed(self.chunks.keys().cloned().collect()),
+            StorageCall::DeleteChunk(name) => {
                 self.writes += 1;
                 let is_live = self.live_chunks().any(|live| live == name);
                 assert!(!is_live, "the live chunk {name} was deleted");
                 self.chunks.remove(name);
-                Outcome::Deleted
+                Completion::Deleted
             }
         }
     }

@@ -7,7 +7,7 @@ use rand::Rng;
 use super::ms;
 use super::world::{Replica, ReplicaId, World};
 use crate::consensus::internals::{CallId, Input, Request};
-use crate::consensus::{RequestError, Role, Status};
+use crate::consensus::{NodeStatus, RequestError, Role};
 use crate::names::{MemberName, Revision};
 
 /// Election timeouts that anything may take once nothing is wrong.
@@ -225,7 +225,7 @@ impl World {
     }
 
     #[track_caller]
-    pub fn status(&self, member: usize) -> &Status {
+    pub fn status(&self, member: usize) -> &NodeStatus {
         &self.replica(member).status
     }
 

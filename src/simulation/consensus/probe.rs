@@ -88,10 +88,8 @@ impl Window {
     pub fn command(&self, choice: u32) -> Bytes {
         let key = ClusterKey::new("data", ["orders", "users"][choice as usize % 2]);
         let read = self.records.get(&key).map(|stored| stored.revision);
-        let record = Record {
-            barrier: read.unwrap_or_default(),
-            ..Record::default()
-        };
+        let mut record = Record::default();
+        record.journal.raise_barrier(read.unwrap_or_default());
         plan::command(&key, read, Some(&record))
     }
 }
@@ -104,7 +102,7 @@ impl StateMachine for Probe {
         if let Some((key, stored)) = after.records.iter().find(|it| it.1.revision == revision) {
             let replaced = before.records.get(key).map(|stored| stored.revision);
             assert_eq!(
-                stored.record().unwrap().barrier,
+                stored.record().unwrap().journal.barrier(),
                 replaced.unwrap_or_default(),
                 "a decision made from an older record undid a newer one"
             );

@@ -12,11 +12,11 @@ use super::ms;
 use super::probe::{Probe, Window};
 use super::safety::Safety;
 use crate::consensus::internals::{
-    CallId, Core, Input, Message, Operation, Outcome, Output, Sizes, Start, Time,
+    CallId, Completion, Core, Input, Message, Output, Sizes, Start, StorageCall, Time,
 };
 use crate::consensus::metrics::Refusal;
 use crate::consensus::{
-    Config, Error, Format, MessageKind, OwnerToken, ProposeError, RequestError, Role, Status,
+    Config, Error, Format, MessageKind, NodeStatus, OwnerToken, ProposeError, RequestError, Role,
 };
 use crate::names::{Epoch, MemberName, Revision};
 
@@ -89,7 +89,7 @@ pub struct Replica {
     pub member: usize,
     pub core: Box<Core>,
     pub window: Window,
-    pub status: Status,
+    pub status: NodeStatus,
     /// Present while it is frozen: what it will find when it wakes.
     pub backlog: Option<Vec<Input>>,
     deadline: Time,
@@ -98,7 +98,7 @@ pub struct Replica {
 enum Event {
     Arrive(usize, usize, Message),
     /// A storage call takes effect. The replica is named if it still waits for the answer.
-    Land(usize, Operation, Option<ReplicaId>),
+    Land(usize, StorageCall, Option<ReplicaId>),
     Give(ReplicaId, Input),
     Restart(usize),
 }
@@ -176,7 +176,7 @@ impl World {
             member,
             core: Box::new(Core::new(config, Box::new(machine), start)),
             window,
-            status: Status::default(),
+            status: NodeStatus::default(),
             backlog: None,
             deadline: self.now,
         });
@@ -301,7 +301,7 @@ impl World {
             return false;
         };
         let matters = match output {
-            Output::Store(operation) => !matches!(operation, Operation::ReadHead),
+            Output::Store(operation) => !matches!(operation, StorageCall::ReadHead),
             Output::Send(_, message) => !matches!(
                 message.kind(),
                 MessageKind::Heartbeat | MessageKind::HeartbeatResponse | MessageKind::Hello
@@ -392,7 +392,7 @@ impl World {
         }
     }
 
-    fn call_api(&mut self, id: ReplicaId, member: usize, operation: Operation) {
+    fn call_api(&mut self, id: ReplicaId, member: usize, operation: StorageCall) {
         let quick = self.rng.random_range(ms(2)..ms(8));
         let late = self.rng.random_range(ms(0)..ms(3000));
         let (lands_after, is_answered) = match self.members[member].api {
@@ -409,7 +409,7 @@ impl World {
             },
         };
         if !is_answered {
-            let failed = Outcome::Failed("connection reset".to_owned());
+            let failed = Completion::Failed("connection reset".to_owned());
             self.give_after(ms(10), id, Input::answering(&operation, failed));
         }
         if let Some(delay) = lands_after {
@@ -418,10 +418,10 @@ impl World {
         }
     }
 
-    fn land(&mut self, member: usize, operation: &Operation, caller: Option<ReplicaId>) {
+    fn land(&mut self, member: usize, operation: &StorageCall, caller: Option<ReplicaId>) {
         let disk = &mut self.members[member].disk;
         let outcome = disk.perform(operation);
-        if let (Operation::SwapHead(..), Some(state)) = (operation, &disk.state) {
+        if let (StorageCall::SwapHead(..), Some(state)) = (operation, &disk.state) {
             self.safety.stored(state);
         }
         if let Some(caller) = caller {

@@ -1,221 +1,213 @@
-//! The engine's part of a step: the checks that a member makes, and the engine's own rules.
+//! The engines' admin APIs, as the members' real steps call them.
 
-use std::collections::BTreeSet;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
 
 use super::engine::{Cluster, Engine, Node, majority};
-use crate::api::{Action, EngineKind, Outcome};
+use crate::api::{Action, EngineKind, NodePoolSpec, Settings};
+use crate::engine::internals::{Reply, etcd, redpanda};
+use crate::engine::{Admin, Error, Halt, Mandate, Probe};
 use crate::names::BrokerId;
 
 pub const UNKNOWN_PROPERTY: &str = "no_such_property";
 const SECONDS_TO_DECOMMISSION: u32 = 8;
 
-type Done<T = ()> = Result<T, Outcome>;
-
-/// Does an action from the member `from`, which calls the brokers named in `peers`.
-pub fn perform(engine: &mut Engine, from: usize, peers: &[String], action: &Action) -> Outcome {
-    let is_etcd = engine.kind == EngineKind::Etcd;
-    if !is_etcd && matches!(action, Action::Add { .. } | Action::Promote { .. }) {
-        return Outcome::Done { id: None };
-    }
-    let call = Call::begin(engine, from, peers);
-    if call.is_err() && matches!(action, Action::Restart { broken: true, .. }) {
-        return Outcome::Done { id: None };
-    }
-    let done = call.and_then(|mut call| {
-        match action {
-            Action::Restart {
-                broker,
-                broken: true,
-                ..
-            } => call.does_without(broker)?,
-            Action::Add { broker } => return call.add(broker).map(Some),
-            Action::Promote { id, .. } => call.promote(id)?,
-            Action::Restart { broker, .. } if is_etcd => call.release(broker)?,
-            Action::Restart { broker, .. } => call.drain(broker)?,
-            Action::Remove { id, .. } if is_etcd => call.remove(id)?,
-            Action::Remove { id, .. } => call.decommission(id)?,
-            Action::Resume { id, .. } => call.change(id, |node| node.drained = false),
-            Action::Reinstate { id, .. } => call.change(id, |node| node.leaving = None),
-            Action::Configure { set, .. } if set.contains_key(UNKNOWN_PROPERTY) => {
-                refuse(&format!("unknown property {UNKNOWN_PROPERTY}"))?;
-            }
-            Action::Configure { set, unset } => {
-                let settings = &mut call.cluster_mut().settings;
-                settings.retain(|key, _| !unset.contains(key));
-                settings.extend(set.clone());
-            }
+/// Does the engine's part of a step from the member `from`.
+pub async fn perform(
+    engine: &Mutex<&mut Engine>,
+    from: usize,
+    action: &Action,
+    pool: &NodePoolSpec,
+) -> Result<Option<BrokerId>, Halt> {
+    let connect = |broker: &str| Connection {
+        engine,
+        from,
+        broker: broker.to_owned(),
+    };
+    match pool.shape.engine {
+        EngineKind::Etcd => etcd::perform(action, &connect, pool, &Granted).await,
+        EngineKind::Redpanda => {
+            let performed = redpanda::perform(action, &connect, &pool.peers, &Granted);
+            performed.await.map(|()| None)
         }
-        Ok(None)
-    });
-    done.map_or_else(|halt| halt, |id| Outcome::Done { id })
+    }
 }
 
-struct Call<'a> {
-    engine: &'a mut Engine,
-    index: usize,
-    /// The identities that have answered as healthy.
-    healthy: BTreeSet<BrokerId>,
-}
+struct Granted;
 
-impl<'a> Call<'a> {
-    fn begin(engine: &'a mut Engine, from: usize, peers: &[String]) -> Done<Self> {
-        let (mut index, mut healthy) = (None, BTreeSet::new());
-        for peer in peers {
-            if let Some((view, membership)) = engine.probe(from, peer) {
-                index = index.or(membership.and(engine.identity(peer)).map(|(of, _)| of));
-                healthy.extend(view.healthy.then_some(view.id));
-            }
-        }
-        match index {
-            Some(index) => Ok(Self {
-                engine,
-                index,
-                healthy,
-            }),
-            None => wait("no broker that this member can reach has a quorum"),
-        }
-    }
-
-    fn cluster(&self) -> &Cluster {
-        &self.engine.clusters[self.index]
-    }
-
-    fn cluster_mut(&mut self) -> &mut Cluster {
-        &mut self.engine.clusters[self.index]
-    }
-
-    fn change(&mut self, id: &BrokerId, change: impl FnOnce(&mut Node)) {
-        if let Some(node) = self.cluster_mut().nodes.get_mut(id) {
-            change(node);
-        }
-    }
-
-    fn at_address(&self, broker: &str) -> Option<(&BrokerId, &Node)> {
-        (self.cluster().nodes.iter()).find(|(_, node)| node.broker == broker)
-    }
-
-    fn spares(&self, id: &BrokerId, needed: impl Fn(usize) -> usize) -> Done {
-        let voters = Vec::from_iter(self.cluster().voters().map(|(id, _)| id));
-        let up = (voters.iter()).filter(|voter| **voter != id && self.healthy.contains(voter));
-        match voters.contains(&id) && up.count() < needed(voters.len()) {
-            true => wait("the quorum needs it"),
-            false => Ok(()),
-        }
-    }
-
-    fn spares_for_restart(&self, id: &BrokerId) -> Done {
-        self.spares(id, |voters| majority(voters).min(voters - 1))
-    }
-
-    fn does_without(&self, broker: &str) -> Done {
-        let nodes = self.cluster().nodes.iter();
-        (nodes.filter(|(_, node)| node.broker == broker))
-            .try_for_each(|(id, _)| self.spares_for_restart(id))
-    }
-
-    fn spares_for_good(&self, id: &BrokerId) -> Done {
-        if self.cluster().voters().map(|(id, _)| id).eq([id]) {
-            return refuse("it is the only voter");
-        }
-        match self.healthy.contains(id) {
-            true => self.spares(id, |voters| majority(voters - 1)),
-            false => Ok(()),
-        }
-    }
-
-    fn depose(&mut self, id: &BrokerId) {
-        let successor = (self.cluster().voters().map(|(id, _)| id.clone()))
-            .find(|other| other != id && self.healthy.contains(other));
-        if successor.is_some() && self.cluster().leader.as_ref() == Some(id) {
-            self.cluster_mut().leader = successor;
-        }
-    }
-
-    fn release(&mut self, broker: &str) -> Done {
-        if let Some(id) = self.at_address(broker).map(|(id, _)| id.clone()) {
-            self.spares_for_restart(&id)?;
-            self.depose(&id);
-        }
+#[async_trait]
+impl Mandate for Granted {
+    async fn verify(&self) -> anyhow::Result<()> {
         Ok(())
+    }
+}
+
+struct Connection<'a, 'e> {
+    engine: &'a Mutex<&'e mut Engine>,
+    from: usize,
+    broker: String,
+}
+
+impl Connection<'_, '_> {
+    /// `call` is given the index of the broker's cluster.
+    fn with<T>(&self, call: impl FnOnce(&mut Engine, usize) -> T) -> Result<T, Error> {
+        let mut engine = self.engine.lock();
+        let (index, _) = engine.identity(&self.broker).ok_or(Error::Silent)?;
+        Ok(call(&mut engine, index))
+    }
+
+    fn in_cluster<T>(&self, call: impl FnOnce(&mut Cluster) -> T) -> Result<T, Error> {
+        self.with(|engine, index| call(&mut engine.clusters[index]))
+    }
+}
+
+#[async_trait]
+impl Admin for Connection<'_, '_> {
+    async fn probe(&self, _: Duration) -> Result<Probe, Error> {
+        let probe = self.engine.lock().probe(self.from, &self.broker);
+        probe.ok_or(Error::Silent)
+    }
+}
+
+#[async_trait]
+impl etcd::Calls for Connection<'_, '_> {
+    async fn voters(&self) -> Result<Vec<BrokerId>, Error> {
+        self.in_cluster(|cluster| cluster.voters().map(|(id, _)| id.clone()).collect())
     }
 
     /// As etcd before 3.5.30, which is the stricter.
-    fn add(&mut self, broker: &str) -> Done<BrokerId> {
-        let cluster = self.cluster();
-        match self.at_address(broker) {
-            Some((_, node)) if node.started => wait("a member that has run has its address"),
-            Some((id, _)) => Ok(id.clone()),
-            None if (cluster.voters()).any(|(id, _)| !self.engine.is_up(self.index, id)) => {
-                wait("unhealthy cluster")
+    async fn add_learner(&self, broker: &str) -> Result<BrokerId, Error> {
+        self.with(|engine, index| {
+            let cluster = &engine.clusters[index];
+            if cluster.voters().any(|(id, _)| !engine.is_up(index, id)) {
+                Err(Error::Declined("unhealthy cluster".to_owned()))
+            } else if cluster.nodes.values().any(|node| node.learner) {
+                Err(Error::Declined("too many learners".to_owned()))
+            } else {
+                Ok(engine.admit(index, broker))
             }
-            None if cluster.nodes.values().any(|node| node.learner) => wait("too many learners"),
-            None => Ok(self.engine.admit(self.index, broker)),
-        }
+        })?
     }
 
-    fn promote(&mut self, id: &BrokerId) -> Done {
-        if !self.cluster().voters().any(|(voter, _)| voter == id) && !self.healthy.contains(id) {
-            return wait("it is not a healthy learner");
-        }
-        self.change(id, |node| node.learner = false);
-        Ok(())
+    async fn promote(&self, id: &BrokerId) -> Result<(), Error> {
+        self.in_cluster(|cluster| cluster.nodes.get_mut(id).unwrap().learner = false)
     }
 
-    fn remove(&mut self, id: &BrokerId) -> Done {
-        if self.cluster().nodes.contains_key(id) {
-            self.spares_for_good(id)?;
-            self.depose(id);
-            self.cluster_mut().nodes.remove(id);
-        }
-        Ok(())
+    async fn remove(&self, id: &BrokerId) -> Result<(), Error> {
+        self.in_cluster(|cluster| drop(cluster.nodes.remove(id)))
     }
 
-    fn drain(&mut self, broker: &str) -> Done {
-        let Some((_, id)) = self.engine.identity(broker) else {
-            return Ok(());
-        };
-        let (id, nodes) = (id.clone(), &self.cluster().nodes);
-        if !self.healthy.contains(&id) {
-            return wait("it runs, but does not answer");
-        }
-        self.spares_for_restart(&id)?;
-        let is_up = |id| self.engine.is_up(self.index, id);
-        match nodes.iter().find(|(_, node)| node.drained) {
-            _ if nodes.len() == 1 => Ok(()),
-            Some((holder, _)) if *holder == id => Ok(()),
-            Some((holder, _)) if is_up(holder) => wait("another is still in maintenance mode"),
-            _ => {
-                for (other, node) in &mut self.cluster_mut().nodes {
-                    node.drained = *other == id;
+    async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error> {
+        self.in_cluster(|cluster| cluster.leader = Some(successor.clone()))
+    }
+}
+
+type Answer = Result<Value, (StatusCode, &'static str)>;
+
+#[async_trait]
+impl redpanda::Calls for Connection<'_, '_> {
+    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply, Error> {
+        let route = Vec::from_iter(path.split('/').skip(2));
+        let answer = self.with(|engine, index| {
+            let own = engine.identity(&self.broker).unwrap().1.clone();
+            match (method.as_str(), &route[..]) {
+                ("GET", ["brokers"]) => Ok(brokers(engine, index)),
+                ("GET", ["broker", "pre_restart_probe"]) => Ok(risks(engine, index, &own)),
+                ("GET", ["maintenance"]) => Ok(maintenance(&engine.clusters[index].nodes[&own])),
+                (method, ["brokers", id, what]) => {
+                    manage(engine, index, &BrokerId((*id).to_owned()), (method, what))
                 }
-                self.depose(&id);
-                wait("it is handing over the partitions that it leads")
+                ("GET", ["cluster_config", "status"]) => {
+                    let status =
+                        |id| json!({"node_id": number(id), "config_version": 1, "restart": false});
+                    Ok(engine.clusters[index].nodes.keys().map(status).collect())
+                }
+                ("PUT", ["cluster_config"]) => {
+                    configure(&mut engine.clusters[index].settings, body)
+                }
+                ("PUT", ["cluster_config?dry_run=1"]) => configure(&mut Settings::new(), body),
+                _ => panic!("the model has no {method} {path}"),
+            }
+        })?;
+        let (status, body) = match answer {
+            Ok(body) => (StatusCode::OK, body),
+            Err((status, message)) => (status, json!({"message": message})),
+        };
+        let body = body.to_string().into();
+        Ok(Reply { status, body })
+    }
+}
+
+fn brokers(engine: &Engine, index: usize) -> Value {
+    let broker = |(id, node): (&BrokerId, &Node)| {
+        json!({
+            "node_id": number(id),
+            "internal_rpc_address": node.broker,
+            "membership_status": if node.leaving.is_some() { "draining" } else { "active" },
+            "is_alive": engine.is_up(index, id),
+            "maintenance_status": maintenance(node),
+        })
+    };
+    engine.clusters[index].nodes.iter().map(broker).collect()
+}
+
+fn maintenance(node: &Node) -> Value {
+    json!({"draining": node.drained, "finished": !node.leads_partitions})
+}
+
+/// There is one partition, and its replicas are on the first few brokers.
+fn risks(engine: &Engine, index: usize, own: &BrokerId) -> Value {
+    let nodes = engine.clusters[index].nodes.keys();
+    let replicas = Vec::from_iter(nodes.take(engine.replication_factor));
+    let left = (replicas.iter()).filter(|id| **id != own && engine.is_up(index, id));
+    let is_needed =
+        replicas.len() > 1 && replicas.contains(&own) && left.count() < majority(replicas.len());
+    json!({"risks": {"unavailable": Vec::from_iter(is_needed.then_some("kafka/orders/0"))}})
+}
+
+fn manage(engine: &mut Engine, index: usize, id: &BrokerId, call: (&str, &str)) -> Answer {
+    let has_room = engine.has_room(index);
+    let successor = (engine.clusters[index].nodes.keys())
+        .find(|other| *other != id && engine.is_up(index, other))
+        .cloned();
+    let cluster = &mut engine.clusters[index];
+    let node = cluster.nodes.get_mut(id);
+    let node = node.ok_or((StatusCode::NOT_FOUND, "no such broker"))?;
+    match call {
+        ("PUT", "maintenance") => {
+            node.drained = true;
+            if successor.is_some() && cluster.leader.as_ref() == Some(id) {
+                cluster.leader = successor;
             }
         }
-    }
-
-    fn decommission(&mut self, id: &BrokerId) -> Done {
-        let Some(node) = self.cluster().nodes.get(id) else {
-            return Ok(());
-        };
-        if node.leaving.is_none() {
-            self.spares_for_good(id)?;
-            self.change(id, |node| {
-                node.drained = false;
-                node.leaving = Some(SECONDS_TO_DECOMMISSION);
-            });
+        ("DELETE", "maintenance") => node.drained = false,
+        ("PUT", "decommission") => node.leaving = Some(SECONDS_TO_DECOMMISSION),
+        ("PUT", "recommission") => node.leaving = None,
+        ("GET", "decommission") => {
+            (node.leaving).ok_or((StatusCode::BAD_REQUEST, "not decommissioning"))?;
+            let stuck = Vec::from_iter((!has_room).then_some("kafka/orders/0"));
+            return Ok(json!({"finished": false, "allocation_failures": stuck}));
         }
-        match self.engine.has_room(self.index) {
-            true => wait("it is handing over its replicas"),
-            false => refuse("no other broker can take its partitions"),
-        }
+        _ => panic!("the model has no {call:?}"),
     }
+    Ok(Value::Null)
 }
 
-fn wait<T>(why: &str) -> Done<T> {
-    Err(Outcome::Waiting { why: why.into() })
+fn configure(settings: &mut Settings, body: Option<&Value>) -> Answer {
+    let body = body.unwrap();
+    if body.to_string().contains(UNKNOWN_PROPERTY) {
+        return Err((StatusCode::BAD_REQUEST, "unknown property no_such_property"));
+    }
+    let unset = body["remove"].as_array().unwrap();
+    settings.retain(|key, _| !unset.contains(&json!(key)));
+    settings.extend(body["upsert"].as_object().unwrap().clone());
+    Ok(json!({"config_version": 1}))
 }
 
-fn refuse(why: &str) -> Done {
-    Err(Outcome::Refused { why: why.into() })
+fn number(id: &BrokerId) -> u32 {
+    id.0.parse().unwrap()
 }

@@ -53,14 +53,14 @@ fn a_deletion_names_the_dark_member_that_it_waits_for_and_ends_when_that_is_remo
 fn retained_volumes_are_adopted_when_the_manifest_is_applied_again() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[1, 1, 1]);
-        let engine = world.record().engine;
+        let engine = world.record().engine().cloned();
         world.delete(EAST);
         until_gone(&mut world);
         assert_eq!(world.engine.volumes.len(), 3);
 
         world.apply(WEST);
         assert!(world.settle().is_empty());
-        assert_eq!(world.record().engine, engine);
+        assert_eq!(world.record().engine().cloned(), engine);
     }
 }
 
@@ -154,7 +154,9 @@ fn a_restore_that_reaches_the_members_one_by_one_finds_no_empty_claim_in_its_way
             Vec::from_iter((world.members.iter()).map(|it| (it.shared.clone(), it.claims.clone())));
         world.engine.processes.clear();
         (0..3).for_each(|member| world.delete_namespace(member));
-        until_gone(&mut world);
+        world.until("every member has forgotten it", |world| {
+            world.members.iter().all(|it| it.known.is_none())
+        });
         (0..3).for_each(|member| world.create_namespace(member));
 
         world.engine.volumes = volumes;
@@ -186,7 +188,10 @@ fn a_restore_that_reaches_the_members_one_by_one_finds_no_empty_claim_in_its_way
 fn while_it_is_paused_no_claim_is_made_even_where_a_quorum_could_fill_it() {
     let mut world = World::running(Etcd, &[1, 1, 1]);
     world.set("paused", true);
-    world.until_reason(Progressing, Reason::Paused);
+    world.until("west knows of the pause", |world| {
+        let spec = world.members[WEST].record().and_then(|it| it.spec());
+        spec.is_some_and(|spec| spec.is_paused())
+    });
     world.delete_namespace(WEST);
     world.create_namespace(WEST);
     world.until_reason(Stalled, Reason::VolumeMissing);

@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rand::Rng;
-use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
 use serde_json::Value;
 
+use super::dice::Dice;
 use crate::api::{EngineKind, Permit, Settings};
+use crate::engine::Probe;
 use crate::names::BrokerId;
 use crate::plan::{BrokerView, Exit, Identity};
 
@@ -48,9 +47,13 @@ pub struct Cluster {
 #[derive(Debug, Default)]
 pub struct Node {
     pub broker: String,
+    /// It is no founder.
+    pub was_added: bool,
     pub learner: bool,
     pub started: bool,
     pub drained: bool,
+    /// Until a second after it was drained.
+    pub leads_partitions: bool,
     /// The seconds that its decommission still takes.
     pub leaving: Option<u32>,
 }
@@ -102,7 +105,7 @@ impl Engine {
             isolated: BTreeSet::new(),
             mute: BTreeSet::new(),
             replication_factor: 1,
-            last_id: 0,
+            last_id: 100,
         }
     }
 
@@ -143,7 +146,7 @@ impl Engine {
     fn found_etcd(&mut self, broker: &str, launch: &Launch) -> Result<(usize, BrokerId), Exit> {
         let is_it = |it: &Cluster| it.token == launch.token && it.founders == launch.peers;
         let index = (self.clusters.iter().position(is_it)).unwrap_or_else(|| self.found(launch));
-        let id = founder_id(broker);
+        let id = founder_id(broker, &launch.peers);
         let is_spent = (self.clusters[index].nodes.get(&id)).is_none_or(|node| node.started);
         if is_spent && self.informant(launch).is_some() {
             return Err(Exit::IdentitySpent);
@@ -182,7 +185,7 @@ impl Engine {
                 broker: broker.clone(),
                 ..Node::default()
             };
-            (founder_id(broker), node)
+            (founder_id(broker, &launch.peers), node)
         };
         self.clusters.push(Cluster {
             token: launch.token.clone(),
@@ -195,9 +198,10 @@ impl Engine {
 
     pub fn admit(&mut self, cluster: usize, broker: &str) -> BrokerId {
         self.last_id += 1;
-        let id = BrokerId(format!("{broker}#{}", self.last_id));
+        let id = BrokerId(self.last_id.to_string());
         let node = Node {
             broker: broker.to_owned(),
+            was_added: true,
             learner: self.kind == EngineKind::Etcd,
             started: self.kind == EngineKind::Redpanda,
             ..Node::default()
@@ -223,7 +227,7 @@ impl Engine {
     }
 
     /// One second passes.
-    pub fn tick(&mut self, rng: &mut StdRng) {
+    pub fn tick(&mut self, dice: &mut Dice) {
         for broker in Vec::from_iter(self.processes.keys().cloned()) {
             match self.processes[&broker].identity.clone() {
                 None => self.boot_redpanda(&broker),
@@ -232,8 +236,8 @@ impl Engine {
         }
         for index in 0..self.clusters.len() {
             if self.leader(index).is_none() {
-                self.elect(index, rng);
-            } else if rng.random_bool(0.7) {
+                self.elect(index, dice);
+            } else if dice.chance(70) {
                 self.decommission(index);
             }
         }
@@ -265,8 +269,8 @@ impl Engine {
             let founder = self.processes.remove(broker).unwrap();
             let (cluster, founders) = (self.found(&founder.launch), founder.launch.peers.clone());
             self.processes.insert(broker.to_owned(), founder);
-            for founder in founders {
-                self.assume(&founder, cluster, founder_id(&founder));
+            for founder in &founders {
+                self.assume(founder, cluster, founder_id(founder, &founders));
             }
         }
     }
@@ -278,6 +282,7 @@ impl Engine {
             None if self.kind == EngineKind::Etcd => self.stop(broker),
             Some(node) if follows => {
                 node.started = true;
+                node.leads_partitions = !node.drained;
                 process.age += 1;
                 let volume = self.volumes.get_mut(broker).unwrap();
                 volume.get_mut(&process.launch.directory).unwrap().filled = true;
@@ -286,10 +291,10 @@ impl Engine {
         }
     }
 
-    fn elect(&mut self, index: usize, rng: &mut StdRng) {
+    fn elect(&mut self, index: usize, dice: &mut Dice) {
         let voters = self.clusters[index].voters().map(|(id, _)| id);
         let electable = Vec::from_iter(voters.filter(|id| self.has_majority(index, id)).cloned());
-        let winner = electable.choose(rng).cloned();
+        let winner = dice.pick(&electable).cloned();
         let is_birth = winner.is_some() && !electable.iter().any(|id| self.holds_data(index, id));
         let cluster = &mut self.clusters[index];
         cluster.births += u32::from(is_birth);
@@ -373,7 +378,7 @@ impl Engine {
     }
 
     /// What a broker tells a caller in the member `from`.
-    pub fn probe(&self, from: usize, broker: &str) -> Option<(BrokerView, Option<Vec<Identity>>)> {
+    pub fn probe(&self, from: usize, broker: &str) -> Option<Probe> {
         let process = self.processes.get(broker)?;
         let (index, id) = process.identity.as_ref()?;
         if self.mute.contains(&process.launch.member) || !self.connects(from, process) {
@@ -403,11 +408,25 @@ impl Engine {
             drained: node.drained,
             leaving: node.leaving.is_some(),
         };
-        let membership = || cluster.nodes.iter().map(identity).collect();
-        Some((view, (healthy && !is_learner).then(membership)))
+        let membership =
+            (healthy && !is_learner).then(|| cluster.nodes.iter().map(identity).collect());
+        Some(Probe { view, membership })
+    }
+
+    /// The settings for which a broker holds another number than was `given`.
+    pub fn strayed(&self, broker: &str, given: &Settings) -> Vec<String> {
+        let held =
+            (self.identity(broker).into_iter()).flat_map(|(of, _)| &self.clusters[of].settings);
+        let strayed = held.filter(|(key, held)| {
+            given
+                .get(*key)
+                .is_some_and(|it| it.is_number() && it != *held)
+        });
+        strayed.map(|(key, _)| key.clone()).collect()
     }
 }
 
-fn founder_id(broker: &str) -> BrokerId {
-    BrokerId(format!("{broker}#0"))
+fn founder_id(broker: &str, founders: &[String]) -> BrokerId {
+    let before = founders.iter().take_while(|founder| *founder != broker);
+    BrokerId(before.count().to_string())
 }

@@ -45,7 +45,7 @@ fn a_stored_snapshot_opens_whole() {
     for (key, stored) in &records.state().records {
         let record = stored.record().unwrap();
         let layout = Layout::of(key, record, &"east".parse().unwrap());
-        assert_eq!(layout.is_some(), record.engine.is_some(), "{key}");
+        assert_eq!(layout.is_some(), record.engine().is_some(), "{key}");
     }
     let written_again = parse(&machine.snapshot()());
     assert_keeps(&parse(&stored)["records"], &written_again["records"], "");

@@ -1,7 +1,5 @@
 //! Kubernetes' part: StatefulSets that replace a pod only once it is deleted, and the kubelet.
 
-use rand::Rng;
-
 use super::engine::Launch;
 use super::world::World;
 use crate::api::{Digest, EngineKind, NodePoolSpec};
@@ -23,13 +21,13 @@ impl World {
         for name in Vec::from_iter(self.members[member].pods.keys().cloned()) {
             let pod = &self.members[member].pods[&name];
             if pod.terminating {
-                if self.rng.random_bool(0.6) {
+                if self.dice.chance(60) {
                     self.members[member].pods.remove(&name);
                 }
             } else if (self.set_of(member, pod)).is_none_or(|set| pod.ordinal >= set.replicas) {
                 self.check_scale_down(&name);
                 self.delete_pod(member, &name);
-            } else if !self.engine.processes.contains_key(&name) && self.rng.random_bool(0.6) {
+            } else if !self.engine.processes.contains_key(&name) && self.dice.chance(60) {
                 self.start_container(member, &name);
             }
         }

@@ -8,7 +8,8 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Available, Degraded, Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
-use crate::plan::request::{Refusal, Wish};
+use crate::plan::Presence;
+use crate::plan::request::{Refusal, RequestKind};
 
 /// The changes of membership among the deeds.
 fn comings_and_goings(mut deeds: Vec<String>) -> Vec<String> {
@@ -20,7 +21,7 @@ fn comings_and_goings(mut deeds: Vec<String>) -> Vec<String> {
 fn no_broker_is_taken_for_an_orphan_while_the_admin_api_fails() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[1, 1, 1]);
-        let engine = world.record().engine;
+        let engine = world.record().engine().cloned();
         for member in [EAST, WEST, NORTH] {
             world.set_mute(member, true);
             world.run(60);
@@ -30,7 +31,7 @@ fn no_broker_is_taken_for_an_orphan_while_the_admin_api_fails() {
             world.set_mute(member, false);
         }
         assert!(world.settle().is_empty());
-        assert_eq!(world.record().engine, engine);
+        assert_eq!(world.record().engine().cloned(), engine);
     }
 }
 
@@ -38,10 +39,10 @@ fn no_broker_is_taken_for_an_orphan_while_the_admin_api_fails() {
 fn a_deleted_pod_returns_on_its_own_volume() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[1, 1, 1]);
-        let engine = world.record().engine;
+        let engine = world.record().engine().cloned();
         world.evict("db-west-0");
         assert!(world.settle().is_empty());
-        assert_eq!(world.record().engine, engine);
+        assert_eq!(world.record().engine().cloned(), engine);
     }
 }
 
@@ -93,7 +94,7 @@ fn a_requested_replacement_gets_a_new_identity_and_keeps_the_old_data() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[1, 1, 1]);
         world.engine.replication_factor = 3;
-        world.request("db-west-0", Wish::Replace).unwrap();
+        world.request("db-west-0", RequestKind::Replace).unwrap();
         world.until_reason(Progressing, Reason::ReplacingBroker);
         assert_eq!(comings_and_goings(world.settle()).len(), 2);
         assert_eq!(world.engine.volumes["db-west-0"].len(), 2);
@@ -106,7 +107,7 @@ fn a_replacement_goes_on_though_its_member_was_unseen_when_it_was_added() {
     // The next leader is the one to learn that the step is done.
     let member = world.leader.as_ref().unwrap().member;
     let broker = format!("db-{}-0", MEMBERS[member]);
-    world.request(&broker, Wish::Replace).unwrap();
+    world.request(&broker, RequestKind::Replace).unwrap();
     world.until("an add", |world| {
         (world.record().step).is_some_and(|step| matches!(step.action(), Action::Add { .. }))
     });
@@ -135,7 +136,7 @@ fn a_broker_that_is_being_replaced_runs_on_while_we_have_another_down() {
         .lagging
         .insert(Turn::Project, u64::MAX);
     world.engine.stop(&broker);
-    world.request(&broker, Wish::Replace).unwrap();
+    world.request(&broker, RequestKind::Replace).unwrap();
     world.until_reason(Degraded, Reason::BrokerDown);
     world.run(10);
     world.members[member].lagging.remove(&Turn::Kubelet);
@@ -152,7 +153,7 @@ fn a_broker_that_is_being_replaced_runs_on_while_we_have_another_down() {
 #[test]
 fn the_only_voter_is_not_replaced() {
     let mut world = World::running(Etcd, &[1]);
-    let refusal = world.request("db-east-0", Wish::Replace);
+    let refusal = world.request("db-east-0", RequestKind::Replace);
     assert_eq!(refusal, Err(Refusal::OnlyVoter("db-east-0".into())));
 }
 
@@ -160,10 +161,13 @@ fn the_only_voter_is_not_replaced() {
 fn a_new_group_adopts_the_running_brokers_and_touches_none() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[1, 1, 1]);
-        let engine = world.record().engine;
+        let engine = world.record().engine().cloned();
         world.lose_raft_state();
         assert!(world.settle().is_empty());
-        assert_eq!((world.record().engine, world.pods_made), (engine, 3));
+        assert_eq!(
+            (world.record().engine().cloned(), world.pods_made),
+            (engine, 3)
+        );
     }
 }
 
@@ -190,6 +194,7 @@ fn a_new_group_founds_nothing_while_the_one_member_that_knew_the_engine_is_unsee
     world.members[WEST].lagging.insert(Turn::Project, u64::MAX);
     world.run(30);
     world.set_link(EAST, Link::Isolated);
+    world.run(Presence::UNSEEN_AFTER.as_secs());
     world.members[WEST].lagging.clear();
     world.run(90);
     let message = world.verdict(Progressing).message;

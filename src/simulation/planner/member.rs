@@ -1,18 +1,15 @@
-//! One member: its objects, and what the `projection` and `nodepool` controllers do with them.
+//! One member: its objects, and what the `projection` controller does with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use rand::Rng;
 
-use super::admin;
 use super::kubelet::Pod;
 use super::reporter::Reporter;
 use super::world::{Turn, World};
 use crate::api::{
-    Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Outcome, RawSpec, Status,
-    StepStatus,
+    ConditionType, DeletionPolicy, Digest, NodePoolSpec, Problem, RawSpec, Status, StepStatus,
 };
 use crate::consensus::Format;
 use crate::format;
@@ -30,6 +27,8 @@ pub struct Member {
 
     /// The record as far as raft has brought it here.
     pub known: Option<Arc<Stored>>,
+    /// Its operator can read that record.
+    is_readable: bool,
     pub caught_up: bool,
     /// The revision that was last projected.
     pub written: Option<Revision>,
@@ -73,8 +72,8 @@ pub struct Pool {
     /// What its StatefulSet and files were last made from.
     pub rendered: Option<NodePoolSpec>,
     pub is_observed: bool,
-    /// The broker whose claim it waits for.
-    pub awaited: Option<String>,
+    /// Its message is the broker whose claim the pool waits for.
+    pub problem: Option<Problem>,
     pub step: Option<StepStatus>,
 }
 
@@ -87,6 +86,7 @@ impl Member {
             format: Format::NEWEST,
             lagging: BTreeMap::new(),
             known: None,
+            is_readable: true,
             caught_up: false,
             written: None,
             reporter: Reporter::default(),
@@ -103,7 +103,13 @@ impl Member {
 
     pub fn record(&self) -> Option<&Record> {
         let record = self.known.as_ref().map(|stored| stored.record().unwrap());
-        record.filter(|record| format::is_readable(*record, self.format))
+        record.filter(|_| self.is_readable)
+    }
+
+    pub fn learn(&mut self, stored: Option<Arc<Stored>>) {
+        let record = stored.as_ref().map(|stored| stored.record().unwrap());
+        self.is_readable = record.is_none_or(|record| format::is_readable(record, self.format));
+        self.known = stored;
     }
 
     pub fn authored(&self) -> Option<&Copy> {
@@ -129,10 +135,10 @@ impl Member {
     }
 
     fn keep_copy(&mut self, record: &Record) {
-        match (&self.copy, &record.spec) {
+        match (&self.copy, record.raw_spec()) {
             (Some(copy), _) if copy.terminating && record.releases(&self.name) => self.copy = None,
             (Some(copy), _) if !copy.is_mirror => {}
-            (_, Some(_)) if record.teardown.is_some() => self.copy = None,
+            (_, Some(_)) if record.teardown().is_some() => self.copy = None,
             (_, Some(spec)) => self.write_copy(spec, true),
             (_, None) => {}
         }
@@ -168,7 +174,7 @@ impl World {
         if self.members[index].written.replace(revision) == Some(revision) {
             return;
         }
-        match (&record.engine, &record.teardown) {
+        match (record.engine(), record.teardown()) {
             (Some(engine), Some(teardown)) => {
                 self.members[index].shared = Some((revision, engine.clone()));
                 self.tear_down(index, teardown.policy);
@@ -220,7 +226,7 @@ impl World {
                 None => Pool {
                     spec,
                     rendered: None,
-                    awaited: None,
+                    problem: None,
                     is_observed: false,
                     step: None,
                 },
@@ -244,69 +250,5 @@ impl World {
         if member.claims.is_empty() {
             member.shared = None;
         }
-    }
-
-    pub fn act(&mut self, index: usize) {
-        for name in Vec::from_iter(self.members[index].pools.keys().cloned()) {
-            let Member { pools, claims, .. } = &mut self.members[index];
-            let pool = pools.get_mut(&name).unwrap();
-            if !std::mem::replace(&mut pool.is_observed, true) || pool.awaited.is_some() {
-                let present = pool.rendered.as_ref().map_or(0, |set| set.replicas);
-                let awaited = pool.spec.first_awaiting(present, |it| claims.contains(it));
-                pool.awaited = awaited.map(|(_, broker)| broker.to_owned());
-                pool.rendered = Some(NodePoolSpec {
-                    replicas: awaited.map_or(pool.spec.replicas, |(ordinal, _)| ordinal),
-                    ..pool.spec.clone()
-                });
-            }
-            let Some(order) = pool.spec.step.clone() else {
-                pool.step = None;
-                continue;
-            };
-            let is_done = |step: &StepStatus| matches!(step.outcome, Outcome::Done { .. });
-            if (pool.step.as_ref()).is_some_and(|step| step.id == order.id && is_done(step)) {
-                continue;
-            }
-            let peers = pool.spec.peers.clone();
-            let mut outcome = self.attempt(index, &peers, &order.action);
-            if matches!(outcome, Outcome::Done { .. }) && self.rng.random_bool(0.1) {
-                let why = "the call timed out".to_owned();
-                outcome = Outcome::Waiting { why };
-            }
-            let pool = self.members[index].pools.get_mut(&name).unwrap();
-            pool.step = Some(StepStatus {
-                id: order.id,
-                outcome,
-            });
-        }
-    }
-
-    fn attempt(&mut self, index: usize, peers: &[String], action: &Action) -> Outcome {
-        let done = Outcome::Done { id: None };
-        let Action::Restart {
-            broker,
-            pod,
-            broken,
-        } = action
-        else {
-            return admin::perform(&mut self.engine, index, peers, action);
-        };
-        let present = self.members[index].pods.get(broker);
-        if !present.is_some_and(|present| present.uid == *pod && !present.terminating) {
-            return done;
-        }
-        let answer = self.engine.probe(index, broker);
-        if *broken && answer.is_some_and(|(view, _)| view.healthy) {
-            return done;
-        }
-        if !broken || self.engine.processes.contains_key(broker) {
-            let outcome = admin::perform(&mut self.engine, index, peers, action);
-            if outcome != done {
-                return outcome;
-            }
-        }
-        self.check_restart(index, broker);
-        self.delete_pod(index, broker);
-        done
     }
 }

@@ -1,24 +1,33 @@
-//! The real planner and state machine, over a model of members, their pods and an engine.
+//! The real planner, state machine and steps, over a model of members, their pods and an engine.
 //!
-//! The promises are checked at every turn of every test here. `seeds` looks for faults at random;
-//! `specs`, `rollouts`, `scaling`, `losses` and `deletion` script the ones that we know.
+//! The promises are checked at every turn of every test here. `seeds` looks for faults at random,
+//! and plays the scripts of those that it has found. `specs`, `rollouts`, `scaling`, `losses`,
+//! `deletion`, `versions`, `history` and `previews` say what should happen in the cases that we
+//! designed for.
 
 mod admin;
-mod chaos;
 mod deletion;
+mod dice;
 mod engine;
 mod formats;
+mod history;
 mod kubelet;
 mod losses;
 mod member;
 mod operate;
+mod play;
+mod previews;
 mod promises;
+mod random;
 mod reporter;
 mod rollouts;
 mod scaling;
+mod script;
 mod seeds;
+mod shrink;
 mod specs;
 mod versions;
+mod workplace;
 mod world;
 
 const EAST: usize = 0;

@@ -6,8 +6,10 @@ use super::member::{Copy, Link, Member};
 use super::world::{MEMBERS, World};
 use crate::api::{ConditionType, DeletionPolicy, EngineKind, RawSpec, Reason, Verdict};
 use crate::consensus::Format;
+use crate::format;
 use crate::plan::Record;
-use crate::plan::request::{self, Refusal, Wish};
+use crate::plan::journal::{Asker, Basis};
+use crate::plan::request::{self, Refusal, RequestKind};
 
 pub const ENGINES: [EngineKind; 2] = [EngineKind::Etcd, EngineKind::Redpanda];
 pub const PROGRESS_DEADLINE: u64 = 120;
@@ -49,23 +51,23 @@ impl World {
     }
 
     pub fn image(&self, patch: u32) -> String {
-        match self.engine.kind {
-            EngineKind::Etcd => format!("etcd:v3.6.{patch}"),
-            EngineKind::Redpanda => format!("redpanda:v25.1.{patch}"),
-        }
+        image_of(self.engine.kind, patch)
     }
 
     /// Applies the manifest in one member, taking over any mirror.
     pub fn apply(&mut self, member: usize) {
+        self.apply_spec(member, &RawSpec::new(self.manifest.clone()));
+    }
+
+    pub fn apply_spec(&mut self, member: usize, spec: &RawSpec) {
         self.create_namespace(member);
-        let spec = RawSpec::new(self.manifest.clone());
-        let is_news = |copy: &Copy| !copy.terminating && (copy.is_mirror || copy.spec != spec);
+        let is_news = |copy: &Copy| !copy.terminating && (copy.is_mirror || copy.spec != *spec);
         if self.members[member].copy.as_ref().is_none_or(is_news) {
             self.log(format_args!(
                 "apply in {}: {}",
                 MEMBERS[member], self.manifest
             ));
-            self.members[member].write_copy(&spec, false);
+            self.members[member].write_copy(spec, false);
         }
     }
 
@@ -112,14 +114,27 @@ impl World {
     /// Starts another version of the operator in one member.
     pub fn run_version(&mut self, member: usize, format: Format) {
         self.restart_operator(member);
-        self.members[member].format = format;
+        let member = &mut self.members[member];
+        member.format = format;
+        member.learn(member.known.clone());
         self.kill_leader();
     }
 
-    pub fn request(&mut self, broker: &str, wish: Wish) -> Result<(), Refusal> {
-        let record = request::note(&self.record(), broker, wish)?;
-        self.log(format_args!("a request to {wish:?} {broker}"));
-        if wish == Wish::Replace {
+    pub fn request(&mut self, broker: &str, kind: RequestKind) -> Result<(), Refusal> {
+        let asker = Asker {
+            member: self.members[0].name.clone(),
+            name: Some("on-call".to_owned()),
+            basis: Basis::Verified,
+        };
+        let record = request::note(&self.record(), broker, kind, asker, self.moment())?;
+        let formats = self
+            .members
+            .iter()
+            .filter(|it| it.in_group)
+            .map(|it| it.format);
+        let record = format::lower(record, formats.min().unwrap());
+        self.log(format_args!("a request to {kind:?} {broker}"));
+        if kind == RequestKind::Replace {
             self.ledger.to_replace.insert(broker.to_owned());
         }
         self.commit(Some(&record));
@@ -129,12 +144,13 @@ impl World {
     /// Does as status advises for each volume that nobody is going to restore.
     pub fn give_up_missing_volumes(&mut self) {
         let pools = self.members.iter().flat_map(|it| it.pools.values());
-        let fleet = self.record().engine.map(|engine| engine.fleet);
-        for name in Vec::from_iter(pools.filter_map(|pool| pool.awaited.clone())) {
+        let awaited = pools.filter_map(|pool| Some(pool.problem.clone()?.message));
+        for name in Vec::from_iter(awaited) {
+            let fleet = self.record().engine().cloned().map(|engine| engine.fleet);
             let broker = fleet.as_ref().and_then(|fleet| fleet.brokers.get(&name));
             if self.leader.is_some() && broker.is_some_and(|it| !it.is_to_be_replaced()) {
                 // The only voter cannot be replaced.
-                let _ = self.request(&name, Wish::Replace);
+                let _ = self.request(&name, RequestKind::Replace);
             }
         }
     }
@@ -284,12 +300,12 @@ impl World {
 
     pub fn describe_record(&self) -> String {
         let record = self.record();
-        let fleet = record.engine.as_ref().map(|engine| &engine.fleet);
+        let fleet = record.engine().map(|engine| &engine.fleet);
         let brokers = fleet.iter().flat_map(|fleet| &fleet.brokers);
         let brokers = Vec::from_iter(brokers.map(|(name, it)| {
-            let id = it.id.as_ref().map_or(name, |id| &id.0);
+            let id = it.id.as_ref().map_or("?", |id| &id.0);
             let absence = it.absence.as_ref().map(|it| format!(" {it:?}"));
-            format!("{id} {:?}{}", it.phase, absence.unwrap_or_default())
+            format!("{name}#{id} {:?}{}", it.phase, absence.unwrap_or_default())
         }));
         let behind = Vec::from_iter(fleet.iter().flat_map(|fleet| {
             let pools = (fleet.pools.iter()).filter(|(_, pool)| pool.template != pool.target);
@@ -299,7 +315,7 @@ impl World {
         let ready = ready.map(|it| format!("{}: {}", it.reason, it.message));
         format!(
             "barrier {} [{}] behind {behind:?} retired {:?} step {:?} | {}",
-            record.barrier,
+            record.journal.barrier(),
             brokers.join(", "),
             Vec::from_iter(
                 fleet
@@ -338,4 +354,11 @@ pub fn pools_of(replicas: &[u32]) -> Value {
         .zip(replicas)
         .filter(|(_, count)| **count > 0);
     (pools.map(|(name, count)| json!({"name": name, "member": name, "replicas": count}))).collect()
+}
+
+pub fn image_of(kind: EngineKind, patch: u32) -> String {
+    match kind {
+        EngineKind::Etcd => format!("etcd:v3.6.{patch}"),
+        EngineKind::Redpanda => format!("redpanda:v25.1.{patch}"),
+    }
 }

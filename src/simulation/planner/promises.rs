@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::engine::{CRASHING, majority};
+use super::member::Member;
 use super::world::World;
 use crate::api::{Action, ConditionType, DeletionPolicy, Spec};
-use crate::names::BrokerId;
+use crate::names::{BrokerId, MemberName};
 use crate::plan::{Origin, Record, Situation, without_non_readers};
 
 /// What the checks remember.
@@ -29,6 +30,8 @@ pub struct Ledger {
     births: Vec<u32>,
     /// The cluster that clients were let into, until its deletion begins.
     pub open: Option<usize>,
+    /// The members that this group has heard of as holding something of an engine.
+    pub witnesses: BTreeSet<MemberName>,
 }
 
 impl World {
@@ -104,7 +107,7 @@ impl World {
             for (id, node) in &cluster.nodes {
                 let (key, name) = ((index, id.clone()), &node.broker);
                 match before.remove(&key) {
-                    None if !id.0.ends_with("#0") => deeds.push(format!("add {name}")),
+                    None if node.was_added => deeds.push(format!("add {name}")),
                     Some((_, true)) if !node.learner => deeds.push(format!("promote {name}")),
                     _ => {}
                 }
@@ -154,16 +157,19 @@ impl World {
         next: Option<&Record>,
         now: &Situation<'_>,
     ) {
-        let Some(next) = next else { return };
-        if let Some(spec) = &next.spec
-            && last.is_none_or(|last| last.spec != next.spec)
+        let Some(next) = next else {
+            return self.ledger.witnesses.clear();
+        };
+        if let Some(spec) = next.raw_spec()
+            && last.is_none_or(|last| last.raw_spec() != next.raw_spec())
         {
             let spec = spec.parse().unwrap();
             self.ledger.progress_deadline = spec.progress_deadline().as_secs();
             self.ledger.spec = Some(spec);
         }
+        self.note_witnesses(last, next, now);
         self.note_opening(next);
-        if let Some(last) = last.filter(|last| last.teardown.is_none()) {
+        if let Some(last) = last.filter(|last| last.teardown().is_none()) {
             self.check_teardown(last, next, now);
         }
         check_unseen(next, &without_non_readers(last, now));
@@ -191,14 +197,40 @@ impl World {
         }
     }
 
-    fn note_opening(&mut self, record: &Record) {
-        let Some(engine) = &record.engine else { return };
+    /// The promise to found an engine once needs a witness. A new group cannot know of an engine
+    /// whose only traces are in members that have no pool, and that it has never heard of.
+    fn note_witnesses(&mut self, last: Option<&Record>, next: &Record, now: &Situation<'_>) {
+        if last.is_some_and(|last| last.engine().is_some()) {
+            let members = self.members.iter().map(|member| member.name.clone());
+            return self.ledger.witnesses.extend(members);
+        }
+        let holders = now.reports().filter(|(_, it)| it.holdings.shared_secret);
+        let pools = (now.earlier_engine().into_iter()).flat_map(|it| it.fleet.pools.values());
+        let named = pools.map(|pool| &pool.member);
         let ledger = &mut self.ledger;
-        if record.teardown.is_some() {
+        (ledger.witnesses).extend(holders.map(|(member, _)| member).chain(named).cloned());
+
+        let Some(fleet) = next.fleet().filter(|fleet| !fleet.is_open()) else {
+            return;
+        };
+        let could_tell = |member: &Member| {
+            let has_pool = fleet.pools.values().any(|pool| pool.member == member.name);
+            member.shared.is_some() && (has_pool || ledger.witnesses.contains(&member.name))
+        };
+        if !self.members.iter().any(could_tell) {
+            ledger.open = None;
+        }
+    }
+
+    fn note_opening(&mut self, record: &Record) {
+        let Some(engine) = record.engine() else {
+            return;
+        };
+        let ledger = &mut self.ledger;
+        if record.teardown().is_some() {
             ledger.open = None;
             ledger.taken_down.clear();
-        } else if let Some(id) = (engine.fleet.cluster_id.as_ref()).filter(|_| engine.fleet.founded)
-        {
+        } else if let Some(id) = engine.fleet.cluster_id().filter(|_| engine.fleet.is_open()) {
             ledger.open = id.trim_start_matches("cluster-").parse().ok();
         }
     }
@@ -206,7 +238,7 @@ impl World {
     /// Nothing is torn down while an author that we knew of keeps a copy, and no volume goes
     /// unless the deleted copies ask for that.
     fn check_teardown(&self, last: &Record, next: &Record, now: &Situation<'_>) {
-        let Some(teardown) = &next.teardown else {
+        let Some(teardown) = next.teardown() else {
             return;
         };
         for member in self.members.iter().filter(|member| member.in_group) {
@@ -262,7 +294,7 @@ impl World {
     /// A copy is `Ready` only for its own spec.
     pub fn check_status(&self, member: usize, record: &Record) {
         let copy = self.members[member].copy.as_ref().unwrap();
-        let is_in_force = record.spec.as_ref() == Some(&copy.spec);
+        let is_in_force = record.raw_spec() == Some(&copy.spec);
         assert!(
             is_in_force || !copy.says(ConditionType::Ready),
             "Ready for another spec"
@@ -292,7 +324,7 @@ fn check_unseen(record: &Record, now: &Situation<'_>) {
             "unseen, and yet {broker:?}"
         );
     }
-    if let Some((step, engine)) = record.step.as_ref().zip(record.engine.as_ref()) {
+    if let Some((step, engine)) = record.step.as_ref().zip(record.engine()) {
         let member = &engine.fleet.pools[&step.pool].member;
         assert!(
             now.is_seen(member),

@@ -1,22 +1,20 @@
 //! A member's reports, which are as late and as mixed as the real reporter's can be.
 
-use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
-
-use rand::Rng;
 
 use super::member::{Member, Pool};
 use super::world::World;
-use crate::api::{NodePoolStatus, Problem, Reason};
+use crate::api::NodePoolStatus;
+use crate::controllers::internals::probes::{self, Answers};
 use crate::names::Revision;
-use crate::plan::{BrokerView, CopyReport, Holdings, Identity, PodReport, Report};
+use crate::plan::{CopyReport, Holdings, PodReport, Report};
 
 #[derive(Default)]
 pub struct Reporter {
     /// The revision that had been acted on when the brokers were last asked.
     acted_on: Option<Revision>,
-    /// By pod UID.
-    answers: BTreeMap<String, (BrokerView, Option<Vec<Identity>>)>,
+    answers: Answers,
     pub asked_at: u64,
     pub outbox: Option<Arc<Report>>,
 }
@@ -24,27 +22,43 @@ pub struct Reporter {
 impl World {
     /// Sometimes what the cluster shows now goes out with the brokers' earlier answers.
     pub fn look(&mut self, index: usize) {
-        let member = &mut self.members[index];
-        if member.reporter.outbox.is_none() || self.rng.random_bool(0.8) {
+        let mut report = self.read(&self.members[index]);
+        if self.members[index].reporter.outbox.is_none() || self.dice.chance(80) {
+            let answers = self.ask_brokers(index, &report);
+            let member = &mut self.members[index];
             let has_acted = member.pools.values().all(|pool| pool.is_observed);
-            let acted_on = (member.written).filter(|_| has_acted && member.known.is_some());
+            let acted_on = (member.written).filter(|_| has_acted && member.record().is_some());
             let reporter = &mut member.reporter;
             reporter.acted_on = acted_on.or(reporter.acted_on);
-            reporter.asked_at = self.now;
-            reporter.answers = (member.pods.iter())
-                .filter_map(|(name, pod)| Some((pod.uid.clone(), self.engine.probe(index, name)?)))
-                .collect();
+            (reporter.asked_at, reporter.answers) = (self.now, answers);
         }
-        let report = self.read(&self.members[index]);
-        let outbox = &mut self.members[index].reporter.outbox;
-        if outbox.as_deref() != Some(&report) {
-            *outbox = Some(Arc::new(report));
+        let reporter = &mut self.members[index].reporter;
+        report.acted_on = reporter.acted_on;
+        probes::fill_in(&mut report, &reporter.answers);
+        if reporter.outbox.as_deref() != Some(&report) {
+            reporter.outbox = Some(Arc::new(report));
         }
+    }
+
+    fn ask_brokers(&self, index: usize, report: &Report) -> Answers {
+        let mut answers = Answers::default();
+        let Some(engine) = self.members[index].record().and_then(|it| it.engine()) else {
+            return answers;
+        };
+        for target in probes::targets(report) {
+            let Some(probe) = self.engine.probe(index, &target.0) else {
+                continue;
+            };
+            if probe.view.leader.as_ref() == Some(&probe.view.id) {
+                answers.strayed = self.engine.strayed(&target.0, &engine.fleet.settings.0);
+            }
+            answers.probes.insert(target, probe);
+        }
+        answers
     }
 
     fn read(&self, member: &Member) -> Report {
         let mut report = Report {
-            acted_on: member.reporter.acted_on,
             copy: member.copy.as_ref().map(|copy| CopyReport {
                 digest: copy.digest.clone(),
                 is_mirror: copy.is_mirror,
@@ -52,6 +66,7 @@ impl World {
                 spec: (!copy.is_mirror && !copy.spec.is_too_large()).then(|| copy.spec.clone()),
                 withheld: None,
                 refusal: None,
+                manager: None,
             }),
             ..Report::default()
         };
@@ -61,39 +76,32 @@ impl World {
 
         let status = |pool: &Pool| NodePoolStatus {
             step: pool.step.clone(),
-            problem: (pool.awaited.as_ref()).map(|it| Problem::new(Reason::VolumeMissing, it)),
+            problem: pool.problem.clone(),
             ..NodePoolStatus::default()
         };
         report.pools = (member.pools.iter())
             .map(|(name, pool)| (name.clone(), status(pool)))
             .collect();
         for (name, pod) in &member.pods {
-            let running = self.engine.processes.contains_key(name);
-            let knows_engine = record.engine.is_some();
-            let answer =
-                (member.reporter.answers.get(&pod.uid)).filter(|_| running && knows_engine);
-            if report.membership.is_none() {
-                report.membership = answer.and_then(|(_, membership)| membership.clone());
-            }
             let pod = PodReport {
                 uid: pod.uid.clone(),
                 template: Some(pod.template.clone()),
-                running,
+                address: Some(Ipv4Addr::LOCALHOST.into()),
+                running: self.engine.processes.contains_key(name),
                 ready: self.engine.is_ready(name),
                 terminating: pod.terminating,
-                exit: pod.exit.filter(|_| knows_engine),
-                view: answer.map(|(view, _)| view.clone()),
+                exit: pod.exit.filter(|_| record.engine().is_some()),
                 ..PodReport::default()
             };
             report.pods.insert(name.clone(), pod);
         }
-        let heritage = member.shared.as_ref().filter(|_| record.engine.is_none());
+        let earlier = member.shared.as_ref().filter(|_| record.engine().is_none());
         report.holdings = Holdings {
             objects: member.has_services || !member.pods.is_empty(),
             volumes: !member.claims.is_empty(),
             restored_from: None,
             shared_secret: member.shared.is_some(),
-            heritage: heritage.map(|(revision, engine)| (*revision, Box::new(engine.clone()))),
+            earlier_engine: earlier.map(|(revision, engine)| (*revision, Box::new(engine.clone()))),
         };
         report
     }

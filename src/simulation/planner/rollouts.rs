@@ -13,7 +13,7 @@ use crate::api::ConditionType::{Available, Progressing, Ready, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::Reason;
 use crate::plan::Layout;
-use crate::plan::request::{Refusal, Wish};
+use crate::plan::request::{Refusal, RequestKind};
 
 #[test]
 fn each_broker_is_restarted_once_and_the_engines_leader_last() {
@@ -203,7 +203,7 @@ fn the_next_leader_finishes_a_rollout_or_a_scale_from_any_point() {
 fn no_other_broker_is_restarted_while_a_member_that_is_cut_off_may_yet_restart_its_own() {
     let mut world = World::running(Etcd, &[1, 1, 1, 1, 1]);
     world.members[WEST].lagging.insert(Turn::Act, u64::MAX);
-    world.request("db-west-0", Wish::Restart).unwrap();
+    world.request("db-west-0", RequestKind::Restart).unwrap();
     world.until("the step is in west", |world| {
         world.members[WEST].pools["west"].spec.step.is_some()
     });
@@ -281,9 +281,9 @@ fn a_property_that_needs_a_restart_causes_one_roll() {
 fn a_requested_restart_takes_that_broker_alone() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[1, 1, 1]);
-        let refusal = world.request("db-west-1", Wish::Restart);
+        let refusal = world.request("db-west-1", RequestKind::Restart);
         assert_eq!(refusal, Err(Refusal::NoSuchBroker("db-west-1".into())));
-        world.request("db-west-0", Wish::Restart).unwrap();
+        world.request("db-west-0", RequestKind::Restart).unwrap();
         world.until_reason(Progressing, Reason::RollingUpdate);
         assert_eq!(world.settle(), ["restart db-west-0"]);
     }

@@ -7,7 +7,7 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
-use crate::plan::request::Wish;
+use crate::plan::request::RequestKind;
 
 #[test]
 fn growing_goes_through_one_learner_at_a_time_and_restarts_no_broker() {
@@ -83,7 +83,7 @@ fn a_refused_decommission_is_called_off_for_a_broker_that_is_to_be_replaced_too(
     world.members[WEST].lagging.insert(Turn::Kubelet, u64::MAX);
     world.evict("db-west-0");
     world.run(10);
-    world.request("db-north-0", Wish::Replace).unwrap();
+    world.request("db-north-0", RequestKind::Replace).unwrap();
     world.scale(&[2, 1, 0]);
     world.until_reason(Stalled, Reason::EngineRefused);
 

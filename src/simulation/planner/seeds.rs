@@ -1,35 +1,77 @@
-//! Runs many random histories of a StretchCluster, or replays one.
+//! Plays random scripts, and those in `scripts/`, each of which once broke a promise.
 
-use super::chaos::Chaos;
+use std::panic::{self, catch_unwind};
+use std::{fs, thread};
+
+use super::play::play;
+use super::random;
+use super::script::Script;
+use super::shrink::shrink;
 use crate::simulation::seeds;
 
 #[test]
 fn random_faults_break_no_promise_and_all_comes_to_rest() {
-    let endings = seeds::run("planner", 150, |seed, verbose| {
-        Chaos::run(seed, verbose).world.is_ready()
+    let endings = seeds::run("planner", 150, |seed, is_replay| {
+        let script = random::script(seed);
+        match is_replay {
+            true => play(&shortest(script), true).is_ready(),
+            false => play(&script, false).is_ready(),
+        }
     });
     let ready = endings.iter().filter(|it| **it).count();
     println!("{ready} ended Ready, and {} Stalled", endings.len() - ready);
 }
 
-/// Each once broke a promise. They hold their history only while the model's dice stay as they are.
-#[test]
-fn seeds_that_found_faults_pass() {
-    for seed in [
-        693, 905, 1048, 1468, 1798, 2415, 2813, 2921, 3030, 3169, 3835, 3953, 3975, 6693, 6976,
-        7237, 7244, 7303, 8264, 8908, 8911, 12154, 13229, 14910, 16139, 19609, 19710, 20148, 20200,
-        20971, 21261, 22327, 22940, 23873, 24588, 27210, 27813, 28300, 33645, 45452, 53373, 55054,
-        69779, 75721, 87475, 87960, 94752, 99127, 136887, 140415, 152794,
-    ] {
-        println!("seed {seed}");
-        Chaos::run(seed, false);
+/// Prints the script, after shrinking it if it fails.
+fn shortest(mut script: Script) -> Script {
+    let hook = panic::take_hook();
+    panic::set_hook(Box::new(|_| {}));
+    if fails(&script) {
+        script = shrink(script, fails);
     }
+    panic::set_hook(hook);
+    println!("{script}");
+    script
+}
+
+fn fails(script: &Script) -> bool {
+    catch_unwind(|| play(script, false).now).is_err()
+}
+
+/// Each is played under the schedule with which it failed, and under one more.
+#[test]
+fn scripts_that_found_faults_pass() {
+    let folder = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/src/simulation/planner/scripts"
+    );
+    let files = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
+    assert!(!files.is_empty());
+    let play_all = |offset: u64| {
+        for file in &files {
+            let text = fs::read_to_string(file).unwrap();
+            let mut script: Script = serde_saphyr::from_str(&text).unwrap();
+            script.schedule += offset;
+            if fails(&script) {
+                println!("{}, with the schedule {}", file.display(), script.schedule);
+                play(&script, true);
+            }
+        }
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| play_all(1));
+        play_all(0);
+    });
 }
 
 #[test]
-fn a_seed_replays_exactly() {
+fn a_script_reads_back_as_it_is_printed_and_replays_exactly() {
+    for script in (0..50).map(random::script) {
+        let read: Script = serde_saphyr::from_str(&script.to_string()).unwrap();
+        assert_eq!(read, script);
+    }
     let [first, second] = [(); 2].map(|()| {
-        let world = Chaos::run(1, false).world;
+        let world = play(&random::script(1), false);
         (world.now, world.writes, world.record())
     });
     assert_eq!(first, second);

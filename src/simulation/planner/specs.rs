@@ -16,12 +16,12 @@ use crate::plan::Load;
 #[test]
 fn a_change_applied_minutes_apart_rolls_once_after_the_last_member_has_it() {
     let mut world = World::running_everywhere(Etcd, &[1, 1, 1]);
-    let in_force = world.record().spec;
+    let in_force = world.record().raw_spec().cloned();
     world.manifest["image"] = world.image(1).into();
     for member in [EAST, WEST] {
         world.apply(member);
         world.run(180);
-        assert_eq!(world.record().spec, in_force);
+        assert_eq!(world.record().raw_spec().cloned(), in_force);
         assert!(!world.copy(member).says(Ready));
     }
     assert!(world.ledger.deeds.is_empty());
@@ -48,7 +48,10 @@ fn a_member_that_returns_with_an_old_spec_is_drift_and_rolls_nothing_back() {
     world.run(180);
     world.check_rolled_out();
     assert_eq!(world.ledger.deeds.len(), 5);
-    assert_eq!(world.record().spec.unwrap().to_value(), world.manifest);
+    assert_eq!(
+        world.record().raw_spec().cloned().unwrap().to_value(),
+        world.manifest
+    );
     assert!(!world.copy(NORTH).says(Ready));
     let drift = world.until_reason(SpecSynced, Reason::DriftDetected);
     assert!(drift.ends_with("north differs in spec.image"), "{drift}");
@@ -198,14 +201,14 @@ fn a_change_that_can_never_work_is_refused_once_and_touches_no_broker() {
         ),
     ] {
         let mut world = World::running(Etcd, &[1, 1, 1]);
-        let (manifest, engine) = (world.manifest.clone(), world.record().engine);
+        let (manifest, engine) = (world.manifest.clone(), world.record().engine().cloned());
         world.set(field, value);
         world.until("Stalled", |world| world.copy(EAST).says(Stalled));
         let message = world.until_reason(Stalled, reason);
         assert!(message.contains(words), "{message}");
         assert!(!world.copy(EAST).says(Ready));
         world.assert_at_rest();
-        assert_eq!(world.record().engine, engine, "{words}");
+        assert_eq!(world.record().engine().cloned(), engine, "{words}");
 
         world.manifest = manifest;
         world.apply(EAST);
@@ -303,9 +306,11 @@ fn an_unknown_setting_that_an_engine_has_already_blocks_neither_a_change_nor_an_
     world.set("config", json!({"quota-backend-byte": 2}));
     assert_eq!(world.settle().len(), 3);
     world.lose_raft_state();
-    world.until("a spec in force", |world| world.record().spec.is_some());
+    world.until("a spec in force", |world| {
+        world.record().raw_spec().cloned().is_some()
+    });
     assert!(world.settle().is_empty());
-    let spec = world.record().spec.unwrap().parse().unwrap();
+    let spec = world.record().raw_spec().cloned().unwrap().parse().unwrap();
     let warnings = crate::plan::warnings(&spec, crate::engine::of(Etcd));
     assert!(warnings[0].contains("would ignore it"), "{warnings:?}");
 }

@@ -54,7 +54,9 @@ fn a_member_that_cannot_read_the_record_is_not_taken_for_an_empty_one() {
     world.manifest["paused"] = true.into();
     use_a_newer_field(&mut world);
     world.apply(EAST);
-    world.until("accepted", |world| world.record().spec.is_some());
+    world.until("accepted", |world| {
+        world.record().raw_spec().cloned().is_some()
+    });
     world.run_version(WEST, Format::FIRST);
     world.set("paused", false);
     world.run(120);

@@ -1,31 +1,35 @@
 //! The clock and the operators' leader. Every second each part of each member may take a turn.
 
 use std::collections::BTreeMap;
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, SliceRandom};
-use rand::{Rng, SeedableRng};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::dice::Dice;
 use super::engine::{Engine, majority};
 use super::member::{Link, Member};
 use super::promises::Ledger;
 use crate::api::EngineKind;
-use crate::consensus::StateMachine;
+use crate::consensus::{Format, StateMachine};
 use crate::engine;
 use crate::names::{ClusterKey, Epoch, Revision};
+use crate::plan::journal::Moment;
 use crate::plan::{self, Load, Machine, Presence, Record, Records, Report, Secrets, Situation};
 
 pub const MEMBERS: [&str; 5] = ["east", "west", "north", "south", "centre"];
-const UNSEEN_AFTER: u64 = 10;
-const DARK_AFTER: u64 = 30;
 
 pub struct World {
-    pub rng: StdRng,
+    schedule: u64,
+    /// Those of the turn that is being taken.
+    pub dice: Dice,
     /// In seconds.
     pub now: u64,
+    /// The dice count their seconds from here, so that a script's do not depend on what came before.
+    pub epoch: u64,
     pub key: ClusterKey,
     pub members: Vec<Member>,
     pub engine: Engine,
@@ -46,6 +50,7 @@ pub struct World {
 
 pub struct Leader {
     pub member: usize,
+    format: Format,
     elected: u64,
     pub board: BTreeMap<usize, Heard>,
     /// The record's barrier, and since when this leader has seen it.
@@ -53,16 +58,19 @@ pub struct Leader {
     /// Counts the reports that were news.
     news: u64,
     /// Like the real one, it plans only when something has changed.
-    planned_from: Option<(Revision, u64, Vec<u64>, bool, Load)>,
+    planned_from: Option<(Revision, u64, Vec<Discriminant<Presence>>, bool, Load)>,
 }
 
 pub struct Heard {
+    sent: Arc<Report>,
+    /// The same, in words that this leader reads.
     report: Arc<Report>,
     at: u64,
     pub asked_at: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Turn {
     Replicate,
     Project,
@@ -81,12 +89,14 @@ impl Turn {
 }
 
 impl World {
-    pub fn empty(seed: u64, kind: EngineKind, members: usize) -> Self {
+    pub fn empty(schedule: u64, kind: EngineKind, members: usize) -> Self {
         let (machine, records) = Machine::new();
         let members = MEMBERS[..members].iter();
         Self {
-            rng: StdRng::seed_from_u64(seed),
+            schedule,
+            dice: Dice::of(&[]),
             now: 0,
+            epoch: 0,
             key: ClusterKey::new("data", "db"),
             members: Vec::from_iter(members.map(|name| Member::new(name.parse().unwrap()))),
             engine: Engine::new(kind),
@@ -114,16 +124,24 @@ impl World {
 
     pub fn tick(&mut self) {
         self.now += 1;
-        self.engine.tick(&mut self.rng);
+        let (schedule, second) = (self.schedule, self.now - self.epoch);
+        self.engine.tick(&mut Dice::of(&[schedule, second]));
         self.check_engine();
-        self.elect();
-        let turns_of = |member| Turn::ALL.map(|turn| (member, turn));
+        self.elect(Dice::of(&[!schedule, second]));
+
+        let turns_of = |index: usize| {
+            Turn::ALL.map(|turn| {
+                let mut dice = Dice::of(&[schedule, second, index as u64, turn as u64]);
+                (dice.roll(), index, turn, dice)
+            })
+        };
         let mut turns = Vec::from_iter((0..self.members.len()).flat_map(turns_of));
-        turns.shuffle(&mut self.rng);
-        for (index, turn) in turns {
+        turns.sort_unstable_by_key(|(place, ..)| *place);
+        for (_, index, turn, dice) in turns {
+            self.dice = dice;
             let member = &self.members[index];
             let lags = member.lagging.get(&turn) > Some(&self.now);
-            if member.link != Link::Down && !lags && self.rng.random_bool(0.9) {
+            if member.link != Link::Down && !lags && self.dice.chance(90) {
                 self.take_turn(index, turn);
             }
         }
@@ -139,7 +157,11 @@ impl World {
             (Turn::Look, _) => self.look(index),
             (_, None) => member.caught_up = false,
             (Turn::Replicate, Some(_)) => {
-                (member.known, member.caught_up) = (self.records.get(&self.key), true);
+                let stored = self.records.get(&self.key);
+                if stored.as_ref().map(Arc::as_ptr) != member.known.as_ref().map(Arc::as_ptr) {
+                    member.learn(stored);
+                }
+                member.caught_up = true;
             }
             (Turn::Send, Some(leader)) => leader.hear(index, member, self.now),
             (Turn::Plan, Some(leader)) if leader.member == index => self.plan(),
@@ -147,15 +169,17 @@ impl World {
         }
     }
 
-    fn elect(&mut self) {
+    fn elect(&mut self, mut dice: Dice) {
         let group = Vec::from_iter((0..self.members.len()).filter(|it| self.members[*it].in_group));
         let mut up = group.clone();
         up.retain(|member| self.members[*member].link == Link::Up);
         if up.len() < majority(group.len()) {
             self.leader = None;
         } else if (self.leader.as_ref()).is_none_or(|leader| !up.contains(&leader.member)) {
+            let member = *dice.pick(&up).unwrap();
             self.leader = Some(Leader {
-                member: *up.choose(&mut self.rng).unwrap(),
+                member,
+                format: self.members[member].format,
                 elected: self.now,
                 board: BTreeMap::new(),
                 barrier: (Revision::default(), self.now),
@@ -171,17 +195,19 @@ impl World {
         let leader = self.leader.as_mut().unwrap();
         let group = || (self.members.iter().enumerate()).filter(|(_, member)| member.in_group);
         let has_heard_all = group().all(|(index, _)| leader.board.contains_key(&index));
-        if !has_heard_all && self.now < leader.elected + UNSEEN_AFTER {
+        if !has_heard_all && self.now < leader.elected + Presence::UNSEEN_AFTER.as_secs() {
             return;
         }
 
-        let barrier = last.map(|record| record.barrier).unwrap_or_default();
+        let barrier = last
+            .map(|record| record.journal.barrier())
+            .unwrap_or_default();
         if leader.barrier.0 != barrier {
             leader.barrier = (barrier, self.now);
         }
         let idle = self.now - leader.barrier.1;
-        let silences = group().map(|(index, _)| leader.silence(index, self.now).min(DARK_AFTER));
-        let roll = Vec::from_iter(silences.map(|silence| silence / UNSEEN_AFTER));
+        let roll = group().map(|(index, _)| discriminant(&leader.presence(index, self.now)));
+        let roll = Vec::from_iter(roll);
         let is_late = idle >= self.ledger.progress_deadline;
         let inputs = Some((self.revision, leader.news, roll, is_late, self.neighbours));
         if leader.planned_from == inputs {
@@ -189,27 +215,11 @@ impl World {
         }
         leader.planned_from = inputs;
 
-        let member = |(index, member): (usize, &Member)| {
-            let presence = leader.presence(index, self.now);
-            let votes = true;
-            (
-                member.name.clone(),
-                plan::Member {
-                    votes,
-                    format: member.format,
-                    presence,
-                },
-            )
-        };
         let (key, token) = (self.key.clone(), self.revision.to_string());
         let (neighbours, records) = (self.neighbours, self.records.clone());
         let situation = Situation {
-            key: &key,
-            read: stored.as_ref().map_or(self.revision, |it| it.revision),
-            members: group().map(member).collect(),
             idle: Duration::from_secs(idle),
             load: &|| neighbours + records.load(),
-            rules: |kind| engine::of(kind),
             fresh_secrets: &|_| {
                 Some(Secrets {
                     token: token.clone(),
@@ -217,6 +227,7 @@ impl World {
                     authorities: None,
                 })
             },
+            ..self.situation(&key)
         };
         let next = plan::plan(last, &situation);
         if next.as_ref() != last {
@@ -225,13 +236,57 @@ impl World {
         self.check_plan(last, next.as_ref(), &situation);
     }
 
+    /// As the leader sees it.
+    pub fn situation<'a>(&self, key: &'a ClusterKey) -> Situation<'a> {
+        let leader = self.leader.as_ref().unwrap();
+        let group = (self.members.iter().enumerate()).filter(|(_, member)| member.in_group);
+        let member = |(index, member): (usize, &Member)| {
+            let presence = leader.presence(index, self.now);
+            (
+                member.name.clone(),
+                plan::Member {
+                    votes: true,
+                    format: member.format,
+                    presence,
+                },
+            )
+        };
+        let Moment { read, time } = self.moment();
+        Situation {
+            key,
+            read,
+            time,
+            members: group.map(member).collect(),
+            idle: Duration::ZERO,
+            load: &Load::default,
+            rules: |kind| engine::of(kind),
+            fresh_secrets: &|_| None,
+        }
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment {
+            read: (self.records.get(&self.key)).map_or(self.revision, |it| it.revision),
+            time: Timestamp::from_second(self.now as i64).unwrap(),
+        }
+    }
+
     pub fn commit(&mut self, record: Option<&Record>) {
-        let read = self.records.get(&self.key).map(|stored| stored.revision);
+        let last = self.records.get(&self.key);
         self.revision.index += 1;
         self.writes += 1;
-        (self.machine)
-            .apply(self.revision, &plan::command(&self.key, read, record))
-            .unwrap();
+        // JSON would be a quarter of a soak's time, so most records that keep their spec skip it.
+        let spec = last.as_ref().and_then(|it| it.record().unwrap().raw_spec());
+        let keeps_spec = |record: &&Record| spec.is_some() && record.raw_spec() == spec;
+        match record.filter(keeps_spec) {
+            Some(record) if !self.revision.index.is_multiple_of(16) => {
+                (self.machine).replace(self.revision, &self.key, record.clone());
+            }
+            _ => {
+                let command = plan::command(&self.key, last.map(|it| it.revision), record);
+                self.machine.apply(self.revision, &command).unwrap();
+            }
+        }
         if self.verbose {
             self.log(format_args!("{} {}", self.revision, self.describe_record()));
         }
@@ -246,6 +301,7 @@ impl World {
             index: 0,
         };
         self.leader = None;
+        self.ledger.witnesses.clear();
         for member in &mut self.members {
             (member.known, member.written) = (None, None);
             member.reporter = Default::default();
@@ -255,28 +311,25 @@ impl World {
 
 impl Leader {
     fn hear(&mut self, index: usize, from: &Member, now: u64) {
-        let Some(report) = from.reporter.outbox.clone() else {
+        let Some(sent) = from.reporter.outbox.clone() else {
             return;
         };
         let before = self.board.get(&index);
-        self.news += u64::from(before.is_none_or(|it| !Arc::ptr_eq(&it.report, &report)));
+        let same = before.filter(|it| Arc::ptr_eq(&it.sent, &sent));
+        self.news += u64::from(same.is_none());
+        let lowered = || plan::for_leader(sent.clone(), self.format);
         let heard = Heard {
-            report,
+            report: same.map_or_else(lowered, |it| it.report.clone()),
+            sent,
             at: now,
             asked_at: from.reporter.asked_at,
         };
         self.board.insert(index, heard);
     }
 
-    fn silence(&self, member: usize, now: u64) -> u64 {
-        now - self.board.get(&member).map_or(self.elected, |it| it.at)
-    }
-
     fn presence(&self, member: usize, now: u64) -> Presence {
-        match (self.board.get(&member), self.silence(member, now)) {
-            (Some(heard), ..UNSEEN_AFTER) => Presence::Seen(heard.report.clone()),
-            (_, ..DARK_AFTER) => Presence::Missed,
-            _ => Presence::Dark,
-        }
+        let heard = self.board.get(&member);
+        let silence = Duration::from_secs(now - heard.map_or(self.elected, |it| it.at));
+        Presence::after(silence, heard.map(|it| it.report.clone()))
     }
 }

@@ -58,10 +58,15 @@ async fn no_tool_calls_a_change_done_before_the_last_broker_has_rolled(lab: Lab)
     let restarts = ["east", "north", "west"].map(|pool| format!("restarting orders-{pool}-0"));
     for node in &world.nodes {
         assert_eq!(events(&world, node, "SpecAccepted", 2).await?.len(), 2);
-        for reason in ["StepStarted", "StepFinished"] {
-            let mut steps = events(&world, node, reason, 3).await?;
-            steps.sort();
-            assert_eq!(steps, restarts, "{reason} in {}", node.name);
+        let mut finished = events(&world, node, "StepFinished", 3).await?;
+        finished.sort();
+        assert_eq!(finished, restarts, "in {}", node.name);
+        let mut started = events(&world, node, "StepStarted", 3).await?;
+        started.sort();
+        assert_eq!(started.len(), 3);
+        for (note, restart) in started.iter().zip(&restarts) {
+            let with_cause = format!("{restart}: the spec changes its image from");
+            ensure!(note.starts_with(&with_cause), "{note}");
         }
     }
     Ok(())

@@ -5,6 +5,7 @@
 mod certificates;
 mod damage;
 mod gitops;
+mod previews;
 mod roll;
 mod scale;
 mod upkeep;
@@ -23,6 +24,7 @@ pub fn tests() -> Vec<Test> {
     let topics = [
         damage::tests(),
         gitops::tests(),
+        previews::tests(),
         roll::tests(),
         scale::tests(),
         upkeep::tests(),

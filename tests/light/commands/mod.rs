@@ -3,16 +3,20 @@
 mod broker;
 mod bundle;
 mod check;
+mod history;
 mod kubelet;
 mod member;
+mod plan;
 mod status;
 mod usage;
+mod viewer;
 
 use std::process::Command;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
 
+use crate::lab::monitoring::render;
 use crate::lab::{Cluster, Lab, Output, PATIENCE, Result, Run, Test, eventually};
 
 pub fn tests() -> Vec<Test> {
@@ -20,9 +24,12 @@ pub fn tests() -> Vec<Test> {
         broker::tests(),
         bundle::tests(),
         check::tests(),
+        history::tests(),
         member::tests(),
+        plan::tests(),
         status::tests(),
         usage::tests(),
+        viewer::tests(),
     ];
     topics.into_iter().flatten().collect()
 }
@@ -32,6 +39,20 @@ const OURS: &str = "stretchplane";
 
 async fn run(cluster: &Cluster, line: &str) -> Result<Output> {
     cluster.stretchplane().args(line.split(' ')).attempt().await
+}
+
+async fn run_as(cluster: &Cluster, user: &str, line: &str) -> Result<Output> {
+    let mut command = cluster.stretchplane();
+    command.env("KUBECONFIG", cluster.kubeconfig_of(user)?);
+    command.args(line.split(' ')).attempt().await
+}
+
+/// Applies the chart's objects of these kinds.
+async fn install(lab: &Lab, cluster: &Cluster, kinds: &[&str]) -> Result {
+    let mut objects = render(lab, json!({})).await?;
+    objects.retain(|object| kinds.iter().any(|kind| object["kind"] == *kind));
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+    cluster.apply(&list.to_string()).await
 }
 
 /// The binary, with a context for each of these clusters.

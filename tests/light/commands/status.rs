@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{OURS, THREE, etcd, run, says};
+use super::{OURS, THREE, etcd, run, run_as, says};
 use crate::lab::monitoring::items;
 use crate::lab::{self, Cluster, Lab, PATIENCE, Result, Run, Test, eventually};
 
@@ -189,15 +189,15 @@ async fn a_missing_right_is_not_blamed_on_the_operator(lab: Lab) -> Result {
     ] {
         east.kubectl(&Vec::from_iter(line.split(' '))).await?;
     }
-    let mut config: Value = serde_json::from_slice(&std::fs::read(east.kubeconfig())?)?;
-    config["users"][0]["user"]["as"] = json!("reader");
-    let mut status = lab.stretchplane();
-    status.env("KUBECONFIG", lab.write("reader", config.to_string())?);
-    let output = status.arg("status").attempt().await?;
+    let output = run_as(east, "reader", "status").await?;
     says(
         &output,
         1,
-        &["The group cannot be seen", "operatorrequests"],
+        &[
+            "The group cannot be seen",
+            "operatorrequests",
+            "stretchplane-view",
+        ],
     )?;
     ensure!(
         !output.stdout.contains("did not answer"),

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     lab::tests![
         a_newer_field_waits_for_the_last_member_and_then_bars_the_way_back,
         a_newer_reason_reaches_the_release_in_its_own_words,
+        a_whole_group_can_go_back_at_once_though_it_has_a_history,
     ]
 }
 
@@ -117,4 +118,20 @@ async fn a_newer_reason_reaches_the_release_in_its_own_words(lab: Lab) -> Result
         .shows("orders", "SpecSynced=False/NotManaged")
         .await
         .map(drop)
+}
+
+async fn a_whole_group_can_go_back_at_once_though_it_has_a_history(lab: Lab) -> Result {
+    let mut group = super::group(&lab, &["east"]).await?;
+    let orders = manifest("orders", &["east"]);
+    group["east"].author(&orders).await?;
+    group["east"].runs("orders").await?;
+    let mut history = group["east"].cluster.stretchplane();
+    let history = history.args(["history", "orders"]).run().await?;
+    anyhow::ensure!(history.contains("founding the engine"), "{history}");
+
+    switch(&mut group, "east", &tools::release()?.0).await?;
+    let edited = with(orders, "progressDeadlineSeconds", json!(601));
+    group["east"].author(&edited).await?;
+    let state = "Progressing=True/Bootstrapping Stalled=False";
+    group["east"].shows("orders", state).await.map(drop)
 }

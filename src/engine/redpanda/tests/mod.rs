@@ -15,7 +15,7 @@ use self::server::{Fault, Model, Shared};
 use super::Redpanda;
 use crate::api::EngineKind;
 use crate::engine::testing::{Bench, PATIENCE};
-use crate::engine::{Admin, Engine, Error, Probe, credential};
+use crate::engine::{Adapter, Admin, Error, Probe, credential};
 use crate::pki::{self, Identity, Trust};
 
 struct Cluster {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Cluster, Fault, Model, Redpanda};
 use crate::engine::testing::PATIENCE;
-use crate::engine::{Engine, Error, Reach};
+use crate::engine::{Adapter, Error, Reach};
 use crate::names::BrokerId;
 use crate::plan::BrokerView;
 

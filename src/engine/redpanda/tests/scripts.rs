@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::super::{ADMIN_PORT, WORKLOAD};
 use super::{Cluster, Redpanda};
 use crate::api::{EngineKind, Permit};
-use crate::engine::Engine;
+use crate::engine::Adapter;
 use crate::engine::testing::Bench;
 use crate::plan::Exit;
 

@@ -285,7 +285,7 @@ async fn a_passing_failure_or_a_lost_mandate_changes_nothing() {
     ] {
         cluster.model().nodes[4].in_maintenance = action == resume(4);
         let stale = cluster.bench.attempt_with(&action, &Mandated(false)).await;
-        assert!(matches!(stale, Err(Halt::NoMandate(_))), "{stale:?}");
+        assert!(matches!(stale, Err(Halt::NotAsked(_))), "{stale:?}");
         for (code, words) in [
             (307, "controller now"),
             (429, "No"),

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Admin, Halt, Link, Reach};
+use super::{Admin, Halt};
 use crate::names::BrokerId;
-use crate::plan::{BrokerView, Identity, majority};
+use crate::plan::{BrokerView, Identity, Quorum};
 
 /// Long enough for a handshake and a quorum read between continents.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-pub struct Survey<A> {
+/// Gives the admin API of the broker with that name.
+pub type Connect<'a, A> = &'a (dyn Fn(&str) -> A + Sync);
+
+pub struct Poll<A> {
     /// As a healthy voter has it.
     pub membership: Vec<Identity>,
     /// The brokers that answered as the identity which the membership has at their address.
@@ -26,10 +29,10 @@ pub struct Answer<A> {
     pub view: BrokerView,
 }
 
-impl<A: Admin> Survey<A> {
-    pub async fn take(reach: &Reach, peers: &[String], admin: fn(Link) -> A) -> Result<Self, Halt> {
+impl<A: Admin> Poll<A> {
+    pub async fn take(peers: &[String], connect: Connect<'_, A>) -> Result<Self, Halt> {
         let asked = peers.iter().map(|broker| async move {
-            let admin = admin(reach.link(broker));
+            let admin = connect(broker);
             let probe = admin.probe(PATIENCE).await;
             let probe = probe.inspect_err(|error| tracing::debug!(broker, "{error}"));
             Some((broker.clone(), admin, probe.ok()?))
@@ -47,7 +50,7 @@ impl<A: Admin> Survey<A> {
     }
 }
 
-impl<A> Survey<A> {
+impl<A> Poll<A> {
     fn new(membership: Option<Vec<Identity>>, mut answers: Vec<Answer<A>>) -> Result<Self, Halt> {
         let Some(membership) = membership else {
             let why = "no broker that this member can reach has a quorum";
@@ -107,8 +110,9 @@ impl<A> Survey<A> {
     /// An engine of one or two voters has no quorum without any of them. It may still be rolled,
     /// provided that the other is there to go on with.
     pub fn spares_for_restart(&self, voters: &[BrokerId], id: &BrokerId) -> Result<(), Halt> {
-        let needed = majority(voters.len()).min(voters.len().saturating_sub(1));
-        self.spares(voters, id, needed)
+        self.spares(voters, id, |others| {
+            Quorum::of(voters.len()).allows_a_restart(others)
+        })
     }
 
     /// For a broker that runs and seems broken. If the others that answer are too few to make the
@@ -130,14 +134,20 @@ impl<A> Survey<A> {
         if !self.healthy_voters().any(|answer| answer.view.id == *id) {
             return Ok(());
         }
-        self.spares(voters, id, majority(voters.len().saturating_sub(1)))
+        let rest = Quorum::of(voters.len()).after_a_removal();
+        self.spares(voters, id, |others| rest.holds_with(others))
     }
 
-    fn spares(&self, voters: &[BrokerId], id: &BrokerId, needed: usize) -> Result<(), Halt> {
+    fn spares(
+        &self,
+        voters: &[BrokerId],
+        id: &BrokerId,
+        are_enough: impl Fn(usize) -> bool,
+    ) -> Result<(), Halt> {
         let is_healthy = |id: &&BrokerId| self.healthy_voters().any(|up| up.view.id == **id);
         let others = voters.iter().filter(|voter| *voter != id);
         let (up, down): (Vec<_>, Vec<_>) = others.partition(is_healthy);
-        if !voters.contains(id) || up.len() >= needed {
+        if !voters.contains(id) || are_enough(up.len()) {
             return Ok(());
         }
         let mut down: Vec<_> = down.into_iter().map(|id| self.name(id)).collect();
@@ -160,7 +170,7 @@ mod tests {
 
     /// One voter for each letter: `u`p, `d`own, `i`ll, answering as a `s`tranger, or up in an
     /// `o`ther cluster.
-    fn survey(states: &str) -> Result<(Survey<()>, Vec<BrokerId>), Halt> {
+    fn poll(states: &str) -> Result<(Poll<()>, Vec<BrokerId>), Halt> {
         let membership = (0..states.len()).map(|index| Identity {
             id: id(index),
             broker: Some(format!("b{index}")),
@@ -185,8 +195,8 @@ mod tests {
                 alarms: Vec::new(),
             },
         });
-        let survey = Survey::new(Some(membership.collect()), answers.collect())?;
-        Ok((survey, (0..states.len()).map(id).collect()))
+        let poll = Poll::new(Some(membership.collect()), answers.collect())?;
+        Ok((poll, (0..states.len()).map(id).collect()))
     }
 
     #[test]
@@ -206,10 +216,10 @@ mod tests {
             ("uuudd", false, false),
             ("duuud", true, true),
         ] {
-            let spared = survey(states).map_or((false, false), |(survey, voters)| {
+            let spared = poll(states).map_or((false, false), |(poll, voters)| {
                 (
-                    survey.spares_for_restart(&voters, &id(0)).is_ok(),
-                    survey.spares_for_good(&voters, &id(0)).is_ok(),
+                    poll.spares_for_restart(&voters, &id(0)).is_ok(),
+                    poll.spares_for_good(&voters, &id(0)).is_ok(),
                 )
             });
             assert_eq!(spared, (restart, remove), "the first of {states}");

@@ -8,16 +8,15 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::description::{Description, PeerState};
-use super::relay::{self, Question};
+use super::relay::{Question, Relay};
 use crate::names::{ClusterKey, MemberName};
-use crate::plan::Records;
-use crate::transport::Reports;
+use crate::plan::{Record, Records};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Survey {
+pub struct GroupView {
     pub here: Description,
     /// What each peer says of itself.
     pub others: Vec<Description>,
@@ -37,9 +36,9 @@ pub struct Voters {
     pub names: Vec<String>,
 }
 
-impl Survey {
-    pub(super) async fn take(here: Description, peers: &Reports, records: &Records) -> Self {
-        let answers = join_all(here.peers.iter().map(|peer| describe(peers, peer))).await;
+impl GroupView {
+    pub(super) async fn take(here: Description, relay: &Relay, records: &Records) -> Self {
+        let answers = join_all(here.peers.iter().map(|peer| describe(relay, peer))).await;
         let (mut others, mut silent) = (Vec::new(), BTreeMap::new());
         for (peer, answer) in here.peers.iter().zip(answers) {
             match answer {
@@ -65,8 +64,8 @@ fn voters(records: &Records) -> BTreeMap<MemberName, Voters> {
     const MOST_NAMES: usize = 20;
     let mut all = BTreeMap::<_, Voters>::new();
     for (key, stored) in &records.state().records {
-        let record = stored.record().ok().filter(|it| it.teardown.is_none());
-        let Some(fleet) = record.and_then(|it| Some(&it.engine.as_ref()?.fleet)) else {
+        let record = stored.record().ok().filter(|it| it.teardown().is_none());
+        let Some(fleet) = record.and_then(Record::fleet) else {
             continue;
         };
         for (name, pool) in &fleet.pools {
@@ -82,8 +81,8 @@ fn voters(records: &Records) -> BTreeMap<MemberName, Voters> {
     all
 }
 
-async fn describe(peers: &Reports, peer: &PeerState) -> Result<Description, String> {
-    let answer = relay::ask(peers, &peer.name, &Question::Describe);
+async fn describe(relay: &Relay, peer: &PeerState) -> Result<Description, String> {
+    let answer = relay.ask(&peer.name, &Question::Describe);
     match timeout(PATIENCE, answer).await {
         Ok(answer) => answer.map_err(|error| format!("{error:#}")),
         Err(_) => Err(format!("no answer within {PATIENCE:?}")),

@@ -11,15 +11,11 @@ use serde::{Deserialize, Serialize};
 use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage};
 use crate::names::{BrokerId, MemberName, Revision};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Fleet {
     pub shape: Shape,
-    pub cluster_id: Option<String>,
-    /// A majority of the founders has data and has given its permit back, so the engine cannot be
-    /// founded again. Clients are let in only then.
-    pub founded: bool,
-    /// Its StretchCluster was deleted, and only volumes were to be kept.
+    pub stage: Stage,
+    /// Its StretchCluster was deleted. This tells whoever finds the shared Secret later.
     pub abandoned: bool,
     pub pools: BTreeMap<String, PoolState>,
     /// A map keeps room for eleven values, and a template is large.
@@ -27,64 +23,88 @@ pub struct Fleet {
     pub brokers: BTreeMap<String, Broker>,
     /// Identities that the engine still counts and no broker will use again, with their brokers.
     pub retired: BTreeMap<BrokerId, String>,
-    /// The settings that a running engine was given. See [`Fleet::doubt`].
-    pub settings: Settings,
+    pub settings: LiveSettings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// No founder has been healthy yet.
+    Founding,
+    /// The founders have formed a cluster. With their permits, they could still form another.
+    Formed { cluster_id: String },
+    /// A majority of them has data and has given its permit back. Clients are let in only now.
+    Open { cluster_id: String },
 }
 
 impl Fleet {
+    pub fn new(shape: Shape, founders: BTreeMap<String, Broker>) -> Self {
+        Self {
+            shape,
+            stage: Stage::Founding,
+            abandoned: false,
+            pools: BTreeMap::new(),
+            templates: BTreeMap::new(),
+            brokers: founders,
+            retired: BTreeMap::new(),
+            settings: LiveSettings::default(),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.stage, Stage::Open { .. })
+    }
+
+    pub fn cluster_id(&self) -> Option<&String> {
+        match &self.stage {
+            Stage::Founding => None,
+            Stage::Formed { cluster_id } | Stage::Open { cluster_id } => Some(cluster_id),
+        }
+    }
+
     /// Every name that the engine counts as a member.
     pub fn peers(&self) -> Vec<String> {
-        let admitted = self
-            .brokers
-            .iter()
-            .filter(|(_, broker)| !broker.is_waiting());
-        let mut names: Vec<_> = (admitted.map(|(name, _)| name))
-            .chain(self.retired.values())
-            .cloned()
-            .collect();
+        let admitted = (self.brokers.iter()).filter(|(_, broker)| !broker.is_waiting());
+        let names = admitted.map(|(name, _)| name).chain(self.retired.values());
+        let mut names = Vec::from_iter(names.cloned());
         names.sort();
         names.dedup();
         names
     }
 
-    pub fn brokers_of<'a>(
-        &'a self,
-        pool: &'a str,
-    ) -> impl Iterator<Item = (&'a String, &'a Broker)> {
-        self.brokers
-            .iter()
-            .filter(move |(_, broker)| broker.pool == pool)
+    pub fn brokers_of(&self, pool: &str) -> impl Iterator<Item = (&String, &Broker)> {
+        (self.brokers.iter()).filter(move |(_, broker)| broker.pool == pool)
     }
 
     /// A StatefulSet has no gaps, so it reaches up to the last broker that may have a pod.
     pub fn replicas(&self, pool: &str) -> u32 {
         let with_pods = self.brokers_of(pool).filter(|(_, broker)| broker.has_pod());
-        with_pods
-            .map(|(_, broker)| broker.ordinal + 1)
-            .max()
-            .unwrap_or(0)
+        with_pods.map(|(_, it)| it.ordinal + 1).max().unwrap_or(0)
     }
 
     /// Whether every pool and template that it refers to is in it.
     pub fn is_whole(&self) -> bool {
-        let has_templates = |pool: &PoolState| {
-            [&pool.template, &pool.target]
-                .iter()
-                .all(|digest| self.templates.contains_key(digest))
-        };
-        self.pools.values().all(has_templates)
-            && !self.any(|broker| !self.pools.contains_key(&broker.pool))
+        let mut digests = (self.pools.values()).flat_map(|pool| [&pool.template, &pool.target]);
+        digests.all(|digest| self.templates.contains_key(digest))
+            && (self.brokers.values()).all(|broker| self.pools.contains_key(&broker.pool))
     }
 
-    /// Notes that the engine may hold any value for these settings, so that they are given again.
-    /// The mark is nothing that a spec would hold, as null may be.
+    /// Whether an identity that this broker had before is still in the engine.
+    pub fn has_predecessor_of(&self, broker: &str) -> bool {
+        self.retired.values().any(|name| name == broker)
+    }
+}
+
+/// The settings that an engine was given while it ran.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct LiveSettings(pub Settings);
+
+impl LiveSettings {
+    /// Notes that the engine may hold any value for these keys, so that they are given again.
     pub fn doubt(&mut self, keys: impl IntoIterator<Item = String>) {
-        let unknown = serde_json::json!({"stretchplane.dev/unknown": true});
-        (self.settings).extend(keys.into_iter().map(|key| (key, unknown.clone())));
-    }
-
-    pub fn any(&self, holds: impl Fn(&Broker) -> bool) -> bool {
-        self.brokers.values().any(holds)
+        // No spec would hold this, as it might hold null.
+        let mark = serde_json::json!({"stretchplane.dev/unknown": true});
+        (self.0).extend(keys.into_iter().map(|key| (key, mark.clone())));
     }
 }
 
@@ -102,8 +122,14 @@ pub struct PoolState {
     pub wanted: u32,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+impl PoolState {
+    /// Whether its new pods are made from its target.
+    pub fn has_moved(&self) -> bool {
+        self.template == self.target
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broker {
     pub pool: String,
     pub ordinal: u32,
@@ -161,8 +187,9 @@ impl Broker {
         matches!(self.phase, Phase::Joining { .. } | Phase::Learner)
     }
 
-    /// It may be taking an id just now, in an engine that gives one to whoever starts.
-    pub fn is_nameless(&self) -> bool {
+    /// Redpanda gives an id, and soon a vote, to whoever starts with a permit. So a broker whose id
+    /// we have not learnt may be voting all the same.
+    pub fn may_be_taking_an_id(&self) -> bool {
         self.is_joining() && self.id.is_none()
     }
 
@@ -171,48 +198,54 @@ impl Broker {
         !self.is_waiting() && !self.is_joining()
     }
 
-    /// Its permit to join was withdrawn before it was known to have used it.
-    pub fn is_uninvited(&self) -> bool {
-        self.phase == Phase::Leaving && self.id.is_none()
+    pub fn is_on_its_way_out(&self) -> bool {
+        matches!(self.phase, Phase::Leaving | Phase::CalledOff)
     }
 
     pub fn is_to_be_replaced(&self) -> bool {
         self.request == Some(Request::Replace)
     }
 
+    /// We have had it restarted, or given its missing pod a new template, and await the result.
     pub fn is_restarted(&self) -> bool {
-        matches!(self.absence, Some(Absence::Restarted { .. }))
+        matches!(
+            self.absence,
+            Some(Absence::Restarted { .. } | Absence::Podless)
+        )
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all_fields = "camelCase", deny_unknown_fields)]
+/// `docs/architecture.md` has a diagram.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// It may found the engine, together with the other founders.
     Founding,
     /// It is wanted, and the engine has not been told.
     Waiting,
-    /// It may join with an empty directory. `stale_pod` belongs to the identity before it.
+    /// It may join with an empty directory. `stale_pod` was made before it had that permit.
     Joining {
         stale_pod: Option<String>,
     },
+    /// Its permit to join was withdrawn, and we have yet to learn whether it had used it.
+    CalledOff,
     Learner,
     Voter,
     /// Its data is gone. It keeps its identity until the engine has the quorum to replace it, so
     /// that a restored volume brings it back.
     Lost,
-    /// Its removal from the engine has begun, or with no id, its joining has been called off.
+    /// Its removal from the engine has begun.
     Leaving,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Absence {
     /// It has answered for the first time, and has yet to be healthy.
     Starting,
     /// This pod was to be deleted. That holds after the step was called off, too, since a member
     /// that is cut off may still do it.
     Restarted { pod: String },
+    /// It had no pod when its pool took a new template, so it is the first to try that.
+    Podless,
 }
 
 /// What a person has asked for.

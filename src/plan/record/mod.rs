@@ -1,7 +1,11 @@
 //! The replicated state of one StretchCluster. Nothing in it changes at rest.
 //!
-//! This is a stored format. Its types refuse unknown fields, so that a replica which would drop
-//! one leaves the record alone instead.
+//! A type here that derives `Serialize` is stored as it stands, and `stored` spells the others.
+//! They all refuse unknown fields, so that a replica which would drop one leaves the record alone.
+
+pub mod fleet;
+pub mod journal;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -9,54 +13,104 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, Secrets};
+use self::fleet::Fleet;
+use self::journal::Journal;
+use super::view::Secrets;
 use crate::api::{
     Action, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder, Verdict,
 };
 use crate::consensus::MAX_COMMAND_BYTES;
 use crate::names::{MemberName, Revision};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Record {
-    /// The spec in force.
-    #[schemars(with = "Option<Spec>")]
-    pub spec: Option<RawSpec>,
+    pub life: Life,
+    /// While there is one, no spec is accepted and no ordinary step is taken.
+    pub operation: Option<Operation>,
     /// What each member's copy last said.
     pub copies: BTreeMap<MemberName, CopyState>,
-    /// The members that were last seen to hold something of an earlier engine of this name, until
-    /// one is founded or adopted. Left out when empty, so that earlier versions read the record.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    /// The members that were last seen, or said, to hold something of an earlier engine of this
+    /// name, until one is founded or adopted.
     pub holders: BTreeSet<MemberName>,
-    /// Absent until the engine is founded or adopted.
-    pub engine: Option<Engine>,
-    /// What each broker's pod was last seen to be.
-    pub sightings: BTreeMap<String, Sighting>,
+    pub sightings: Sightings,
     pub step: Option<Step>,
-    pub last_step: Option<EndedStep>,
-    /// A report is *fresh* if its member had acted on a later revision than this. It is raised by
-    /// every decision that older reports could not reflect, and only fresh ones lead to the next.
-    pub barrier: Revision,
-    /// Every member with a broker has acted on the spec in force, and looked since the last step.
-    pub delivered: bool,
+    pub journal: Journal,
     /// Work has stood still past its deadline. Kept here so that a new leader need not wait again.
     pub overdue: bool,
-    pub teardown: Option<Teardown>,
+    /// A node drain may take one broker.
+    pub may_evict: bool,
     pub summary: Summary,
 }
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Life {
+    /// A copy has been seen, and no spec has been accepted.
+    #[default]
+    Proposed,
+    /// This spec is in force, and its engine has yet to be founded or adopted.
+    Accepted(RawSpec),
+    Running(RawSpec, Box<Engine>),
+}
+
+/// Long work with stages of its own, which takes the place of following the spec.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Teardown(Teardown),
+}
+
+/// What each broker's pod was last seen to be.
+pub type Sightings = BTreeMap<String, Sighting>;
 
 impl Record {
     /// A little less than one command may hold.
     pub const MAX_BYTES: usize = MAX_COMMAND_BYTES - (16 << 10);
 
+    /// The spec in force, as it was written.
+    pub fn raw_spec(&self) -> Option<&RawSpec> {
+        match &self.life {
+            Life::Proposed => None,
+            Life::Accepted(spec) | Life::Running(spec, _) => Some(spec),
+        }
+    }
+
+    /// The spec in force. It is parsed on each call, since parsed specs would fill the memory.
+    pub fn spec(&self) -> Option<Spec> {
+        self.raw_spec()?.parse().ok()
+    }
+
+    pub fn spec_digest(&self) -> Option<Digest> {
+        self.raw_spec().map(RawSpec::digest)
+    }
+
+    pub fn engine(&self) -> Option<&Engine> {
+        match &self.life {
+            Life::Proposed | Life::Accepted(_) => None,
+            Life::Running(_, engine) => Some(engine),
+        }
+    }
+
+    pub fn fleet(&self) -> Option<&Fleet> {
+        self.engine().map(|engine| &engine.fleet)
+    }
+
+    pub fn teardown(&self) -> Option<&Teardown> {
+        (self.operation.as_ref()).map(|Operation::Teardown(teardown)| teardown)
+    }
+
     /// Whether a member may let its deleted copy go.
     pub fn releases(&self, member: &MemberName) -> bool {
-        match &self.teardown {
+        match self.teardown() {
             Some(teardown) => teardown.pending.is_empty(),
-            None => self
-                .copies
-                .get(member)
-                .is_some_and(|copy| copy.origin == Origin::Released),
+            None => (self.copies.get(member)).is_some_and(|copy| copy.origin == Origin::Released),
+        }
+    }
+}
+
+impl Life {
+    pub fn with_spec(self, spec: RawSpec) -> Self {
+        match self {
+            Self::Proposed | Self::Accepted(_) => Self::Accepted(spec),
+            Self::Running(_, engine) => Self::Running(spec, engine),
         }
     }
 }
@@ -101,6 +155,9 @@ pub struct Sighting {
     pub address: Option<IpAddr>,
     pub template: Option<Digest>,
     pub version: Option<String>,
+    /// The history says already that someone else has deleted that pod.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_taken: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -109,21 +166,15 @@ pub struct Step {
     /// The pool that does it.
     pub pool: String,
     pub order: StepOrder,
+    /// The brokers that should take the engine's leadership before this step's restart.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub heirs: Vec<String>,
 }
 
 impl Step {
     pub fn action(&self) -> &Action {
         &self.order.action
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct EndedStep {
-    pub id: Revision,
-    pub summary: String,
-    /// False if it was called off.
-    pub done: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -135,8 +186,7 @@ pub struct Teardown {
 }
 
 /// What the leader makes of it all. Every member publishes this, as status and as gauges.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     /// Without what belongs to one copy: its generation, and conditions with their times.
     pub status: Status,
@@ -144,8 +194,6 @@ pub struct Summary {
     pub replication_healthy: bool,
     /// The brokers that can answer a client, which they do under an alarm too.
     pub answering: BTreeSet<String>,
-    /// A node drain may take one broker: all are healthy, and we are taking none ourselves.
-    pub evictable: bool,
 }
 
 impl Summary {

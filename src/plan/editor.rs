@@ -1,0 +1,55 @@
+//! The parts of a record that following the spec may change, once there is an engine.
+
+use super::record::fleet::{Broker, Fleet, PoolState};
+use super::record::journal::{Entry, Journal, Kind};
+use super::record::{Life, Record, Sightings, Step};
+use super::situation::Situation;
+use super::survey::Survey;
+use crate::api::Spec;
+
+pub struct Editor<'a> {
+    pub spec: &'a Spec,
+    pub now: &'a Situation<'a>,
+    pub fleet: &'a mut Fleet,
+    pub sightings: &'a mut Sightings,
+    pub step: &'a mut Option<Step>,
+    pub journal: &'a mut Journal,
+}
+
+impl<'a> Editor<'a> {
+    pub fn of(record: &'a mut Record, spec: &'a Spec, now: &'a Situation<'a>) -> Option<Self> {
+        let Life::Running(_, engine) = &mut record.life else {
+            return None;
+        };
+        Some(Self {
+            spec,
+            now,
+            fleet: &mut engine.fleet,
+            sightings: &mut record.sightings,
+            step: &mut record.step,
+            journal: &mut record.journal,
+        })
+    }
+
+    /// Of the record as it is now. After a decision, no report in it is fresh.
+    pub fn survey(&self) -> Survey<'_> {
+        Survey::new(self.fleet, self.sightings, self.journal.barrier(), self.now)
+    }
+
+    pub fn decision(&self, what: impl std::fmt::Display) -> Entry {
+        Entry::new(self.now.moment(), Kind::Decision, what)
+    }
+
+    /// The broker that the step under way is for.
+    pub fn in_step(&self) -> Option<&str> {
+        self.step.as_ref()?.action().broker()
+    }
+
+    pub fn edit_broker(&mut self, name: &str, edit: impl FnOnce(&mut Broker)) {
+        self.fleet.brokers.get_mut(name).map(edit);
+    }
+
+    pub fn edit_pool(&mut self, name: &str, edit: impl FnOnce(&mut PoolState)) {
+        self.fleet.pools.get_mut(name).map(edit);
+    }
+}

@@ -1,0 +1,64 @@
+//! Ends of identities that need no step: joins that are called off, and identities given up.
+
+use super::editor::Editor;
+use super::record::fleet::{Broker, Phase};
+use super::wants::cause_to_leave;
+
+impl Editor<'_> {
+    /// Where a broker gets its id by starting, one that is no longer wanted may be joining just now.
+    /// So it loses its permit first, and its pod only when it is sure to have stayed outside.
+    pub fn call_off_joins(&mut self) {
+        let survey = self.survey();
+        let changes = survey
+            .those(|look| look.broker.id.is_none())
+            .filter_map(|look| {
+                let Broker { pool, ordinal, .. } = look.broker;
+                let (incarnation, phase) = match look.broker.phase {
+                    Phase::Joining { .. } if look.is_surplus() => {
+                        (look.broker.incarnation, Phase::CalledOff)
+                    }
+                    Phase::CalledOff
+                        if survey.check_fresh().and(survey.may_forget(look)).is_ok() =>
+                    {
+                        (self.now.read, Phase::Waiting)
+                    }
+                    _ => return None,
+                };
+                let broker = Broker {
+                    // Its pod stays for as long as the identity before it may run there.
+                    replacing: survey.fleet.has_predecessor_of(look.name),
+                    ..Broker::new(pool, *ordinal, incarnation, phase)
+                };
+                Some((look.name.to_owned(), broker))
+            });
+        for (name, broker) in Vec::from_iter(changes) {
+            if broker.phase == Phase::CalledOff {
+                let entry = self.decision(format!("calling off the joining of {name}"));
+                (self.journal).note(entry.about(&name).because("the spec has no place for it"));
+            }
+            self.journal.raise_barrier(self.now.read);
+            self.fleet.brokers.insert(name, broker);
+        }
+    }
+
+    /// Gives up every identity whose data is gone, or else one that a person wants replaced.
+    pub fn give_up_identities(&mut self) {
+        let survey = self.survey();
+        let (lost, mut asked): (Vec<_>, Vec<_>) = survey
+            .those(|look| survey.fleet.is_open() && survey.is_to_be_given_up(look))
+            .filter(|look| survey.check_fresh().and(survey.may_give_up(look)).is_ok())
+            .partition(|look| look.broker.phase == Phase::Lost);
+        asked.truncate(self.step.is_none().into());
+        let decisions = lost.into_iter().chain(asked).map(|look| {
+            let entry = self.decision(format!("giving up the identity of {}", look.name));
+            let entry = self.explain(entry.about(look.name), cause_to_leave(look), Some(look));
+            (look.name.to_owned(), look.broker.id.clone(), entry)
+        });
+        for (name, id, entry) in Vec::from_iter(decisions) {
+            let read = self.now.read;
+            self.edit_broker(&name, |broker| broker.renew(read));
+            self.fleet.retired.extend(id.map(|id| (id, name)));
+            self.journal.decide(entry);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! One broker of a record, beside what its member reports of it.
+
+use super::record::Sighting;
+use super::record::fleet::{Absence, Broker, Fleet, Phase, PoolState};
+use super::report::PodReport;
+use super::view::BrokerView;
+use crate::api::Digest;
+
+pub struct Look<'a> {
+    pub name: &'a str,
+    pub broker: &'a Broker,
+    pub pool: &'a PoolState,
+    pub fleet: &'a Fleet,
+    pub sight: Sight,
+    pub pod: Option<&'a PodReport>,
+    pub sighting: Option<&'a Sighting>,
+    /// Its answer, if that came from the identity and the cluster that we expect.
+    pub view: Option<&'a BrokerView>,
+}
+
+/// How well a broker's member is seen, from worst to best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sight {
+    /// It is no member of the group, so it will never report.
+    Gone,
+    Unseen,
+    /// It has not looked since the last decision.
+    Stale,
+    Fresh,
+}
+
+impl<'a> Look<'a> {
+    pub fn with_own_view(self) -> Self {
+        let Self { broker, fleet, .. } = self;
+        let is_own = |view: &&BrokerView| {
+            fleet.cluster_id() == Some(&view.cluster_id)
+                && broker.id.as_ref().is_none_or(|id| *id == view.id)
+                && !fleet.retired.contains_key(&view.id)
+                && !broker.is_waiting()
+                // A container that starts anew in a stale pod takes up the new identity.
+                && (view.healthy || !self.has_pod_from_before_its_permit())
+        };
+        let view = self.answer().filter(is_own);
+        Self { view, ..self }
+    }
+
+    /// What answers at its address, as whatever identity.
+    pub fn answer(&self) -> Option<&'a BrokerView> {
+        self.pod?.view.as_ref()
+    }
+
+    /// Why it will not say how it is.
+    pub fn denial(&self) -> Option<&'a String> {
+        self.pod?.denial.as_ref()
+    }
+
+    pub fn is_seen(&self) -> bool {
+        self.sight >= Sight::Stale
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.sight == Sight::Fresh
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.pod.is_some_and(|pod| pod.ready && !pod.terminating)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.pod.is_some_and(|pod| pod.running && !pod.terminating)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.is_ready() && self.view.is_some_and(|view| view.healthy)
+    }
+
+    pub fn is_healthy_voter(&self) -> bool {
+        self.is_healthy() && self.broker.votes() && self.view.is_some_and(|view| !view.is_learner)
+    }
+
+    /// It is healthy, and carries its share of the work.
+    pub fn is_settled(&self) -> bool {
+        self.is_healthy() && self.view.is_some_and(|view| view.settled)
+    }
+
+    /// As whatever identity, and whatever its readiness probe says.
+    pub fn claims_health(&self) -> bool {
+        self.answer().is_some_and(|view| view.healthy)
+    }
+
+    /// Its pod has been seen healthy, and running ever since.
+    pub fn has_worked(&self) -> bool {
+        (self.pod.zip(self.sighting)).is_some_and(|(pod, it)| pod.uid == it.pod && it.has_worked)
+    }
+
+    pub fn leads(&self) -> bool {
+        (self.view).is_some_and(|view| view.leader.as_ref() == Some(&view.id))
+    }
+
+    /// The spec in force has no place for it.
+    pub fn is_surplus(&self) -> bool {
+        self.broker.ordinal >= self.pool.wanted
+    }
+
+    /// It answers as a broker of some other cluster.
+    pub fn is_stranger(&self) -> bool {
+        (self.answer().zip(self.fleet.cluster_id()))
+            .is_some_and(|(it, ours)| it.cluster_id != *ours)
+    }
+
+    /// Its pod was made before it had its permit, and does not run the new identity.
+    pub fn has_stale_pod(&self) -> bool {
+        self.view.is_none() && self.has_pod_from_before_its_permit()
+    }
+
+    fn has_pod_from_before_its_permit(&self) -> bool {
+        let uid = self.pod.map(|pod| &pod.uid);
+        matches!(&self.broker.phase, Phase::Joining { stale_pod: Some(stale) } if uid == Some(stale))
+    }
+
+    /// Its joining was called off, and a process that read its permit before that still runs.
+    pub fn may_still_join(&self) -> bool {
+        let may_hold_permit = self.is_running() && !self.has_restarted_pod();
+        self.broker.phase == Phase::CalledOff && may_hold_permit && !self.claims_health()
+    }
+
+    /// Its *predecessor* is the identity that it had before, and has given up.
+    pub fn answers_as_predecessor(&self) -> bool {
+        (self.answer()).is_some_and(|view| self.fleet.retired.contains_key(&view.id))
+    }
+
+    pub fn runs_predecessor(&self) -> bool {
+        self.answers_as_predecessor() && self.claims_health()
+    }
+
+    /// Its pod is the one that came after our restart.
+    pub fn has_restarted_pod(&self) -> bool {
+        self.pod.is_some_and(|pod| match &self.broker.absence {
+            Some(Absence::Restarted { pod: deleted }) => pod.uid != *deleted,
+            Some(Absence::Podless) => true,
+            Some(Absence::Starting) | None => false,
+        })
+    }
+
+    /// Its pod was made from that template.
+    pub fn has(&self, template: &Digest) -> bool {
+        self.pod.and_then(|pod| pod.template.as_ref()) == Some(template)
+    }
+
+    /// What the last pod that we saw of it was made from.
+    pub fn last_template(&self) -> Option<&'a Digest> {
+        self.sighting?.template.as_ref()
+    }
+}

@@ -1,0 +1,139 @@
+//! Keeps the record's pools in line with the spec: their sizes, and which template each is on.
+
+use std::collections::BTreeSet;
+
+use super::editor::Editor;
+use super::record::fleet::{Absence, Broker, Phase, PoolState};
+use super::template::{start_settings, template_of};
+use crate::api::{BrokerTemplate, Digest};
+
+impl Editor<'_> {
+    pub fn follow_spec(&mut self) {
+        let (spec, now, fleet) = (self.spec, self.now, &mut *self.fleet);
+        let traits = (now.rules)(spec.engine).traits();
+        let templates = &mut fleet.templates;
+
+        // A pool that is going still takes the spec's image, as the quorum may need it mended.
+        for (_, pool) in (fleet.pools.iter_mut()).filter(|(name, _)| spec.pool(name).is_none()) {
+            pool.wanted = 0;
+            if let Some(last) = templates.get(&pool.target) {
+                let template = BrokerTemplate {
+                    image: spec.image.clone(),
+                    config: start_settings(spec, traits),
+                    ..BrokerTemplate::clone(last)
+                };
+                pool.target = intern(templates, template);
+            }
+        }
+        for pool in &spec.pools {
+            let target = intern(templates, template_of(spec, pool, traits));
+            let before = fleet.pools.remove(&pool.name);
+            let state = PoolState {
+                member: pool.member.clone(),
+                storage: match &before {
+                    Some(before) if spec.is_paused() => before.storage.clone(),
+                    _ => spec.storage_of(pool),
+                },
+                template: before.map_or_else(|| target.clone(), |before| before.template),
+                target,
+                wanted: pool.replicas,
+            };
+            fleet.pools.insert(pool.name.clone(), state);
+        }
+
+        // Until the engine is open its brokers are fixed, since each founder has the list of all.
+        if fleet.is_open() {
+            for (pool, ordinal) in spec.brokers() {
+                let broker = fleet.brokers.entry(now.key.broker_name(pool, ordinal));
+                broker.or_insert_with(|| Broker::new(pool, ordinal, now.read, Phase::Waiting));
+            }
+        }
+    }
+
+    /// Gives a pool its target where no restart would. Either all its pods run the target already,
+    /// as after a revert, or a pod is missing, perhaps because the present template is refused.
+    pub fn move_idle_pool(&mut self) {
+        let survey = self.survey();
+        let movable = survey.fleet.pools.iter().find(|(name, pool)| {
+            let looks = || survey.with_pods_in(name);
+            !pool.has_moved()
+                && looks().all(|look| look.is_fresh())
+                && (looks().all(|it| it.has(&pool.target)) || looks().any(|it| it.pod.is_none()))
+                && survey.may_try_target(pool, None).is_ok()
+        });
+        let Some((name, _)) = movable else { return };
+        let first_to_try = survey.with_pods_in(name).filter(|look| {
+            look.pod.is_none() && look.broker.phase == Phase::Voter && !look.broker.is_restarted()
+        });
+        let name = name.clone();
+        for broker in Vec::from_iter(first_to_try.map(|look| look.name.to_owned())) {
+            self.edit_broker(&broker, |broker| broker.absence = Some(Absence::Podless));
+        }
+        self.edit_pool(&name, |pool| pool.template = pool.target.clone());
+    }
+
+    /// Gives a pool its former template back if the restart that moved it was called off.
+    ///
+    /// Say that east takes a bad image for a restart which never happens, and west is then rolled
+    /// first. A node drain in east would give the bad image to a second pool.
+    pub fn take_back_untried_templates(&mut self) {
+        let survey = self.survey();
+        let untried = survey.fleet.pools.iter().filter_map(|(name, pool)| {
+            let mut running = survey.with_pods_in(name).map(|it| {
+                let is_left_alone = it.is_fresh() && it.has_worked() && !it.broker.is_restarted();
+                it.pod?.template.as_ref().filter(|_| is_left_alone)
+            });
+            let former = running.next()??;
+            let is_untried = *former != pool.template
+                && survey.fleet.templates.contains_key(former)
+                && running.all(|template| template == Some(former));
+            is_untried.then(|| (name.clone(), former.clone()))
+        });
+        for (name, former) in Vec::from_iter(untried) {
+            self.edit_pool(&name, |pool| pool.template = former);
+            // No other pool gets that template until this member has given it up.
+            let entry = self.decision(format!("giving pool {name} its former template back"));
+            self.journal
+                .decide(entry.because("none of its brokers has tried the new one"));
+        }
+    }
+
+    /// Forgets the brokers that are neither wanted nor in the engine, and what only they used.
+    pub fn prune(&mut self) {
+        let (fleet, step) = (&mut *self.fleet, self.step.as_ref());
+        fleet.brokers.retain(|name, broker| {
+            let is_wanted =
+                (fleet.pools.get(&broker.pool)).is_some_and(|it| broker.ordinal < it.wanted);
+            let is_in_engine = !broker.is_waiting() || fleet.retired.values().any(|it| it == name);
+            is_wanted || is_in_engine || step.is_some_and(|it| it.action().broker() == Some(name))
+        });
+        // The last broker cannot be replaced, and nobody could take the request back.
+        if let [only] = Vec::from_iter(fleet.brokers.values_mut()).as_mut_slice()
+            && only.is_to_be_replaced()
+        {
+            only.request = None;
+        }
+        fleet.pools.retain(|name, _| {
+            let has_step = step.is_some_and(|step| step.pool == *name);
+            let has_brokers = fleet.brokers.values().any(|broker| broker.pool == *name);
+            self.spec.pool(name).is_some() || has_brokers || has_step
+        });
+        (self.sightings).retain(|name, _| fleet.brokers.get(name).is_some_and(Broker::has_pod));
+
+        let of_pools = (fleet.pools.values()).flat_map(|pool| [&pool.template, &pool.target]);
+        let of_pods = (self.sightings.values()).flat_map(|sighting| &sighting.template);
+        let in_use = BTreeSet::from_iter(of_pools.chain(of_pods));
+        fleet.templates.retain(|digest, _| in_use.contains(digest));
+    }
+}
+
+type Templates = std::collections::BTreeMap<Digest, std::sync::Arc<BrokerTemplate>>;
+
+/// The digest of a template, which is in `templates` afterwards.
+fn intern(templates: &mut Templates, template: BrokerTemplate) -> Digest {
+    let digest = Digest::of(&template);
+    templates
+        .entry(digest.clone())
+        .or_insert_with(|| template.into());
+    digest
+}

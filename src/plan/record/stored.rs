@@ -1,0 +1,289 @@
+//! How a record is spelt in the log and in the shared Secret, where that is not how we think of it.
+//!
+//! These types are a released format. The ones that they stand for are free to change.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::fleet::{self, LiveSettings, PoolState, Request, Stage};
+use super::journal::{EndedStep, Entry, Journal};
+use super::{CopyState, Engine, Life, Operation, Sightings, Step, Teardown};
+use crate::api::{self, BrokerTemplate, ConditionType, Digest, RawSpec, Shape, Spec, Verdict};
+use crate::names::{BrokerId, MemberName, Revision};
+
+macro_rules! stored_as {
+    ($ours:ty, $stored:ident) => {
+        impl Serialize for $ours {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                $stored::of(self).serialize(serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $ours {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $stored::deserialize(deserializer)?
+                    .open()
+                    .map_err(de::Error::custom)
+            }
+        }
+
+        impl JsonSchema for $ours {
+            fn schema_name() -> Cow<'static, str> {
+                $stored::schema_name()
+            }
+
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                $stored::json_schema(generator)
+            }
+        }
+    };
+}
+
+stored_as!(super::Record, Record);
+stored_as!(fleet::Fleet, Fleet);
+stored_as!(fleet::Broker, Broker);
+
+/// Fails on a state that the stored form can spell, and that no version writes.
+type Opened<T> = Result<T, &'static str>;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Record<'a> {
+    #[schemars(with = "Option<Spec>")]
+    spec: Option<RawSpec>,
+    copies: Cow<'a, BTreeMap<MemberName, CopyState>>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    holders: BTreeSet<MemberName>,
+    engine: Option<Cow<'a, Engine>>,
+    sightings: Cow<'a, Sightings>,
+    step: Cow<'a, Option<Step>>,
+    last_step: Cow<'a, Option<EndedStep>>,
+    barrier: Revision,
+    delivered: bool,
+    overdue: bool,
+    teardown: Option<Teardown>,
+    summary: Summary<'a>,
+}
+
+/// This is the one place where format 1 passes over a field that it does not know. Anywhere else,
+/// a history would make every record unreadable to a group that goes back to that release at once.
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Status<'a> {
+    #[serde(flatten)]
+    fields: Cow<'a, api::Status>,
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    history: Cow<'a, VecDeque<Entry>>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Summary<'a> {
+    status: Status<'a>,
+    verdicts: Cow<'a, BTreeMap<ConditionType, Verdict>>,
+    replication_healthy: bool,
+    answering: Cow<'a, BTreeSet<String>>,
+    evictable: bool,
+}
+
+impl<'a> Record<'a> {
+    fn of(record: &'a super::Record) -> Self {
+        let (journal, summary) = (&record.journal, &record.summary);
+        Self {
+            spec: record.raw_spec().cloned(),
+            copies: Cow::Borrowed(&record.copies),
+            holders: record.holders.clone(),
+            engine: record.engine().map(Cow::Borrowed),
+            sightings: Cow::Borrowed(&record.sightings),
+            step: Cow::Borrowed(&record.step),
+            last_step: Cow::Borrowed(&journal.last_step),
+            barrier: journal.barrier,
+            delivered: journal.is_confirmed,
+            overdue: record.overdue,
+            teardown: record.teardown().cloned(),
+            summary: Summary {
+                status: Status {
+                    fields: Cow::Borrowed(&summary.status),
+                    history: Cow::Borrowed(&journal.history),
+                },
+                verdicts: Cow::Borrowed(&summary.verdicts),
+                replication_healthy: summary.replication_healthy,
+                answering: Cow::Borrowed(&summary.answering),
+                evictable: record.may_evict,
+            },
+        }
+    }
+
+    fn open(self) -> Opened<super::Record> {
+        Ok(super::Record {
+            life: match (self.spec, self.engine) {
+                (None, None) => Life::Proposed,
+                (Some(spec), None) => Life::Accepted(spec),
+                (Some(spec), Some(engine)) => Life::Running(spec, engine.into_owned().into()),
+                (None, Some(_)) => return Err("it has an engine and no spec"),
+            },
+            operation: self.teardown.map(Operation::Teardown),
+            copies: self.copies.into_owned(),
+            holders: self.holders,
+            sightings: self.sightings.into_owned(),
+            step: self.step.into_owned(),
+            journal: Journal {
+                barrier: self.barrier,
+                is_confirmed: self.delivered,
+                last_step: self.last_step.into_owned(),
+                history: self.summary.status.history.into_owned(),
+            },
+            overdue: self.overdue,
+            may_evict: self.summary.evictable,
+            summary: super::Summary {
+                status: self.summary.status.fields.into_owned(),
+                verdicts: self.summary.verdicts.into_owned(),
+                replication_healthy: self.summary.replication_healthy,
+                answering: self.summary.answering.into_owned(),
+            },
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Fleet<'a> {
+    shape: Shape,
+    cluster_id: Option<String>,
+    founded: bool,
+    abandoned: bool,
+    pools: Cow<'a, BTreeMap<String, PoolState>>,
+    templates: BTreeMap<Digest, Arc<BrokerTemplate>>,
+    brokers: Cow<'a, BTreeMap<String, fleet::Broker>>,
+    retired: BTreeMap<BrokerId, String>,
+    settings: LiveSettings,
+}
+
+impl<'a> Fleet<'a> {
+    fn of(fleet: &'a fleet::Fleet) -> Self {
+        Self {
+            shape: fleet.shape,
+            cluster_id: fleet.cluster_id().cloned(),
+            founded: fleet.is_open(),
+            abandoned: fleet.abandoned,
+            pools: Cow::Borrowed(&fleet.pools),
+            templates: fleet.templates.clone(),
+            brokers: Cow::Borrowed(&fleet.brokers),
+            retired: fleet.retired.clone(),
+            settings: fleet.settings.clone(),
+        }
+    }
+
+    fn open(self) -> Opened<fleet::Fleet> {
+        Ok(fleet::Fleet {
+            shape: self.shape,
+            stage: match (self.cluster_id, self.founded) {
+                (None, false) => Stage::Founding,
+                (Some(cluster_id), false) => Stage::Formed { cluster_id },
+                (Some(cluster_id), true) => Stage::Open { cluster_id },
+                (None, true) => return Err("its engine is founded and has no id"),
+            },
+            abandoned: self.abandoned,
+            pools: self.pools.into_owned(),
+            templates: self.templates,
+            brokers: self.brokers.into_owned(),
+            retired: self.retired,
+            settings: self.settings,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Broker {
+    pool: String,
+    ordinal: u32,
+    incarnation: Revision,
+    id: Option<BrokerId>,
+    phase: Phase,
+    replacing: bool,
+    absence: Option<Absence>,
+    request: Option<Request>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all_fields = "camelCase", deny_unknown_fields)]
+enum Phase {
+    Founding,
+    Waiting,
+    Joining {
+        stale_pod: Option<String>,
+    },
+    Learner,
+    Voter,
+    Lost,
+    /// With no id, this is `CalledOff`.
+    Leaving,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+enum Absence {
+    Starting,
+    /// With an empty UID, this is `Podless`.
+    Restarted {
+        pod: String,
+    },
+}
+
+impl Broker {
+    fn of(broker: &fleet::Broker) -> Self {
+        let broker = broker.clone();
+        Self {
+            pool: broker.pool,
+            ordinal: broker.ordinal,
+            incarnation: broker.incarnation,
+            id: broker.id,
+            phase: match broker.phase {
+                fleet::Phase::Founding => Phase::Founding,
+                fleet::Phase::Waiting => Phase::Waiting,
+                fleet::Phase::Joining { stale_pod } => Phase::Joining { stale_pod },
+                fleet::Phase::Learner => Phase::Learner,
+                fleet::Phase::Voter => Phase::Voter,
+                fleet::Phase::Lost => Phase::Lost,
+                fleet::Phase::Leaving | fleet::Phase::CalledOff => Phase::Leaving,
+            },
+            replacing: broker.replacing,
+            absence: broker.absence.map(|absence| match absence {
+                fleet::Absence::Starting => Absence::Starting,
+                fleet::Absence::Restarted { pod } => Absence::Restarted { pod },
+                fleet::Absence::Podless => Absence::Restarted { pod: String::new() },
+            }),
+            request: broker.request,
+        }
+    }
+
+    fn open(self) -> Opened<fleet::Broker> {
+        Ok(fleet::Broker {
+            pool: self.pool,
+            ordinal: self.ordinal,
+            incarnation: self.incarnation,
+            phase: match self.phase {
+                Phase::Founding => fleet::Phase::Founding,
+                Phase::Waiting => fleet::Phase::Waiting,
+                Phase::Joining { stale_pod } => fleet::Phase::Joining { stale_pod },
+                Phase::Learner => fleet::Phase::Learner,
+                Phase::Voter => fleet::Phase::Voter,
+                Phase::Lost => fleet::Phase::Lost,
+                Phase::Leaving if self.id.is_none() => fleet::Phase::CalledOff,
+                Phase::Leaving => fleet::Phase::Leaving,
+            },
+            id: self.id,
+            replacing: self.replacing,
+            absence: self.absence.map(|absence| match absence {
+                Absence::Starting => fleet::Absence::Starting,
+                Absence::Restarted { pod } if pod.is_empty() => fleet::Absence::Podless,
+                Absence::Restarted { pod } => fleet::Absence::Restarted { pod },
+            }),
+            request: self.request,
+        })
+    }
+}

@@ -1,0 +1,339 @@
+//! Runs the planner against members that do at once, and without fail, all that it decides.
+//!
+//! It starts from what the real members report, so what is down now stays down until
+//! [`Rehearsal::mend_everything`]. A test holds its steps equal to those of the simulation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::planner::decide;
+use super::quorum::Quorum;
+use super::record::fleet::{Broker, Fleet, Phase};
+use super::record::journal::{Entry, Kind, Moment};
+use super::record::{Record, Step};
+use super::report::{CopyReport, PodReport, Report};
+use super::situation::{Presence, Situation};
+use super::survey::Survey;
+use super::view::{BrokerView, Identity, Traits};
+use crate::api::{Action, Digest, NodePoolStatus, Outcome, Permit, RawSpec, StepStatus};
+use crate::names::{BrokerId, MemberName, Revision};
+
+/// Replacing all of 64 brokers takes under 1,000.
+const MOST_ROUNDS: usize = 4000;
+
+pub struct Rehearsal<'a> {
+    pub record: Record,
+    real: &'a Situation<'a>,
+    /// Of the members that are seen, without what `engine` and `report` add.
+    reports: BTreeMap<MemberName, Report>,
+    engine: Model,
+    read: Revision,
+}
+
+/// The engine, and the pods of the members that are seen.
+#[derive(Clone, Default, PartialEq)]
+struct Model {
+    pods: BTreeMap<String, PodReport>,
+    membership: BTreeMap<BrokerId, Identity>,
+    has_quorum: bool,
+    /// The step that was last done.
+    done: Option<StepStatus>,
+    /// Counts the pods and identities that were made up.
+    made: u32,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub fn new(record: Record, real: &'a Situation<'a>) -> Self {
+        let reports = || real.reports().map(|(_, report)| report);
+        let known = reports().flat_map(|report| report.membership.iter().flatten().cloned());
+        let mut membership = BTreeMap::from_iter(known.map(|it| (it.id.clone(), it)));
+        if membership.is_empty() {
+            membership.extend(record.fleet().into_iter().flat_map(recorded_membership));
+        }
+        let engine = Model {
+            pods: reports().flat_map(|report| report.pods.clone()).collect(),
+            has_quorum: Survey::of(&record, real).is_some_and(|survey| survey.has_quorum()),
+            membership,
+            ..Model::default()
+        };
+        let reports = real
+            .reports()
+            .map(|(member, it)| (member.clone(), it.clone()))
+            .collect();
+        Self {
+            record,
+            real,
+            reports,
+            engine,
+            read: real.read,
+        }
+    }
+
+    /// Plans until nothing changes, and tells of each step and decision as it is made.
+    pub fn run(&mut self, mut tell: impl FnMut(&Entry, &Record, &Situation<'_>)) {
+        // One that is under way already is the first.
+        if let Some(Step { order, .. }) = self
+            .record
+            .step
+            .as_ref()
+            .filter(|_| self.read == self.real.read)
+        {
+            let moment = Moment {
+                read: order.id,
+                time: self.real.time,
+            };
+            let unexplained = Entry::new(moment, Kind::Step, &order.summary);
+            let entry = self.record.journal.entry_of_step(order.id);
+            tell(entry.unwrap_or(&unexplained), &self.record, self.real);
+        }
+        for _ in 0..MOST_ROUNDS {
+            let before = self.engine.clone();
+            self.carry_out();
+            self.read.index += 1;
+            self.record.journal.forget_history();
+            let now = self.situation();
+            let Some(next) = decide(Some(&self.record), &now) else {
+                return;
+            };
+            let news = (next.journal.history().iter())
+                .filter(|it| matches!(it.kind, Kind::Step | Kind::Decision));
+            news.for_each(|entry| tell(entry, &next, &now));
+            if next == std::mem::replace(&mut self.record, next.clone()) && self.engine == before {
+                return;
+            }
+        }
+    }
+
+    /// Every member of the group is seen, every broker that has its data works, and nothing is paused.
+    pub fn mend_everything(&mut self) {
+        for member in self.real.members.keys() {
+            let report = self.reports.entry(member.clone()).or_default();
+            (report.problem, report.unread) = (None, false);
+        }
+        if let Some(mut spec) = self.record.raw_spec().map(RawSpec::to_value) {
+            spec["paused"] = false.into();
+            self.record.life = std::mem::take(&mut self.record.life).with_spec(RawSpec::new(spec));
+        }
+        let Some(fleet) = self.record.fleet() else {
+            return;
+        };
+        let traits = (self.real.rules)(fleet.shape.engine).traits();
+        for (name, broker) in self.brokers_in_sight(fleet) {
+            let is_healthy = (self.engine.pods.get(name)).is_some_and(|pod| {
+                pod.ready && !pod.terminating && pod.view.as_ref().is_some_and(|view| view.healthy)
+            });
+            if !is_healthy && !broker.is_waiting() && broker.phase != Phase::Lost {
+                let last = self
+                    .record
+                    .sightings
+                    .get(name)
+                    .and_then(|it| it.template.as_ref());
+                let template = last.unwrap_or(&fleet.pools[&broker.pool].template);
+                self.engine.start(name, broker, template, fleet, traits);
+            }
+        }
+    }
+
+    fn brokers_in_sight<'f>(&self, fleet: &'f Fleet) -> Vec<(&'f String, &'f Broker)> {
+        let is_seen = |broker: &Broker| {
+            (fleet.pools.get(&broker.pool))
+                .is_some_and(|pool| self.reports.contains_key(&pool.member))
+        };
+        Vec::from_iter(fleet.brokers.iter().filter(|(_, broker)| is_seen(broker)))
+    }
+
+    /// What the members, their kubelets and the engine make of the record.
+    fn carry_out(&mut self) {
+        let Some(fleet) = self.record.fleet() else {
+            return;
+        };
+        let traits = (self.real.rules)(fleet.shape.engine).traits();
+        let brokers = self.brokers_in_sight(fleet);
+        let engine = &mut self.engine;
+        if let Some(Step { order, .. }) = &self.record.step
+            && engine.done.as_ref().is_none_or(|done| done.id != order.id)
+        {
+            let outcome = Outcome::Done {
+                id: engine.perform(&order.action, traits),
+            };
+            engine.done = Some(StepStatus {
+                id: order.id,
+                outcome,
+            });
+        }
+
+        (engine.pods).retain(|name, pod| {
+            !pod.terminating && fleet.brokers.get(name).is_some_and(Broker::has_pod)
+        });
+        for (name, broker) in brokers {
+            let is_due = broker.permit().is_some() || broker.is_restarted();
+            if is_due && !engine.pods.contains_key(name) {
+                engine.start(
+                    name,
+                    broker,
+                    &fleet.pools[&broker.pool].template,
+                    fleet,
+                    traits,
+                );
+            }
+        }
+        engine.find_quorum(fleet);
+    }
+
+    fn situation(&self) -> Situation<'a> {
+        let mut members = self.real.members.clone();
+        for (name, member) in &mut members {
+            if let Some(real) = self.reports.get(name) {
+                member.presence = Presence::Seen(Arc::new(self.report(name, real)));
+            }
+        }
+        Situation {
+            members,
+            read: self.read,
+            idle: Duration::ZERO,
+            ..*self.real
+        }
+    }
+
+    fn report(&self, member: &MemberName, real: &Report) -> Report {
+        let (fleet, engine) = (self.record.fleet(), &self.engine);
+        let pools = || {
+            fleet
+                .iter()
+                .flat_map(|it| &it.pools)
+                .filter(|(_, pool)| pool.member == *member)
+        };
+        let brokers =
+            pools().flat_map(|(pool, _)| fleet.iter().flat_map(move |it| it.brokers_of(pool)));
+        let status = NodePoolStatus {
+            step: engine.done.clone(),
+            ..NodePoolStatus::default()
+        };
+        Report {
+            acted_on: Some(self.read),
+            // With mirrors alone, the spec in force stays.
+            copy: self.record.spec_digest().map(|digest| CopyReport {
+                digest,
+                is_mirror: true,
+                deleted: false,
+                spec: None,
+                withheld: None,
+                refusal: None,
+                manager: None,
+            }),
+            pools: pools()
+                .map(|(name, _)| (name.clone(), status.clone()))
+                .collect(),
+            pods: brokers
+                .filter_map(|(name, _)| Some((name.clone(), engine.pods.get(name)?.clone())))
+                .collect(),
+            membership: (engine.has_quorum).then(|| engine.membership.values().cloned().collect()),
+            problem: (real.problem.clone()).map(|(_, problem)| (self.read, problem)),
+            holdings: real.holdings.clone(),
+            strayed: Vec::new(),
+            unread: real.unread,
+        }
+    }
+}
+
+impl Model {
+    /// Returns the id of a broker that it has added.
+    fn perform(&mut self, action: &Action, traits: Traits) -> Option<BrokerId> {
+        let pod = action.broker().and_then(|name| self.pods.get_mut(name));
+        let view = pod.and_then(|pod| pod.view.as_mut());
+        match action {
+            Action::Restart { broker, broken, .. } => {
+                let drains = traits.drains && !broken && self.membership.len() > 1;
+                let known = view.and_then(|view| self.membership.get_mut(&view.id));
+                known.into_iter().for_each(|known| known.drained |= drains);
+                self.pods.remove(broker);
+            }
+            Action::Resume { id, .. } => {
+                view.into_iter().for_each(|view| view.settled = true);
+                self.membership.get_mut(id)?.drained = false;
+            }
+            Action::Add { broker } if traits.joins_as_learner => return Some(self.admit(broker)),
+            Action::Promote { .. } => view?.is_learner = false,
+            Action::Remove { id, broker } => {
+                if view.is_some_and(|view| view.id == *id) {
+                    let pod = self.pods.get_mut(broker)?;
+                    (pod.running, pod.ready, pod.view) = (false, false, None);
+                }
+                self.membership.remove(id);
+            }
+            Action::Reinstate { id, .. } => self.membership.get_mut(id)?.leaving = false,
+            Action::Add { .. } | Action::Configure { .. } => {}
+        }
+        None
+    }
+
+    fn admit(&mut self, broker: &str) -> BrokerId {
+        self.made += 1;
+        let id = BrokerId(format!("new-{}", self.made));
+        self.membership.insert(id.clone(), identity(&id, broker));
+        id
+    }
+
+    /// Gives a broker a new pod that works.
+    fn start(
+        &mut self,
+        name: &str,
+        broker: &Broker,
+        template: &Digest,
+        fleet: &Fleet,
+        traits: Traits,
+    ) {
+        let id = broker.id.clone().unwrap_or_else(|| self.admit(name));
+        let is_new = broker.permit() == Some(Permit::Join) || broker.phase == Phase::Learner;
+        let view = BrokerView {
+            cluster_id: fleet.cluster_id().map_or("new", String::as_str).to_owned(),
+            version: String::new(),
+            leader: None,
+            is_learner: traits.joins_as_learner && is_new,
+            healthy: self.has_quorum,
+            settled: !self.membership.get(&id).is_some_and(|known| known.drained),
+            needs_restart: false,
+            under_replicated: false,
+            alarms: Vec::new(),
+            id,
+        };
+        self.made += 1;
+        let pod = PodReport {
+            uid: format!("new-{}", self.made),
+            template: Some(template.clone()),
+            running: true,
+            ready: true,
+            view: Some(view),
+            ..PodReport::default()
+        };
+        self.pods.insert(name.to_owned(), pod);
+    }
+
+    fn find_quorum(&mut self, fleet: &Fleet) {
+        let voters = fleet.brokers.values().filter(|it| it.votes()).count() + fleet.retired.len();
+        let mut views = Vec::from_iter(self.pods.values_mut().filter_map(|pod| pod.view.as_mut()));
+        let answering = views.iter().filter(|view| !view.is_learner).count();
+        if !self.has_quorum && Quorum::of(voters).holds_with(answering) {
+            self.has_quorum = true;
+            views.iter_mut().for_each(|view| view.healthy = true);
+        }
+    }
+}
+
+/// With no quorum, no broker can vouch for the membership.
+fn recorded_membership(fleet: &Fleet) -> impl Iterator<Item = (BrokerId, Identity)> {
+    let current =
+        (fleet.brokers.iter()).filter_map(|(name, broker)| Some((broker.id.as_ref()?, name)));
+    (current.chain(&fleet.retired)).map(|(id, name)| (id.clone(), identity(id, name)))
+}
+
+fn identity(id: &BrokerId, broker: &str) -> Identity {
+    Identity {
+        id: id.clone(),
+        broker: Some(broker.to_owned()),
+        started: true,
+        drained: false,
+        leaving: false,
+    }
+}

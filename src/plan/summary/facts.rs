@@ -1,0 +1,47 @@
+//! What a summary is made from.
+
+use crate::api::{Outcome, Reason, Spec};
+use crate::plan::record::Record;
+use crate::plan::situation::Situation;
+use crate::plan::steps;
+use crate::plan::survey::Survey;
+
+pub struct Facts<'a> {
+    pub record: &'a Record,
+    pub spec: Option<&'a Spec>,
+    pub survey: Option<Survey<'a>>,
+    pub now: &'a Situation<'a>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(record: &'a Record, spec: Option<&'a Spec>, now: &'a Situation<'a>) -> Self {
+        let survey = Survey::of(record, now);
+        Self {
+            record,
+            spec,
+            survey,
+            now,
+        }
+    }
+
+    /// The engine, from when clients are let in until its teardown.
+    pub fn in_service(&self) -> Result<&Survey<'a>, (Reason, &'static str)> {
+        match &self.survey {
+            _ if self.record.teardown().is_some() => {
+                Err((Reason::Deleting, "the engine is being deleted"))
+            }
+            Some(survey) if survey.fleet.is_open() => Ok(survey),
+            _ => Err((Reason::Bootstrapping, "the engine has not been founded yet")),
+        }
+    }
+
+    pub fn are_all_healthy(&self) -> bool {
+        self.in_service().is_ok_and(|survey| {
+            (survey.brokers.iter()).all(|look| look.is_healthy() || !look.broker.has_pod())
+        })
+    }
+
+    pub fn step_outcome(&self) -> Option<&'a Outcome> {
+        steps::outcome(self.record.step.as_ref()?, self.record.fleet()?, self.now)
+    }
+}

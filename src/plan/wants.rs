@@ -1,0 +1,405 @@
+//! Everything that the spec calls for, the most urgent first, each with its action or its blocker.
+//!
+//! Mending comes before growing, growing before shrinking, and restarts of healthy brokers last.
+
+use std::cmp::Reverse;
+
+use super::blocker::{Blocker, unless};
+use super::cause::Cause;
+use super::look::Look;
+use super::record::fleet::Phase;
+use super::safety::Consent;
+use super::survey::Survey;
+use crate::api::{Action, Spec};
+use crate::names::BrokerId;
+
+pub struct Want<'a> {
+    pub goal: Goal,
+    pub broker: Option<&'a str>,
+    pub cause: Cause,
+    /// `Ok(None)` is for what changes only the record, and so needs no step.
+    pub action: Result<Option<Action>, Blocker<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Goal {
+    Restart,
+    Resume,
+    Add,
+    Promote,
+    Remove,
+    Reinstate,
+    Configure,
+    Replace,
+}
+
+impl Goal {
+    pub fn of(action: &Action) -> Self {
+        match action {
+            Action::Restart { .. } => Self::Restart,
+            Action::Resume { .. } => Self::Resume,
+            Action::Add { .. } => Self::Add,
+            Action::Promote { .. } => Self::Promote,
+            Action::Remove { .. } => Self::Remove,
+            Action::Reinstate { .. } => Self::Reinstate,
+            Action::Configure { .. } => Self::Configure,
+        }
+    }
+}
+
+/// `current` is the action of the step that is under way.
+pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> Vec<Want<'a>> {
+    let mut wants = Vec::from_iter(survey.restarts_of_broken());
+    if survey.fleet.is_open() {
+        wants.extend(survey.resumptions(current));
+        wants.extend(survey.reinstatements());
+        wants.extend(survey.restarts_of_stale_pods());
+        wants.extend(survey.ends_of_joins());
+        wants.extend(survey.promotions());
+        wants.extend(survey.configuration(spec));
+        wants.extend(survey.additions());
+        wants.extend(survey.removals_that_make_way());
+        wants.extend(survey.removals_under_way());
+        wants.extend(survey.replacements());
+        wants.extend(survey.removals());
+        wants.extend(survey.rolling_restarts());
+    }
+    let fresh = survey.check_fresh();
+    for want in &mut wants {
+        let action = want.action.as_ref().ok().and_then(Option::as_ref);
+        // A step that has begun is finished, and a broker that we drained is not left so.
+        let goes_on = want.goal == Goal::Resume || (action.is_some() && action == current);
+        let consent = match spec.is_paused() && !goes_on {
+            true => Err(Blocker::Paused),
+            false => fresh.clone(),
+        };
+        let has_doer = action.is_none_or(|action| survey.doers(action).next().is_some());
+        if let Err(blocker) = consent.and_then(|()| survey.require(has_doer)) {
+            want.action = Err(blocker);
+        }
+    }
+    wants
+}
+
+impl<'a> Survey<'a> {
+    /// The pools that could do an action: a broker's own for a restart, else any with a healthy voter.
+    pub fn doers(&self, action: &Action) -> impl Iterator<Item = &'a str> {
+        let can_do = move |look: &Look<'_>| match action {
+            Action::Restart { broker, .. } => look.name == broker,
+            Action::Remove { broker, .. } => look.name != broker && look.is_healthy_voter(),
+            _ => look.is_healthy_voter(),
+        };
+        self.those(can_do).map(|look| look.broker.pool.as_str())
+    }
+
+    fn due_for_restart(&self) -> impl Iterator<Item = (&Look<'a>, Cause)> {
+        self.those(|look| !matches!(look.broker.phase, Phase::Waiting | Phase::Lost))
+            .filter_map(|look| Some((look, Cause::to_restart(look)?)))
+            .filter(|(look, _)| self.takes_target(look))
+    }
+
+    /// Voters go first: without their quorum, one that is joining could never prove its template.
+    fn restarts_of_broken(&self) -> impl Iterator<Item = Want<'a>> {
+        let due = self.due_for_restart();
+        let mut due = Vec::from_iter(due.filter(|(it, _)| it.pod.is_some() && self.is_broken(it)));
+        due.sort_by_key(|(look, _)| !look.broker.votes());
+        due.into_iter().map(|(look, cause)| {
+            restart(
+                look,
+                cause,
+                true,
+                self.may_try_target(look.pool, Some(look.name)),
+            )
+        })
+    }
+
+    /// The engine's leader is last, so that leadership moves once. A pool that has begun is
+    /// finished before the next begins. A broker with no pod is listed only for its blocker.
+    fn rolling_restarts(&self) -> impl Iterator<Item = Want<'a>> {
+        let mut due = Vec::from_iter(self.due_for_restart().filter(|(look, _)| {
+            !look.is_surplus() && (look.pod.is_none() || !self.is_broken(look))
+        }));
+        due.sort_by_key(|(it, _)| {
+            let turn = (it.leads(), !it.pool.has_moved(), Reverse(it.broker.ordinal));
+            (it.pod.is_none(), it.is_healthy(), turn)
+        });
+        (due.into_iter()).map(|(look, cause)| restart(look, cause, false, self.may_stop(look)))
+    }
+
+    /// A broker takes up a new identity only by starting again. If the engine adds before it
+    /// removes, the old identity may still be voting in that pod.
+    fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Want<'a>> {
+        self.those(Look::has_stale_pod).map(|look| {
+            if !look.has_worked() && !look.runs_predecessor() {
+                return restart(look, Cause::StalePod, !look.claims_health(), Ok(()));
+            }
+            let consent = match look.is_ready() && look.answer().is_none() {
+                true => Err(Blocker::UnknownIdentity),
+                false => self.may_stop_predecessor(look),
+            };
+            restart(
+                look,
+                Cause::StalePod,
+                !look.answers_as_predecessor(),
+                consent,
+            )
+        })
+    }
+
+    /// A process that started with a permit may yet join, though the permit has been withdrawn.
+    fn ends_of_joins(&self) -> impl Iterator<Item = Want<'a>> {
+        self.those(|look| look.broker.phase == Phase::CalledOff)
+            .map(|look| {
+                if look.may_still_join() && self.shows_no_membership(look) {
+                    return restart(look, Cause::JoinCalledOff, true, Ok(()));
+                }
+                let goal = if look.is_surplus() {
+                    Goal::Remove
+                } else {
+                    Goal::Add
+                };
+                want(
+                    goal,
+                    look,
+                    Cause::PoolSize,
+                    self.may_forget(look).map(|()| None),
+                )
+            })
+    }
+
+    /// A healthy broker that a person drained is theirs to resume. A dead one would block every
+    /// later drain.
+    fn resumptions(&self, current: Option<&Action>) -> impl Iterator<Item = Want<'a>> {
+        let draining = current.filter(|action| matches!(action, Action::Restart { .. }));
+        let is_due = move |look: &Look<'_>| {
+            let known = look.broker.id.as_ref().and_then(|id| self.identity(id));
+            let is_ours_to_resume = match look.broker.is_restarted() {
+                true => look.view.is_some() || !look.is_seen(),
+                false => look.view.is_none(),
+            };
+            known.is_some_and(|known| known.drained)
+                && look.broker.phase == Phase::Voter
+                && Some(look.name) != draining.and_then(Action::broker)
+                && is_ours_to_resume
+        };
+        self.those(is_due).map(|look| {
+            let action = by_id(look, |broker, id| Action::Resume { broker, id });
+            want(Goal::Resume, look, Cause::Drained, action)
+        })
+    }
+
+    fn is_reinstatable(&self, look: &Look<'_>) -> bool {
+        let stays = || !look.is_surplus() && !self.is_replaced_by_removal(look);
+        self.traits.undoes_removals && look.broker.phase == Phase::Leaving && stays()
+    }
+
+    fn reinstatements(&self) -> impl Iterator<Item = Want<'a>> {
+        self.those(|look| self.is_reinstatable(look)).map(|look| {
+            let action = by_id(look, |broker, id| Action::Reinstate { broker, id });
+            want(Goal::Reinstate, look, Cause::WantedAgain, action)
+        })
+    }
+
+    fn promotions(&self) -> impl Iterator<Item = Want<'a>> {
+        let learners = self.those(|look| look.broker.phase == Phase::Learner);
+        learners
+            .filter(|look| look.is_healthy() && !look.is_surplus())
+            .map(|look| {
+                let action = by_id(look, |broker, id| Action::Promote { broker, id });
+                want(Goal::Promote, look, Cause::CaughtUp, action)
+            })
+    }
+
+    fn configuration(&self, spec: &Spec) -> Option<Want<'a>> {
+        let given = &self.fleet.settings.0;
+        let dropped = given.keys().filter(|key| !spec.config.contains_key(*key));
+        (self.traits.live_settings && *given != spec.config).then(|| Want {
+            goal: Goal::Configure,
+            broker: None,
+            cause: Cause::NewSettings,
+            action: Ok(Some(Action::Configure {
+                set: spec.config.clone(),
+                unset: dropped.cloned().collect(),
+            })),
+        })
+    }
+
+    /// One at a time. A broker that the engine expects already is first, then replacements.
+    fn additions(&self) -> Vec<Want<'a>> {
+        let mut due = Vec::from_iter(self.those(|it| it.broker.is_waiting() && !it.is_surplus()));
+        due.sort_by_key(|look| {
+            let is_expected = self.identities_at(look.name).any(|known| !known.started);
+            (!is_expected, !look.broker.replacing, look.broker.ordinal)
+        });
+        let mut chosen = None;
+        Vec::from_iter(due.into_iter().map(|look| {
+            let action = self.may_add(look).and_then(|()| {
+                unless(chosen, Blocker::Joining)?;
+                chosen = Some(look.name);
+                let broker = look.name.to_owned();
+                Ok(Some(Action::Add { broker }))
+            });
+            let cause = if look.broker.replacing {
+                Cause::Replacement
+            } else {
+                Cause::PoolSize
+            };
+            want(Goal::Add, look, cause, action)
+        }))
+    }
+
+    fn may_add(&self, target: &Look<'a>) -> Consent<'a> {
+        if !target.is_seen() {
+            return Err(Blocker::Unseen(&target.pool.member));
+        }
+        // etcd takes no new member while one that it counts is down.
+        if !self.traits.adds_before_removing {
+            self.check_no_predecessor()?;
+            self.check_none_is_leaving()?;
+        }
+        // One whose predecessor still runs may be waiting for the vote that this one would bring.
+        let joining = self
+            .those(|look| look.broker.is_joining() && !look.runs_predecessor())
+            .next();
+        unless(joining, |look| Blocker::Joining(look.name))?;
+        // A new broker gets the new template, which a restarted one has yet to prove.
+        let mut restarted =
+            self.those(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus());
+        let restarted = restarted.next().filter(|_| !target.broker.replacing);
+        unless(restarted, |look| Blocker::Returning(look.name))
+    }
+
+    fn check_none_is_leaving(&self) -> Consent<'a> {
+        let leaving = self.those(|look| look.broker.is_on_its_way_out()).next();
+        unless(leaving, |look| Blocker::Leaving(look.name))
+    }
+
+    /// A removal that has begun must be finished. Say that west-0 is leaving an engine of three,
+    /// and north is lost. East-0 alone is no majority of the two that would be left. Once north's
+    /// pool is out of the spec, north-0 goes first, and east-0 is then a majority of one.
+    fn removals_that_make_way(&self) -> impl Iterator<Item = Want<'a>> {
+        let is_blocked = self
+            .those(|look| look.broker.is_on_its_way_out() && look.is_healthy_voter())
+            .any(|look| !self.holds_after_removing(look));
+        self.those(move |look| is_blocked && look.is_surplus() && !look.is_running())
+            .map(|look| removal(look, Cause::MakesWay, self.may_remove(look)))
+    }
+
+    fn removals_under_way(&self) -> impl Iterator<Item = Want<'a>> {
+        let retired = self.fleet.retired.iter().map(|(id, name)| {
+            let successor = (self.look(name)).filter(|look| {
+                self.traits.adds_before_removing && !look.is_surplus() && !look.broker.votes()
+            });
+            let (broker, id) = (name.clone(), id.clone());
+            Want {
+                goal: Goal::Remove,
+                broker: Some(name),
+                cause: Cause::GivenUp,
+                action: unless(successor, |look| Blocker::Joining(look.name))
+                    .map(|()| Some(Action::Remove { broker, id })),
+            }
+        });
+        let leaving =
+            self.those(|it| it.broker.phase == Phase::Leaving && !self.is_reinstatable(it));
+        retired.chain(leaving.map(|look| removal(look, cause_to_leave(look), Ok(()))))
+    }
+
+    fn replacements(&self) -> impl Iterator<Item = Want<'a>> {
+        self.those(|look| self.is_to_be_given_up(look)).map(|look| {
+            let action = self.may_give_up(look).map(|()| None);
+            want(Goal::Replace, look, cause_to_leave(look), action)
+        })
+    }
+
+    /// Those that are down go first. Then the largest member shrinks, which keeps the loss of any
+    /// one member survivable for longest.
+    fn removals(&self) -> impl Iterator<Item = Want<'a>> {
+        let mut due = Vec::from_iter(self.those(|look| {
+            let is_in_engine = !look.broker.is_waiting() && !look.broker.is_on_its_way_out();
+            is_in_engine && (look.is_surplus() || self.is_replaced_by_removal(look))
+        }));
+        due.sort_by_cached_key(|look| {
+            let neighbours = self
+                .others(look)
+                .filter(|it| it.pool.member == look.pool.member);
+            (
+                look.is_healthy_voter(),
+                Reverse(neighbours.count()),
+                look.leads(),
+            )
+        });
+        due.into_iter().map(|look| {
+            let consent = self
+                .check_turn_to_leave(look)
+                .and_then(|()| self.may_remove(look));
+            removal(look, cause_to_leave(look), consent)
+        })
+    }
+
+    fn check_turn_to_leave(&self, target: &Look<'_>) -> Consent<'a> {
+        self.check_none_is_leaving()?;
+        if !target.is_healthy_voter() {
+            return Ok(());
+        }
+        // A broker that works stays until those that are to take over from it vote.
+        let coming = self
+            .those(|it| !it.is_surplus() && !it.broker.votes())
+            .next();
+        unless(coming, |look| Blocker::Joining(look.name))?;
+        // A StatefulSet shrinks from its end.
+        let mut later = self.those(|look| {
+            look.broker.pool == target.broker.pool && look.broker.ordinal > target.broker.ordinal
+        });
+        unless(later.next().filter(|_| target.is_surplus()), |look| {
+            Blocker::RemovalFirst(look.name)
+        })
+    }
+}
+
+pub fn cause_to_leave(look: &Look<'_>) -> Cause {
+    match look.broker {
+        _ if look.is_surplus() => Cause::PoolSize,
+        broker if broker.phase == Phase::Lost => Cause::DataLost,
+        broker if broker.is_to_be_replaced() => Cause::Requested,
+        _ => Cause::GivenUp,
+    }
+}
+
+type Wanted<'a> = Result<Option<Action>, Blocker<'a>>;
+
+fn want<'a>(goal: Goal, look: &Look<'a>, cause: Cause, action: Wanted<'a>) -> Want<'a> {
+    let broker = Some(look.name);
+    Want {
+        goal,
+        broker,
+        cause,
+        action,
+    }
+}
+
+fn by_id<'a>(look: &Look<'a>, action: fn(String, BrokerId) -> Action) -> Wanted<'a> {
+    let id = look.broker.id.clone().ok_or(Blocker::NoId)?;
+    Ok(Some(action(look.name.to_owned(), id)))
+}
+
+fn removal<'a>(look: &Look<'a>, cause: Cause, consent: Consent<'a>) -> Want<'a> {
+    let action = consent.and_then(|()| by_id(look, |broker, id| Action::Remove { broker, id }));
+    want(Goal::Remove, look, cause, action)
+}
+
+fn restart<'a>(look: &Look<'a>, cause: Cause, broken: bool, consent: Consent<'a>) -> Want<'a> {
+    let action = match look.pod {
+        None if look.is_seen() => Err(Blocker::NoPod),
+        None => Err(Blocker::Unseen(&look.pool.member)),
+        Some(pod) if pod.terminating => Err(Blocker::PodIsStopping),
+        Some(pod) => consent.map(|()| {
+            let (broker, pod) = (look.name.to_owned(), pod.uid.clone());
+            Some(Action::Restart {
+                broker,
+                pod,
+                broken,
+            })
+        }),
+    };
+    want(Goal::Restart, look, cause, action)
+}

@@ -1,0 +1,279 @@
+//! Plays a script. Once its faults have ended, all must come to rest: `Ready`, or rightly `Stalled`.
+
+use serde_json::json;
+
+use super::admin::UNKNOWN_PROPERTY;
+use super::engine::{CRASHING, HANGING, Node, majority};
+use super::member::Link;
+use super::operate::{PROGRESS_DEADLINE, pools_of};
+use super::script::{Change, Event, Member, Script};
+use super::world::World;
+use crate::api::{ConditionType, EngineKind, RawSpec};
+use crate::consensus::Format;
+use crate::names::BrokerId;
+use crate::plan::request::RequestKind;
+
+const LONGEST_RECOVERY: u64 = 1500;
+/// Longer than any wait but the progress deadline.
+const REST: u64 = 35;
+
+/// Panics if a promise is broken.
+pub fn play(script: &Script, verbose: bool) -> World {
+    let pools = script.pools.clone();
+    let mut world = World::empty(script.schedule, script.engine, pools.len()).with_pools(&pools);
+    world.verbose = verbose;
+    world.engine.replication_factor = if pools.iter().sum::<u32>() < 3 { 1 } else { 3 };
+    (0..script.authors).for_each(|member| world.apply(member));
+    if script.settled {
+        world.settle();
+    }
+    world.epoch = world.now;
+
+    let saved = RawSpec::new(world.manifest.clone());
+    let mut play = Play {
+        world,
+        pools,
+        saved,
+    };
+    for (second, event) in &script.events {
+        let world = &mut play.world;
+        world.run((world.epoch + second).saturating_sub(world.now));
+        play.cause(event);
+    }
+    play.world
+}
+
+struct Play {
+    world: World,
+    /// As in the manifest.
+    pools: Vec<u32>,
+    /// The spec in a backup that was taken before the first event.
+    saved: RawSpec,
+}
+
+impl Play {
+    fn cause(&mut self, event: &Event) {
+        let (group, world) = (self.group(), &mut self.world);
+        let all_are_up = group.iter().all(|it| world.members[*it].link == Link::Up);
+        match event {
+            Event::Edit(change) => {
+                self.draft(change);
+                let authors = self.authors();
+                let authors = if authors.is_empty() {
+                    &group[..1]
+                } else {
+                    &authors
+                };
+                authors.iter().for_each(|member| self.world.apply(*member));
+            }
+            Event::Draft(change) => self.draft(change),
+            Event::DeleteAll => group.iter().for_each(|member| world.delete(*member)),
+            Event::Restart(broker) => self.request(broker, RequestKind::Restart),
+            Event::Replace(broker) => self.request(broker, RequestKind::Replace),
+            Event::Evict(broker) => world.evict(broker),
+            Event::Wipe(broker) => world.wipe(broker),
+            Event::KillLeader => world.kill_leader(),
+            // A group is founded only by all its members.
+            Event::LoseRaftState if all_are_up => world.lose_raft_state(),
+            Event::LoseRaftState => {}
+            Event::Calm => self.calm(),
+            Event::Apply(member)
+            | Event::Update(member)
+            | Event::Delete(member)
+            | Event::CutOff(member)
+            | Event::Isolate(member)
+            | Event::Halt(member)
+            | Event::Reconnect(member)
+            | Event::Lag { member, .. }
+            | Event::Mute(member)
+            | Event::Unmute(member)
+            | Event::Rebuild(member)
+            | Event::RemoveMember(member)
+            | Event::DeleteNamespace(member)
+            | Event::CreateNamespace(member)
+            | Event::LoseCopy(member)
+            | Event::RestoreMirror(member)
+            | Event::Downgrade(member)
+            | Event::Upgrade(member) => self.cause_in(*member, event),
+        }
+    }
+
+    fn cause_in(&mut self, member: Member, event: &Event) {
+        let (index, group) = (member as usize, self.group());
+        let world = &mut self.world;
+        // With every trace of an engine gone, nothing could tell the next from the first.
+        let is_remembered_elsewhere =
+            (group.iter()).any(|other| *other != index && world.members[*other].shared.is_some());
+        match event {
+            _ if !group.contains(&index) => {}
+            Event::Apply(_) => world.apply(index),
+            Event::Update(_) if world.members[index].authored().is_some() => world.apply(index),
+            Event::Delete(_) => world.delete(index),
+            Event::CutOff(_) => world.set_link(index, Link::CutOff),
+            Event::Isolate(_) => world.set_link(index, Link::Isolated),
+            Event::Halt(_) => world.set_link(index, Link::Down),
+            Event::Reconnect(_) => world.set_link(index, Link::Up),
+            Event::Lag { turn, seconds, .. } => {
+                world.log(format_args!("{member:?} has no {turn:?} for {seconds}s"));
+                (world.members[index].lagging).insert(*turn, world.now + seconds);
+            }
+            Event::Mute(_) => world.set_mute(index, true),
+            Event::Unmute(_) => world.set_mute(index, false),
+            Event::Rebuild(_) if is_remembered_elsewhere => world.rebuild(index),
+            Event::RemoveMember(_) if is_remembered_elsewhere && group.len() > 2 => {
+                world.remove_member(index);
+            }
+            Event::DeleteNamespace(_) if is_remembered_elsewhere => world.delete_namespace(index),
+            Event::CreateNamespace(_) => world.create_namespace(index),
+            Event::LoseCopy(_) => world.members[index].copy = None,
+            Event::RestoreMirror(_) => {
+                let member = &mut world.members[index];
+                if member.has_namespace && member.copy.as_ref().is_none_or(|it| it.is_mirror) {
+                    member.copy = None;
+                    member.write_copy(&self.saved, true);
+                }
+            }
+            Event::Downgrade(_) => world.run_version(index, Format::FIRST),
+            Event::Upgrade(_) => world.run_version(index, Format::NEWEST),
+            _ => {}
+        }
+    }
+
+    fn draft(&mut self, change: &Change) {
+        let (field, value) = match change {
+            Change::Image(image) => ("image", json!(image)),
+            Change::Pools(pools) => {
+                self.pools.clone_from(pools);
+                ("pools", pools_of(pools))
+            }
+            Change::Config(config) => ("config", json!(config)),
+            Change::Paused(paused) => ("paused", json!(paused)),
+            Change::DeletionPolicy(policy) => ("deletionPolicy", json!(policy)),
+        };
+        self.world.manifest[field] = value;
+    }
+
+    fn request(&mut self, broker: &str, kind: RequestKind) {
+        if self.world.leader.is_some() {
+            // A refusal is as good an answer as any.
+            let _ = self.world.request(broker, kind);
+        }
+    }
+
+    fn group(&self) -> Vec<usize> {
+        let members = &self.world.members;
+        Vec::from_iter((0..members.len()).filter(|it| members[*it].in_group))
+    }
+
+    fn authors(&self) -> Vec<usize> {
+        let mut authors = self.group();
+        authors.retain(|member| self.world.members[*member].authored().is_some());
+        authors
+    }
+
+    fn calm(&mut self) {
+        self.world.log(format_args!("calm"));
+        self.end_faults();
+        self.mend_manifest();
+        let (first, spec) = (self.group()[0], RawSpec::new(self.world.manifest.clone()));
+        let deadline = self.world.now + LONGEST_RECOVERY;
+        let mut last_write = (self.world.now, self.world.writes);
+        loop {
+            let (authors, world) = (self.authors(), &mut self.world);
+            (authors.into_iter().chain([first])).for_each(|it| world.apply_spec(it, &spec));
+            world.give_up_missing_volumes();
+            world.tick();
+            if world.writes != last_write.1 {
+                last_write = (world.now, world.writes);
+            }
+            let quiet = world.now - last_write.0;
+            if quiet > PROGRESS_DEADLINE + REST || (quiet == REST && world.is_ready()) {
+                break;
+            }
+            if world.now >= deadline {
+                // Status rightly follows a container that keeps starting and ending.
+                let has_cause = world.has_outcast() && !world.is_ready();
+                assert!(has_cause, "no rest:\n{}", world.describe());
+                break;
+            }
+        }
+        if self.world.is_ready() {
+            self.world.check_rolled_out();
+        } else {
+            assert!(
+                self.is_rightly_stalled(),
+                "stuck:\n{}",
+                self.world.describe()
+            );
+        }
+    }
+
+    fn end_faults(&mut self) {
+        let (group, world) = (self.group(), &mut self.world);
+        for index in group {
+            if world.members[index].link != Link::Up {
+                world.set_link(index, Link::Up);
+            }
+            if world.engine.mute.contains(&index) {
+                world.set_mute(index, false);
+            }
+            world.create_namespace(index);
+            world.members[index].lagging.clear();
+        }
+    }
+
+    fn mend_manifest(&mut self) {
+        let (group, world) = (self.group(), &mut self.world);
+        for (count, member) in self.pools.iter_mut().zip(&world.members) {
+            *count *= u32::from(member.in_group);
+        }
+        let lacking =
+            (world.engine.replication_factor as u32).saturating_sub(self.pools.iter().sum());
+        self.pools[group[0]] += lacking;
+
+        let manifest = &mut world.manifest;
+        let image = manifest["image"].as_str().unwrap();
+        manifest["image"] = json!(image.replace(CRASHING, "").replace(HANGING, ""));
+        manifest["pools"] = pools_of(&self.pools);
+        if manifest["config"].get(UNKNOWN_PROPERTY).is_some() {
+            manifest["config"] = json!({});
+        }
+        if manifest["paused"] == true {
+            manifest["paused"] = json!(false);
+        }
+        // Only a copy that has changed is a proposal.
+        if world.record().raw_spec().cloned() != Some(RawSpec::new(world.manifest.clone())) {
+            world.manifest["disruptionBudget"] = json!({"enabled": true});
+        }
+    }
+
+    /// Only data that is gone, or founders that are, may keep an engine from being `Ready`.
+    fn is_rightly_stalled(&self) -> bool {
+        let (world, record) = (&self.world, self.world.record());
+        let engine = &world.engine;
+        let has_lost_quorum = |index: usize| {
+            let voters = || engine.clusters[index].voters();
+            // A broker that gives way to its replacement at the same address is as good as wiped.
+            let is_given_up = |id: &BrokerId, node: &Node| {
+                let retired = record.engine().map(|engine| &engine.fleet.retired);
+                engine.kind == EngineKind::Redpanda
+                    && world.ledger.to_replace.contains(&node.broker)
+                    && retired.is_some_and(|retired| retired.contains_key(id))
+            };
+            let whole = voters()
+                .filter(|(id, node)| engine.holds_data(index, id) && !is_given_up(id, node));
+            whole.count() < majority(voters().count())
+        };
+        let has_lost_a_member = self.group().len() < world.members.len();
+        let cause_is_true = match (record.engine(), world.ledger.open) {
+            (None, _) => world.members.iter().all(|member| member.shared.is_none()),
+            (Some(_), Some(open)) => has_lost_quorum(open),
+            (Some(_), None) => {
+                let mut born =
+                    (0..engine.clusters.len()).filter(|it| engine.clusters[*it].births > 0);
+                has_lost_a_member || born.any(has_lost_quorum)
+            }
+        };
+        record.summary.holds(ConditionType::Stalled) && cause_is_true
+    }
+}
