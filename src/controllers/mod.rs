@@ -39,13 +39,6 @@ use crate::plan::Records;
 use crate::queue::{Next, Queue, Settings};
 use crate::transport::{InboundReport, Reports};
 
-/// The members' own logic, which the simulation runs.
-#[cfg(test)]
-pub mod internals {
-    pub use super::nodepool::step;
-    pub use super::reporter::probes;
-}
-
 const PERIOD: Duration = Duration::from_secs(60);
 /// The watch brings a change that got in our way sooner than this.
 const AFTER_A_CONFLICT: Duration = Duration::from_secs(1);
@@ -195,4 +188,11 @@ fn retry_a_conflict(error: anyhow::Error) -> anyhow::Result<Next> {
         Some(fence::Error::Changed(_)) => Ok(Next::RequeueAfter(AFTER_A_CONFLICT)),
         _ => Err(error),
     }
+}
+
+/// The members' own logic, which the simulation runs.
+#[cfg(test)]
+pub mod internals {
+    pub use super::nodepool::step;
+    pub use super::reporter::probes;
 }

@@ -5,7 +5,7 @@ use super::record::journal::{Entry, Journal, Kind};
 use super::record::{Life, Record, Sightings, Step};
 use super::situation::Situation;
 use super::survey::Survey;
-use crate::api::Spec;
+use crate::api::{Action, Spec};
 
 pub struct Editor<'a> {
     pub spec: &'a Spec,
@@ -40,9 +40,11 @@ impl<'a> Editor<'a> {
         Entry::new(self.now.moment(), Kind::Decision, what)
     }
 
-    /// The broker that the step under way is for.
+    /// The broker that the step under way is for, unless it is a removal, which may be of that
+    /// broker's predecessor.
     pub fn in_step(&self) -> Option<&str> {
-        self.step.as_ref()?.action().broker()
+        let action = self.step.as_ref()?.action();
+        (action.broker()).filter(|_| !matches!(action, Action::Remove { .. }))
     }
 
     pub fn edit_broker(&mut self, name: &str, edit: impl FnOnce(&mut Broker)) {

@@ -176,7 +176,7 @@ fn note_phase(broker: &mut Broker, look: &Look<'_>, survey: &Survey<'_>) {
         // With a permit, that is only a start from before the permit had reached the pod.
         Some(Exit::NoData) => broker.permit().is_none(),
         Some(Exit::IdentitySpent) => !look.has_stale_pod(),
-        None => false,
+        None => holds_another_identity(look, survey),
     };
     if let Some(view) = look.view {
         if broker.permit().is_some() {
@@ -201,6 +201,16 @@ fn note_phase(broker: &mut Broker, look: &Look<'_>, survey: &Survey<'_>) {
     if broker.phase == Phase::Voter && known.is_some_and(|known| known.leaving) {
         broker.phase = Phase::Leaving;
     }
+}
+
+/// Say that a broker joins, is wiped before we learn its id, and joins again. We may then keep the
+/// first id and remove the second, though it is the second that is in its directory.
+fn holds_another_identity(look: &Look<'_>, survey: &Survey<'_>) -> bool {
+    let is_out = |id| survey.membership.is_some() && survey.identity(id).is_none();
+    let other = (look.answer()).filter(|view| Some(&view.id) != look.broker.id.as_ref());
+    look.broker.phase == Phase::Voter
+        && !look.is_stranger()
+        && other.is_some_and(|it| is_out(&it.id))
 }
 
 fn note_recovery(broker: &mut Broker, look: &Look<'_>) {

@@ -61,7 +61,9 @@ pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     let spec = record.spec();
     if let (Some(spec), None) = (&spec, &record.operation) {
         obstacles.leftovers = founding::found_or_adopt(&mut record, spec, now).err();
-        Editor::of(&mut record, spec, now).map(Editor::manage);
+        if let Some(editor) = Editor::of(&mut record, spec, now) {
+            editor.manage();
+        }
     }
     conclude(&mut record, spec.as_ref(), &obstacles, now);
     Some(record)

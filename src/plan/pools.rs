@@ -86,7 +86,7 @@ impl Editor<'_> {
             let former = running.next()??;
             let is_untried = *former != pool.template
                 && survey.fleet.templates.contains_key(former)
-                && running.all(|template| template == Some(former));
+                && running.all(|template| template.is_some_and(|it| *it != pool.template));
             is_untried.then(|| (name.clone(), former.clone()))
         });
         for (name, former) in Vec::from_iter(untried) {

@@ -1,7 +1,8 @@
 //! The rules that keep a bad template, such as one whose image crashes, from spreading.
 //!
 //! A rollout restarts healthy brokers one at a time, so it stops by itself at the first that does
-//! not come back. These rules are for brokers that are down already, which do not wait their turn.
+//! not come back. These rules are for the other ways in which a broker can get a template: a node
+//! drain, or a restart out of turn because it is down already.
 
 use super::blocker::{Blocker, unless};
 use super::look::{Look, Sight};
@@ -11,7 +12,7 @@ use super::survey::Survey;
 use crate::api::Digest;
 
 impl<'a> Survey<'a> {
-    /// Whether a pool's target may be given to a broker that is down anyway.
+    /// Whether a pool's target may be given to one of its brokers.
     ///
     /// Say that east-0 has been restarted with a new image, and crashes. Now a node drain takes
     /// west-0 down. With the new image it would not come back either, and the quorum would be lost.
@@ -38,6 +39,26 @@ impl<'a> Survey<'a> {
         unless(doubtful, |look| Blocker::TemplateOnTrial(look.name))
     }
 
+    /// Whether a rollout may go on to the pool of that broker.
+    ///
+    /// Say that east took a bad image for a restart that was then called off. If west took it too,
+    /// node drains could break both. So east first tries that image, or gives it back.
+    pub fn may_roll(&self, target: &Look<'_>) -> Consent<'a> {
+        let pool = target.pool;
+        if pool.has_moved() || self.those(|it| it.has(&pool.target)).any(Look::is_healthy) {
+            return Ok(());
+        }
+        self.may_try_target(pool, Some(target.name))?;
+        let could_give_it_back = |look: &Look<'_>| {
+            let former = look.last_template().filter(|it| **it != pool.target);
+            look.is_healthy_voter()
+                && former.is_some_and(|it| self.fleet.templates.contains_key(it))
+        };
+        let mut untried =
+            self.those(|it| it.pool.template == pool.target && could_give_it_back(it));
+        unless(untried.next(), |look| Blocker::TemplateOnTrial(look.name))
+    }
+
     /// Whether `pool` must wait for what becomes of a broker that we have restarted.
     fn is_on_trial(&self, look: &Look<'_>, pool: &PoolState) -> bool {
         // When two of three brokers crash and the image is reverted, the first to be mended cannot
@@ -46,9 +67,8 @@ impl<'a> Survey<'a> {
         let is_outside = look.broker.is_joining() || look.broker.phase == Phase::Founding;
         let is_up = look.is_ready() || (is_outside && look.is_running());
         let has_no_data = look.pod.is_some_and(|pod| pod.exit.is_some());
-        let has_shown_enough = look.has_restarted_pod()
-            && look.has(&look.pool.target)
-            && (has_no_data || (is_up && !self.has_quorum()));
+        let has_shown_enough = look.has(&look.pool.target)
+            && ((has_no_data && look.has_restarted_pod()) || (is_up && !self.has_quorum()));
         // A restart that is still to come holds back only the pools that have not begun. Otherwise
         // two brokers whose restarts were both called off would each wait for the other's.
         let is_still_to_come = pool.has_moved()

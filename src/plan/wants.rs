@@ -123,20 +123,23 @@ impl<'a> Survey<'a> {
             let turn = (it.leads(), !it.pool.has_moved(), Reverse(it.broker.ordinal));
             (it.pod.is_none(), it.is_healthy(), turn)
         });
-        (due.into_iter()).map(|(look, cause)| restart(look, cause, false, self.may_stop(look)))
+        due.into_iter().map(|(look, cause)| {
+            let consent = self.may_stop(look).and_then(|()| self.may_roll(look));
+            restart(look, cause, false, consent)
+        })
     }
 
     /// A broker takes up a new identity only by starting again. If the engine adds before it
-    /// removes, the old identity may still be voting in that pod.
+    /// removes, the old identity may still be voting in that pod. Those where it is not go first.
     fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Want<'a>> {
-        self.those(Look::has_stale_pod).map(|look| {
+        let mut due = Vec::from_iter(self.those(Look::has_stale_pod));
+        due.sort_by_key(|look| look.answers_as_predecessor());
+        due.into_iter().map(|look| {
             if !look.has_worked() && !look.runs_predecessor() {
                 return restart(look, Cause::StalePod, !look.claims_health(), Ok(()));
             }
-            let consent = match look.is_ready() && look.answer().is_none() {
-                true => Err(Blocker::UnknownIdentity),
-                false => self.may_stop_predecessor(look),
-            };
+            let consent =
+                check_identity_is_known(look).and_then(|()| self.may_stop_predecessor(look));
             restart(
                 look,
                 Cause::StalePod,
@@ -151,7 +154,12 @@ impl<'a> Survey<'a> {
         self.those(|look| look.broker.phase == Phase::CalledOff)
             .map(|look| {
                 if look.may_still_join() && self.shows_no_membership(look) {
-                    return restart(look, Cause::JoinCalledOff, true, Ok(()));
+                    return restart(
+                        look,
+                        Cause::JoinCalledOff,
+                        true,
+                        check_identity_is_known(look),
+                    );
                 }
                 let goal = if look.is_surplus() {
                     Goal::Remove
@@ -354,6 +362,12 @@ impl<'a> Survey<'a> {
             Blocker::RemovalFirst(look.name)
         })
     }
+}
+
+/// A pod that has worked, is still ready and is silent may be where a predecessor votes.
+fn check_identity_is_known<'a>(look: &Look<'_>) -> Consent<'a> {
+    let is_silent = look.has_worked() && look.is_ready() && look.answer().is_none();
+    unless(is_silent.then_some(()), |()| Blocker::UnknownIdentity)
 }
 
 pub fn cause_to_leave(look: &Look<'_>) -> Cause {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::engine::{CRASHING, majority};
 use super::member::Member;
 use super::world::World;
-use crate::api::{Action, ConditionType, DeletionPolicy, Spec};
+use crate::api::{Action, ConditionType, DeletionPolicy, Digest, Spec};
 use crate::names::{BrokerId, MemberName};
 use crate::plan::{Origin, Record, Situation, without_non_readers};
 
@@ -30,6 +30,8 @@ pub struct Ledger {
     births: Vec<u32>,
     /// The cluster that clients were let into, until its deletion begins.
     pub open: Option<usize>,
+    /// The templates that pools took before clients were let in, when nothing was at stake.
+    founding_templates: BTreeSet<(String, Digest)>,
     /// The members that this group has heard of as holding something of an engine.
     pub witnesses: BTreeSet<MemberName>,
 }
@@ -131,15 +133,28 @@ impl World {
 
     /// An image that does not start reaches the data of one pool at most, node drains included.
     fn check_spread(&self) {
+        let stored = self.records.get(&self.key);
+        let fleet = stored.as_ref().and_then(|it| it.record().unwrap().fleet());
+        // No pod will run such an identity again, whatever its image.
+        let is_given_up = |id| fleet.is_some_and(|fleet| fleet.retired.contains_key(id));
         let mut broken_pools = BTreeMap::new();
         for (name, pod) in self.members.iter().flat_map(|member| &member.pods) {
+            let is_from_founding = || {
+                (self.ledger.founding_templates).contains(&(pod.pool.clone(), pod.template.clone()))
+            };
             let is_in_service = || {
                 self.ledger.open.is_some_and(|open| {
                     let mut voters = self.engine.clusters[open].voters();
-                    voters.any(|(id, it)| it.broker == *name && self.engine.holds_data(open, id))
+                    voters.any(|(id, it)| {
+                        it.broker == *name && self.engine.holds_data(open, id) && !is_given_up(id)
+                    })
                 })
             };
-            if pod.image.ends_with(CRASHING) && !pod.terminating && is_in_service() {
+            if pod.image.ends_with(CRASHING)
+                && !pod.terminating
+                && is_in_service()
+                && !is_from_founding()
+            {
                 let first = broken_pools.entry(&pod.template).or_insert(&pod.pool);
                 assert_eq!(**first, pod.pool, "a bad image has spread");
             }
@@ -198,7 +213,8 @@ impl World {
     }
 
     /// The promise to found an engine once needs a witness. A new group cannot know of an engine
-    /// whose only traces are in members that have no pool, and that it has never heard of.
+    /// whose only traces are in members that have no pool, and that it has never heard of. Nor can
+    /// it know that clients were let in, if no member that is left had learnt that.
     fn note_witnesses(&mut self, last: Option<&Record>, next: &Record, now: &Situation<'_>) {
         if last.is_some_and(|last| last.engine().is_some()) {
             let members = self.members.iter().map(|member| member.name.clone());
@@ -215,7 +231,8 @@ impl World {
         };
         let could_tell = |member: &Member| {
             let has_pool = fleet.pools.values().any(|pool| pool.member == member.name);
-            member.shared.is_some() && (has_pool || ledger.witnesses.contains(&member.name))
+            let knows = (member.shared.as_ref()).is_some_and(|(_, it)| it.fleet.is_open());
+            knows && (has_pool || ledger.witnesses.contains(&member.name))
         };
         if !self.members.iter().any(could_tell) {
             ledger.open = None;
@@ -232,6 +249,10 @@ impl World {
             ledger.taken_down.clear();
         } else if let Some(id) = engine.fleet.cluster_id().filter(|_| engine.fleet.is_open()) {
             ledger.open = id.trim_start_matches("cluster-").parse().ok();
+        } else {
+            let pools = engine.fleet.pools.iter();
+            let taken = pools.map(|(name, pool)| (name.clone(), pool.template.clone()));
+            ledger.founding_templates.extend(taken);
         }
     }
 

@@ -58,8 +58,11 @@ pub struct Leader {
     /// Counts the reports that were news.
     news: u64,
     /// Like the real one, it plans only when something has changed.
-    planned_from: Option<(Revision, u64, Vec<Discriminant<Presence>>, bool, Load)>,
+    planned_from: Option<Inputs>,
 }
+
+/// The revision, the count of news, who is seen, whether work is late, and the neighbours.
+type Inputs = (Revision, u64, Vec<Discriminant<Presence>>, bool, Load);
 
 pub struct Heard {
     sent: Arc<Report>,
