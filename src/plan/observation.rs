@@ -169,6 +169,11 @@ fn note_identity(
 }
 
 fn note_phase(broker: &mut Broker, look: &Look<'_>, survey: &Survey<'_>) {
+    // All the others may have gone while its removal waited. Nobody is then left to remove it.
+    let is_last = || look.is_healthy_voter() && survey.identities().count() == 1;
+    if broker.phase == Phase::Leaving && !survey.traits.undoes_removals && is_last() {
+        broker.phase = Phase::Voter;
+    }
     if broker.is_waiting() || broker.is_on_its_way_out() {
         return;
     }

@@ -148,7 +148,10 @@ impl<'a> Survey<'a> {
             broker if broker.is_restarted() => Err(Blocker::Returning(look.name)),
             broker if broker.is_on_its_way_out() => Err(Blocker::Leaving(look.name)),
             _ if !look.is_seen() => Ok(()),
-            broker if broker.is_joining() => Err(Blocker::Joining(look.name)),
+            // A founder that still has its permit joins as a new voter if it has been wiped.
+            broker if broker.is_joining() || broker.permit().is_some() => {
+                Err(Blocker::Joining(look.name))
+            }
             broker => unless(broker.absence.as_ref(), |_| Blocker::Returning(look.name)),
         })
     }
