@@ -26,11 +26,14 @@ impl<'a> Survey<'a> {
         let is_about_to_try = |look: &Look<'_>| {
             look.pool.template == pool.target && !pool.has_moved() && may_get_its_first_pod(look)
         };
-        let casts_doubt = |look: &Look<'_>| match look.broker.is_restarted() {
-            true => self.is_on_trial(look, pool),
-            // After a restart that was called off, a drain can give a broker the target without us.
-            false if has_started_anywhere => false,
-            false => fails_to_start_with(look, &pool.target) || is_about_to_try(look),
+        let casts_doubt = |look: &Look<'_>| {
+            // A drain can give a broker the target without us, or it may have it from an earlier spec.
+            let fails = !has_started_anywhere && fails_to_start_with(look, &pool.target);
+            fails
+                || match look.broker.is_restarted() {
+                    true => self.is_on_trial(look, pool),
+                    false => !has_started_anywhere && is_about_to_try(look),
+                }
         };
         // A broker whose member has left the group will never show anything.
         let doubtful = self
@@ -92,7 +95,7 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// Whether a broker with data, or its replacement, may be getting its first pod of its pool's
+/// Whether a broker may be getting its first pod of its pool's
 /// template. An unseen one that was last seen to have such a pod must not hold up a revert.
 fn may_get_its_first_pod(look: &Look<'_>) -> bool {
     let was_behind = look.sighting.is_some() && look.last_template() != Some(&look.pool.template);
@@ -100,7 +103,7 @@ fn may_get_its_first_pod(look: &Look<'_>) -> bool {
         true => look.pod.is_none_or(|pod| pod.terminating),
         false => !look.is_surplus() && was_behind,
     };
-    (look.broker.votes() || look.broker.replacing) && may_get_pod
+    look.broker.has_pod() && may_get_pod
 }
 
 fn fails_to_start_with(look: &Look<'_>, template: &Digest) -> bool {

@@ -236,8 +236,11 @@ impl<'a> Survey<'a> {
     fn additions(&self) -> Vec<Want<'a>> {
         let mut due = Vec::from_iter(self.those(|it| it.broker.is_waiting() && !it.is_surplus()));
         due.sort_by_key(|look| {
-            let is_expected = self.identities_at(look.name).any(|known| !known.started);
-            (!is_expected, !look.broker.replacing, look.broker.ordinal)
+            (
+                !self.is_expected(look),
+                !look.broker.replacing,
+                look.broker.ordinal,
+            )
         });
         let mut chosen = None;
         Vec::from_iter(due.into_iter().map(|look| {
@@ -256,6 +259,12 @@ impl<'a> Survey<'a> {
         }))
     }
 
+    /// An add that was called off has landed all the same. Until our list of peers has that broker
+    /// too, it differs from etcd's, and no other can join.
+    fn is_expected(&self, look: &Look<'_>) -> bool {
+        self.identities_at(look.name).any(|known| !known.started)
+    }
+
     fn may_add(&self, target: &Look<'a>) -> Consent<'a> {
         if !target.is_seen() {
             return Err(Blocker::Unseen(&target.pool.member));
@@ -269,7 +278,9 @@ impl<'a> Survey<'a> {
         let joining = self
             .those(|look| look.broker.is_joining() && !look.runs_predecessor())
             .next();
-        unless(joining, |look| Blocker::Joining(look.name))?;
+        unless(joining.filter(|_| !self.is_expected(target)), |look| {
+            Blocker::Joining(look.name)
+        })?;
         // A new broker gets the new template, which a restarted one has yet to prove.
         let mut restarted =
             self.those(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus());

@@ -169,7 +169,7 @@ impl ApiServer {
     pub async fn start_controller_manager(&self) -> Result {
         let mut manager = self.lab.tool("kube-controller-manager")?;
         manager
-            .env("GOGC", "300")
+            .envs([("GOGC", "300"), ("GOMEMLIMIT", "1GiB")])
             .arg("--kubeconfig")
             .arg(self.kubeconfig());
         manager.args([
@@ -260,8 +260,11 @@ impl Server {
 impl Launcher {
     fn launch(&self) -> Result<Process> {
         let mut command = tools::command(&self.program, &self.dir);
-        // Collecting garbage less often halves the CPU that it takes to start.
-        command.env("GOGC", "300").args(&self.flags);
+        // Collecting garbage less often halves the CPU that it takes to start. The limit keeps
+        // three servers with a full group from taking all of the machine's memory.
+        command
+            .envs([("GOGC", "300"), ("GOMEMLIMIT", "4GiB")])
+            .args(&self.flags);
         Process::spawn(&mut command, self.log())
     }
 
