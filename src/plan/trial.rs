@@ -95,8 +95,8 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// Whether a broker may be getting its first pod of its pool's
-/// template. An unseen one that was last seen to have such a pod must not hold up a revert.
+/// Whether a broker may be getting its first pod of its pool's template. An unseen one that was
+/// last seen to have such a pod must not hold up a revert.
 fn may_get_its_first_pod(look: &Look<'_>) -> bool {
     let was_behind = look.sighting.is_some() && look.last_template() != Some(&look.pool.template);
     let may_get_pod = match look.is_seen() {

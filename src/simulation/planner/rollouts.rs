@@ -92,8 +92,9 @@ fn a_revert_brings_the_quorum_back_while_a_member_is_dark() {
 fn a_newcomer_that_cannot_join_does_not_keep_a_good_image_from_the_quorum() {
     for kind in ENGINES {
         let mut world = World::running(kind, &[0, 1, 0]);
-        world.members[EAST].lagging.insert(Turn::Kubelet, u64::MAX);
         world.scale(&[1, 1, 0]);
+        world.until("a pod", |world| !world.members[EAST].pods.is_empty());
+        world.members[EAST].lagging.insert(Turn::Kubelet, u64::MAX);
         world.run(30);
         // The only voter is down just then, so nothing speaks against giving it the bad image.
         world.set("image", world.image(1) + CRASHING);
