@@ -307,7 +307,8 @@ impl<'a> Survey<'a> {
     fn removals_under_way(&self) -> impl Iterator<Item = Want<'a>> {
         let retired = self.fleet.retired.iter().map(|(id, name)| {
             let successor = (self.look(name)).filter(|look| {
-                self.traits.adds_before_removing && !look.is_surplus() && !look.broker.votes()
+                let is_awaited = !look.is_surplus() && !look.broker.votes();
+                self.traits.adds_before_removing && is_awaited && !self.is_dead_weight(id, look)
             });
             let (broker, id) = (name.clone(), id.clone());
             Want {
@@ -321,6 +322,12 @@ impl<'a> Survey<'a> {
         let leaving =
             self.those(|it| it.broker.phase == Phase::Leaving && !self.is_reinstatable(it));
         retired.chain(leaving.map(|look| removal(look, cause_to_leave(look), Ok(()))))
+    }
+
+    /// A broker that was wiped twice can have several predecessors, each with a vote. While one still
+    /// runs, the others need not wait for its successor, and their votes may be what keeps it out.
+    fn is_dead_weight(&self, predecessor: &BrokerId, look: &Look<'_>) -> bool {
+        look.runs_predecessor() && look.answer().is_some_and(|it| it.id != *predecessor)
     }
 
     fn replacements(&self) -> impl Iterator<Item = Want<'a>> {
