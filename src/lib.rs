@@ -109,6 +109,8 @@ mod render;
 #[cfg(all(test, feature = "operator"))]
 mod simulation;
 #[cfg(feature = "operator")]
+mod text;
+#[cfg(feature = "operator")]
 mod transport;
 
 #[cfg(feature = "operator")]

@@ -5,12 +5,13 @@ use std::fmt::Write as _;
 use anyhow::bail;
 
 use super::kubeconfig::Target;
-use super::screen::{count, list};
+use super::screen::count;
 use super::{confirm, request, say, values};
 use crate::api::Command;
 use crate::consensus::RequestError;
 use crate::names::MemberName;
 use crate::operator::{Description, Group, GroupView};
+use crate::text::list;
 
 /// Change who belongs to the group
 #[derive(clap::Subcommand)]

@@ -113,7 +113,3 @@ pub fn age(duration: SignedDuration) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
-
-pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
-}

@@ -134,7 +134,7 @@ impl<A> Poll<A> {
         if !self.healthy_voters().any(|answer| answer.view.id == *id) {
             return Ok(());
         }
-        let rest = Quorum::of(voters.len()).after_a_removal();
+        let rest = Quorum::of(voters.len()).with_fewer(1);
         self.spares(voters, id, |others| rest.holds_with(others))
     }
 

@@ -55,6 +55,7 @@ pub const ADDITIONS: &[Addition] = &[
     added(2, "PodTemplate.serviceAccountName", Until::Wait),
     added(2, "PodTemplate.terminationGracePeriodSeconds", Until::Wait),
     added(2, "PoolBroker.awaitsVolume", Until::Omit),
+    added(2, "PoolState.outgoing", Until::Omit),
     added(2, "Reason::NoAuthor", Until::Say("NotManaged")),
     added(2, "Reason::RestoredCopy", Until::Say("LeftoversFound")),
     added(2, "Reason::VolumeMissing", Until::Say("DataLost")),
@@ -105,14 +106,12 @@ impl<T: Serialize + DeserializeOwned + JsonSchema + 'static> Shared for T {}
 
 /// Whether a member that reads `format` understands all of `value`.
 pub fn is_readable<T: Shared>(value: &T, format: Format) -> bool {
-    found_beyond(value, format).is_empty()
+    newest_beyond(value, format, |_| true).is_none()
 }
 
 /// The newest word in `value` that `format` lacks, and that nothing can take the place of.
 pub fn needed_beyond<T: Shared>(value: &T, format: Format) -> Option<&'static Addition> {
-    (found_beyond(value, format).into_iter())
-        .filter(|addition| addition.until == Until::Wait)
-        .max_by_key(|addition| addition.format)
+    newest_beyond(value, format, |until| *until == Until::Wait)
 }
 
 /// `value` in the words of `format`, but for those that [`needed_beyond`] finds.
@@ -132,19 +131,24 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
     serde_json::from_value(json).unwrap_or(value)
 }
 
-fn found_beyond<T: Shared>(value: &T, format: Format) -> Vec<&'static Addition> {
+fn newest_beyond<T: Shared>(
+    value: &T,
+    format: Format,
+    counts: fn(&Until) -> bool,
+) -> Option<&'static Addition> {
     // A group of one version, which is the usual state, pays nothing.
     if format >= Format::NEWEST {
-        return Vec::new();
+        return None;
     }
     // Text is several times cheaper to make than a tree, and mostly shows that no word is there.
     let text = serde_json::to_string(value).unwrap_or_default();
     let mut json = None;
     (additions_of::<T>().iter())
-        .filter(|(addition, word)| addition.format > format && word.may_be_in(&text))
+        .filter(|(addition, _)| addition.format > format && counts(&addition.until))
+        .filter(|(_, word)| word.may_be_in(&text))
         .filter(|(_, word)| word.is_in(json.get_or_insert_with(|| to_json(value))))
         .map(|(addition, _)| *addition)
-        .collect()
+        .max_by_key(|addition| addition.format)
 }
 
 fn to_json(value: &impl Serialize) -> Value {

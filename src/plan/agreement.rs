@@ -1,13 +1,13 @@
 //! Whose spec wins: one that an author has just changed, and that no other author contradicts.
 
 use super::admission;
-use super::blocker::list;
 use super::record::journal::{Asker, Basis, Entry, Kind};
 use super::record::{CopyState, Origin, Record};
 use super::report::Withheld;
 use super::situation::{Presence, Situation};
 use crate::api::Problem;
 use crate::names::MemberName;
+use crate::text::list;
 
 const DRIFT_PATHS_KEPT: usize = 5;
 const LONGEST_DRIFT_PATH: usize = 100;

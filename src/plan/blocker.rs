@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::names::MemberName;
+use crate::text::list;
 
 /// A `&str` in here is a broker's name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,10 +127,6 @@ impl fmt::Display for Shortfall<'_> {
             }
         }
     }
-}
-
-pub fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
 
 /// Refuses if there is an `obstacle`.

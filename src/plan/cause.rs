@@ -1,8 +1,8 @@
 //! Why a step is taken, for the history, the Events and `plan -f`.
 
-use super::blocker::list;
 use super::look::Look;
 use super::record::fleet::Request;
+use crate::text::list;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::blocker::list;
 use super::record::fleet::{Absence, Broker, Fleet, Phase};
 use super::record::journal::{Entry, Kind};
 use super::record::{Engine, Life, Record};
@@ -10,6 +9,7 @@ use super::situation::Situation;
 use super::{admission, agreement, mixed};
 use crate::api::{Problem, Reason, Spec};
 use crate::names::MemberName;
+use crate::text::list;
 
 pub fn found_or_adopt(
     record: &mut Record,

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::blocker::list;
 use super::record::Record;
 use super::report::{Holdings, Report};
 use super::situation::{Member, Presence, Situation};
 use crate::api::{Problem, Reason};
 use crate::consensus::Format;
 use crate::format::{self, Shared};
+use crate::text::list;
 
 /// The situation with each member unseen that has not read `record`.
 ///

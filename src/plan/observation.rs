@@ -161,6 +161,9 @@ fn note_identity(
             // An engine may give a broker that came back empty a new id of its own accord.
             let answer = (look.answer()).filter(|view| view.healthy && view.id != *id)?;
             if !look.is_stranger() && at_its_address.any(|id| *id == answer.id) {
+                if broker.phase == Phase::Lost {
+                    broker.phase = Phase::Voter;
+                }
                 return broker.id.replace(answer.id.clone());
             }
         }
@@ -211,11 +214,10 @@ fn note_phase(broker: &mut Broker, look: &Look<'_>, survey: &Survey<'_>) {
 /// Say that a broker joins, is wiped before we learn its id, and joins again. We may then keep the
 /// first id and remove the second, though it is the second that is in its directory.
 fn holds_another_identity(look: &Look<'_>, survey: &Survey<'_>) -> bool {
-    let is_out = |id| survey.membership.is_some() && survey.identity(id).is_none();
     let other = (look.answer()).filter(|view| Some(&view.id) != look.broker.id.as_ref());
     look.broker.phase == Phase::Voter
         && !look.is_stranger()
-        && other.is_some_and(|it| is_out(&it.id))
+        && other.is_some_and(|it| survey.is_outside(&it.id))
 }
 
 fn note_recovery(broker: &mut Broker, look: &Look<'_>) {

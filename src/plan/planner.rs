@@ -122,19 +122,23 @@ fn check_writable(
         let message = "the record of this StretchCluster would pass 240 KiB; make the spec smaller";
         return Err(Problem::new(Reason::RecordTooLarge, message));
     }
-    // Only these parts hold JSON of a user's making, and most writes leave them as they were.
-    let is_tried = last.is_some_and(|last| last.life == record.life && last.step == record.step);
+    let is_tried = last.is_some_and(|last| users_json(last) == users_json(record));
     if !is_tried && serde_json::from_slice::<Record>(&json).ok().as_ref() != Some(record) {
         let message = "the record of this StretchCluster would not read back as it was written; \
                        revert the last change, and report this as a bug";
         return Err(Problem::new(Reason::InvalidSpec, message));
     }
     // A member that cannot read the last record loses nothing by the next.
-    let was_readable = last.is_none_or(|last| mixed::check_readable(last, now).is_ok());
-    if was_readable {
-        mixed::check_readable(record, now)?;
-    }
-    Ok(())
+    let was_unreadable = || last.is_some_and(|last| mixed::check_readable(last, now).is_err());
+    mixed::check_readable(record, now)
+        .or_else(|problem| was_unreadable().then_some(()).ok_or(problem))
+}
+
+/// The parts that hold JSON of a user's making. Most writes leave them as they were.
+fn users_json(record: &Record) -> impl PartialEq {
+    let of_fleet = (record.fleet()).map(|fleet| (&fleet.templates, &fleet.settings));
+    let settings_step = (record.step.as_ref()).filter(|step| step.action().broker().is_none());
+    (record.raw_spec(), of_fleet, settings_step)
 }
 
 /// The last record, saying why there is no next one.

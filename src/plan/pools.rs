@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::editor::Editor;
+use super::look::Look;
 use super::record::fleet::{Absence, Broker, Phase, PoolState};
 use super::template::{start_settings, template_of};
+use super::wants::Goal;
 use crate::api::{BrokerTemplate, Digest};
 
 impl Editor<'_> {
@@ -34,6 +36,7 @@ impl Editor<'_> {
                     Some(before) if spec.is_paused() => before.storage.clone(),
                     _ => spec.storage_of(pool),
                 },
+                outgoing: before.as_ref().and_then(|before| before.outgoing.clone()),
                 template: before.map_or_else(|| target.clone(), |before| before.template),
                 target,
                 wanted: pool.replicas,
@@ -69,29 +72,24 @@ impl Editor<'_> {
         for broker in Vec::from_iter(first_to_try.map(|look| look.name.to_owned())) {
             self.edit_broker(&broker, |broker| broker.absence = Some(Absence::Podless));
         }
-        self.edit_pool(&name, |pool| pool.template = pool.target.clone());
+        self.edit_pool(&name, |pool| pool.take(pool.target.clone()));
+        self.journal.raise_barrier(self.now.read);
     }
 
-    /// Gives a pool its former template back if the restart that moved it was called off.
+    /// Gives a pool its former template back if no pod has come of the new one.
     ///
     /// Say that east takes a bad image for a restart which never happens, and west is then rolled
     /// first. A node drain in east would give the bad image to a second pool.
     pub fn take_back_untried_templates(&mut self) {
         let survey = self.survey();
-        let untried = survey.fleet.pools.iter().filter_map(|(name, pool)| {
-            let mut running = survey.with_pods_in(name).map(|it| {
-                let is_left_alone = it.is_fresh() && it.has_worked() && !it.broker.is_restarted();
-                it.pod?.template.as_ref().filter(|_| is_left_alone)
-            });
-            let former = running.next()??;
-            let is_untried = *former != pool.template
-                && survey.fleet.templates.contains_key(former)
-                && running.all(|template| template.is_some_and(|it| *it != pool.template));
-            is_untried.then(|| (name.clone(), former.clone()))
+        let untried = survey.fleet.pools.keys().filter_map(|name| {
+            let looks = || survey.with_pods_in(name);
+            let former = looks().find_map(|look| survey.former_template(look))?;
+            let is_at_rest = |look: &Look<'_>| look.is_fresh() && self.in_step() != Some(look.name);
+            (looks().all(is_at_rest)).then(|| (name.clone(), former.clone()))
         });
         for (name, former) in Vec::from_iter(untried) {
-            self.edit_pool(&name, |pool| pool.template = former);
-            // No other pool gets that template until this member has given it up.
+            self.edit_pool(&name, |pool| pool.take(former));
             let entry = self.decision(format!("giving pool {name} its former template back"));
             self.journal
                 .decide(entry.because("none of its brokers has tried the new one"));
@@ -120,7 +118,16 @@ impl Editor<'_> {
         });
         (self.sightings).retain(|name, _| fleet.brokers.get(name).is_some_and(Broker::has_pod));
 
-        let of_pools = (fleet.pools.values()).flat_map(|pool| [&pool.template, &pool.target]);
+        // A restart moves its pool when it starts, and raises the barrier only when it ends.
+        let restart = step.filter(|step| Goal::of(step.action()) == Goal::Restart);
+        let restarting = restart.map(|step| &step.pool);
+        for (name, pool) in &mut fleet.pools {
+            let is_fresh = (self.now.report_after(&pool.member, self.journal.barrier())).is_some();
+            pool.outgoing
+                .take_if(|_| is_fresh && restarting != Some(name));
+        }
+        let of_pools = (fleet.pools.values())
+            .flat_map(|pool| pool.outgoing.iter().chain([&pool.template, &pool.target]));
         let of_pods = (self.sightings.values()).flat_map(|sighting| &sighting.template);
         let in_use = BTreeSet::from_iter(of_pools.chain(of_pods));
         fleet.templates.retain(|digest, _| in_use.contains(digest));

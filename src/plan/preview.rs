@@ -8,7 +8,6 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::blocker::list;
 use super::look::Look;
 use super::planner::plan;
 use super::record::journal::{Entry, Kind};
@@ -21,6 +20,7 @@ use super::view::Secrets;
 use super::{agreement, settings};
 use crate::api::{Action, ConditionType, DeletionPolicy, Difference, Reason, Spec, Verdict};
 use crate::names::{ClusterKey, MemberName};
+use crate::text::list;
 
 /// A spec that has not been applied, as `member` would report it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -193,7 +193,7 @@ fn margin(action: &Action, survey: &Survey<'_>) -> Margin {
         .those(|look| (look.is_healthy_voter() || look.runs_predecessor()) && !goes(look))
         .count();
     let spare = match action {
-        Action::Remove { .. } => survey.quorum().after_a_removal().margin(working),
+        Action::Remove { .. } => survey.quorum().with_fewer(1).margin(working),
         Action::Promote { .. } => survey.quorum().with_more(1).margin(working + 1),
         _ => survey.quorum().margin(working),
     };

@@ -18,8 +18,8 @@ impl Quorum {
         Self::of(self.voters + voters)
     }
 
-    pub fn after_a_removal(self) -> Self {
-        Self::of(self.voters.saturating_sub(1))
+    pub fn with_fewer(self, voters: usize) -> Self {
+        Self::of(self.voters.saturating_sub(voters))
     }
 
     /// How many more of the `working` voters could stop. `None` if they are too few already.

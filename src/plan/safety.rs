@@ -27,14 +27,15 @@ impl<'a> Survey<'a> {
     /// With three voters and one down, stopping a second loses the quorum. A voter that we cannot
     /// see counts as down: it may be, and we would learn it only after the outage had begun.
     ///
-    /// A broker that may be taking an id is treated as a voter. With two voters, one of them down,
-    /// it may be the newcomer's vote that makes the quorum.
+    /// A broker that may be taking an id is left to finish. It may be voting already, and if it was
+    /// wiped meanwhile it has joined twice, so we cannot tell how many voters there are.
     pub fn may_stop(&self, target: &Look<'_>) -> Consent<'a> {
         self.check_calm_besides(target)?;
-        let is_newcomer = target.broker.may_be_taking_an_id();
-        let quorum = self.quorum().with_more(is_newcomer.into());
-        let may_vote = is_newcomer || target.broker.votes();
-        self.require(!may_vote || quorum.allows_a_restart(self.working_besides(target)))
+        if target.broker.may_be_taking_an_id() {
+            return Err(Blocker::NoId);
+        }
+        let can_be_spared = self.quorum().allows_a_restart(self.working_besides(target));
+        self.require(!target.broker.votes() || can_be_spared)
     }
 
     /// Whether the identity that `target` replaces may be stopped.
@@ -43,28 +44,38 @@ impl<'a> Survey<'a> {
     /// new identities to join, and their old ones still run. Each would wait for the other to join.
     /// So instead, every newcomer is counted as a voter that does not work.
     pub fn may_stop_predecessor(&self, target: &Look<'_>) -> Consent<'a> {
+        let may_return = |it: &&Look<'_>| it.broker.votes() && it.sight != Sight::Gone;
         let restarted =
-            (self.others(target)).find(|it| it.broker.votes() && it.broker.is_restarted());
+            (self.others(target).filter(may_return)).find(|it| it.broker.is_restarted());
         unless(restarted, |look| Blocker::Returning(look.name))?;
         let newcomers = self.others(target).filter(|look| {
             look.is_seen() && look.broker.may_be_taking_an_id() && !look.answers_as_predecessor()
         });
         let quorum = self.quorum().with_more(newcomers.count());
-        self.require(quorum.holds_with(self.working_besides(target)))
+        // A decommission can end at any moment, and take a vote with it.
+        let leaving = (self.others(target)).filter(|it| it.broker.is_on_its_way_out() && works(it));
+        let leaving = leaving.count();
+        self.require(
+            quorum
+                .with_fewer(leaving)
+                .holds_with(self.working_besides(target) - leaving),
+        )
     }
 
     /// A voter that works may leave if the rest are a majority of the smaller group. Removing one
-    /// that is down only makes a quorum easier to find, so any quorum will do for that.
+    /// that is down only makes a quorum easier to find, so any quorum will do for that, as long as
+    /// some broker is left.
     pub fn may_remove(&self, target: &Look<'_>) -> Consent<'a> {
         if !target.is_running() || !target.broker.votes() {
-            return self.require(self.working_besides(target) > 0);
+            let stays = |look: &Look<'_>| works(look) && !look.broker.is_on_its_way_out();
+            return self.require(self.others(target).any(stays));
         }
         self.check_calm_besides(target)?;
         self.require(self.holds_after_removing(target))
     }
 
     pub fn holds_after_removing(&self, target: &Look<'_>) -> bool {
-        (self.quorum().after_a_removal()).holds_with(self.working_besides(target))
+        (self.quorum().with_fewer(1)).holds_with(self.working_besides(target))
     }
 
     /// Whether stopping it costs the engine nothing, so that it need not wait for its turn.
@@ -149,9 +160,7 @@ impl<'a> Survey<'a> {
             broker if broker.is_on_its_way_out() => Err(Blocker::Leaving(look.name)),
             _ if !look.is_seen() => Ok(()),
             // A founder that still has its permit joins as a new voter if it has been wiped.
-            broker if broker.is_joining() || broker.permit().is_some() => {
-                Err(Blocker::Joining(look.name))
-            }
+            broker if broker.is_arriving() => Err(Blocker::Joining(look.name)),
             broker => unless(broker.absence.as_ref(), |_| Blocker::Returning(look.name)),
         })
     }

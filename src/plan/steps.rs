@@ -160,8 +160,10 @@ impl Editor<'_> {
     fn restores_copies(&self, action: &Action, survey: &Survey<'_>) -> bool {
         match action {
             Action::Remove { id, .. } => {
-                let mut answers = survey.brokers.iter().filter_map(Look::answer);
-                survey.identity(id).is_some_and(|it| !it.leaving) && answers.all(|it| it.id != *id)
+                // A removal that has been decided on holds up all others, so it counts as well.
+                let staying = survey.those(|look| look.broker.phase != Phase::Leaving);
+                let is_in_use = staying.filter_map(Look::answer).any(|it| it.id == *id);
+                survey.identity(id).is_some_and(|it| !it.leaving) && !is_in_use
             }
             // One that had to wait would give way to the restart again, and so on for ever.
             Action::Add { .. } => {
@@ -231,7 +233,7 @@ impl Editor<'_> {
         ) {
             (Action::Restart { pod, .. }, Some(broker)) => {
                 if let Some(pool) = fleet.pools.get_mut(&broker.pool).filter(|_| moves_pool) {
-                    pool.template = pool.target.clone();
+                    pool.take(pool.target.clone());
                 }
                 broker.absence = Some(Absence::Restarted { pod: pod.clone() });
             }

@@ -105,7 +105,12 @@ impl<'a> Survey<'a> {
 
     /// It does not answer, or answers as an identity that the engine has removed.
     pub fn shows_no_membership(&self, look: &Look<'_>) -> bool {
-        (look.view).is_none_or(|it| self.membership.is_some() && self.identity(&it.id).is_none())
+        look.view.is_none_or(|view| self.is_outside(&view.id))
+    }
+
+    /// A fresh membership shows that the engine does not count that identity.
+    pub fn is_outside(&self, id: &BrokerId) -> bool {
+        (self.membership.as_ref()).is_some_and(|known| !known.contains_key(id))
     }
 
     /// A healthy voter proves a quorum.

@@ -1,12 +1,12 @@
 //! Deletion. An engine goes only when every author has been seen to delete it.
 
 use super::agreement;
-use super::blocker::list;
 use super::record::journal::{End, Entry, Kind};
 use super::record::{Life, Operation, Origin, Record, Teardown};
 use super::report::{Holdings, Report};
 use super::situation::Situation;
 use crate::api::DeletionPolicy;
+use crate::text::list;
 
 /// Notes the members that have cleared their objects away.
 pub fn advance(record: &mut Record, now: &Situation<'_>) {

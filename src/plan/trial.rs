@@ -18,22 +18,21 @@ impl<'a> Survey<'a> {
     /// west-0 down. With the new image it would not come back either, and the quorum would be lost.
     /// So it keeps the old one until some broker has been healthy with the new.
     pub fn may_try_target(&self, pool: &PoolState, besides: Option<&str>) -> Consent<'a> {
-        let with_it = || self.those(|look| look.has(&pool.target));
-        if !self.fleet.is_open() || with_it().any(Look::is_healthy) {
+        let has_worked_with_it = |look: &Look<'_>| {
+            look.last_template() == Some(&pool.target)
+                && look.sighting.is_some_and(|it| it.has_worked)
+        };
+        if !self.fleet.is_open() || self.brokers.iter().any(has_worked_with_it) {
             return Ok(());
         }
-        let has_started_anywhere = with_it().any(Look::is_ready);
-        let is_about_to_try = |look: &Look<'_>| {
-            look.pool.template == pool.target && !pool.has_moved() && may_get_its_first_pod(look)
-        };
-        let casts_doubt = |look: &Look<'_>| {
+        let has_started_anywhere = self.those(|it| it.has(&pool.target)).any(Look::is_ready);
+        let casts_doubt = |look: &Look<'a>| {
             // A drain can give a broker the target without us, or it may have it from an earlier spec.
-            let fails = !has_started_anywhere && fails_to_start_with(look, &pool.target);
-            fails
-                || match look.broker.is_restarted() {
-                    true => self.is_on_trial(look, pool),
-                    false => !has_started_anywhere && is_about_to_try(look),
-                }
+            let may_fail = || {
+                self.fails_to_start_with(look, &pool.target)
+                    || (!pool.has_moved() && self.is_exposed_to(look, &pool.target))
+            };
+            self.is_on_trial(look, pool) || (!has_started_anywhere && may_fail())
         };
         // A broker whose member has left the group will never show anything.
         let doubtful = self
@@ -42,36 +41,66 @@ impl<'a> Survey<'a> {
         unless(doubtful, |look| Blocker::TemplateOnTrial(look.name))
     }
 
-    /// Whether a rollout may go on to the pool of that broker.
+    /// Whether a template that has started nowhere may reach that broker with no further decision.
     ///
-    /// Say that east took a bad image for a restart that was then called off. If west took it too,
-    /// node drains could break both. So east first tries that image, or gives it back.
-    pub fn may_roll(&self, target: &Look<'_>) -> Consent<'a> {
-        let pool = target.pool;
-        if pool.has_moved() || self.those(|it| it.has(&pool.target)).any(Look::is_healthy) {
-            return Ok(());
+    /// Say that east has taken a bad image, and none of its pods has it yet. If west took it too,
+    /// node drains could break both. So west waits until east has tried that image, or has given it
+    /// back. It does not wait for a pool that can do neither.
+    fn is_exposed_to(&self, look: &Look<'a>, template: &Digest) -> bool {
+        let is_next = look.pool.template == *template;
+        match look.pod {
+            _ if !look.broker.has_pod() => false,
+            _ if look.pool.outgoing.as_ref() == Some(template) => true,
+            Some(pod) if !pod.terminating => {
+                let will_try = || self.is_broken(look) && self.is_due_for_restart(look);
+                let can_go_back = || self.former_template(look).is_some();
+                is_next && !look.has(template) && (will_try() || can_go_back())
+            }
+            _ if look.is_seen() => is_next,
+            // A newcomer in a member that is dark has no data, and must not hold up a rollout.
+            _ if look.sighting.is_none() => is_next && look.broker.votes(),
+            _ => is_next || look.last_template() == Some(template),
         }
-        self.may_try_target(pool, Some(target.name))?;
-        let could_give_it_back = |look: &Look<'_>| {
-            let former = look.last_template().filter(|it| **it != pool.target);
-            look.is_healthy_voter()
-                && former.is_some_and(|it| self.fleet.templates.contains_key(it))
-        };
-        let mut untried =
-            self.those(|it| it.pool.template == pool.target && could_give_it_back(it));
-        unless(untried.next(), |look| Blocker::TemplateOnTrial(look.name))
     }
 
-    /// Whether `pool` must wait for what becomes of a broker that we have restarted.
+    /// The template that a broker works with, if its pool can go back to that. It can while none
+    /// of the pool's brokers has the pool's present template, or is about to get it.
+    pub fn former_template(&self, look: &Look<'a>) -> Option<&'a Digest> {
+        let is_left_alone = |it: &Look<'_>| {
+            let stays = it.pod.is_some_and(|pod| !pod.terminating);
+            (stays && !it.has(&look.pool.template)) || self.can_show_nothing(it)
+        };
+        let is_known = |former: &&Digest| self.fleet.templates.contains_key(*former);
+        let is_untried =
+            look.has_worked() && self.with_pods_in(&look.broker.pool).all(is_left_alone);
+        (look.last_template()).filter(|it| is_untried && **it != look.pool.template && is_known(it))
+    }
+
+    /// An etcd that has been added ends if it finds no quorum to join, whatever its image.
+    fn can_show_nothing(&self, look: &Look<'_>) -> bool {
+        let is_added =
+            matches!(look.broker.phase, Phase::Joining { .. }) && look.broker.id.is_some();
+        is_added && look.has(&look.pool.target) && !self.has_quorum()
+    }
+
+    fn fails_to_start_with(&self, look: &Look<'_>, template: &Digest) -> bool {
+        let fails =
+            (look.pod).is_some_and(|pod| !pod.running && !pod.terminating && pod.exit.is_none());
+        fails && look.has(template) && !self.can_show_nothing(look)
+    }
+
+    /// Whether we have restarted that broker, and `pool` must wait for what becomes of it.
     fn is_on_trial(&self, look: &Look<'_>, pool: &PoolState) -> bool {
+        if !look.broker.is_restarted() || self.can_show_nothing(look) {
+            return false;
+        }
         // When two of three brokers crash and the image is reverted, the first to be mended cannot
         // be healthy, since there is no quorum until the second is. So a ready pod has to do. One
         // that has yet to join can only run, and one with no data can only say so.
-        let is_outside = look.broker.is_joining() || look.broker.phase == Phase::Founding;
-        let is_up = look.is_ready() || (is_outside && look.is_running());
+        let is_up = look.is_ready() || (look.broker.is_arriving() && look.is_running());
         let has_no_data = look.pod.is_some_and(|pod| pod.exit.is_some());
-        let has_shown_enough = look.has(&look.pool.target)
-            && ((has_no_data && look.has_restarted_pod()) || (is_up && !self.has_quorum()));
+        let has_shown_enough =
+            look.has(&look.pool.target) && (has_no_data || (is_up && !self.has_quorum()));
         // A restart that is still to come holds back only the pools that have not begun. Otherwise
         // two brokers whose restarts were both called off would each wait for the other's.
         let is_still_to_come = pool.has_moved()
@@ -93,23 +122,4 @@ impl<'a> Survey<'a> {
             || !self.has_quorum() && self.may_try_target(look.pool, Some(look.name)).is_ok();
         !look.has_stale_pod() && (look.broker.phase != Phase::CalledOff || may_be_needed())
     }
-}
-
-/// Whether a broker may be getting its first pod of its pool's template. An unseen one that was
-/// last seen to have such a pod must not hold up a revert.
-fn may_get_its_first_pod(look: &Look<'_>) -> bool {
-    let was_behind = look.sighting.is_some() && look.last_template() != Some(&look.pool.template);
-    let may_get_pod = match look.is_seen() {
-        true => look.pod.is_none_or(|pod| pod.terminating),
-        false => !look.is_surplus() && was_behind,
-    };
-    look.broker.has_pod() && may_get_pod
-}
-
-fn fails_to_start_with(look: &Look<'_>, template: &Digest) -> bool {
-    // An etcd that has been added ends if it finds no quorum to join, whatever its image.
-    let is_added = matches!(look.broker.phase, Phase::Joining { .. }) && look.broker.id.is_some();
-    let fails =
-        (look.pod).is_some_and(|pod| !pod.running && !pod.terminating && pod.exit.is_none());
-    !is_added && look.has(template) && fails
 }

@@ -92,10 +92,15 @@ impl<'a> Survey<'a> {
         self.those(can_do).map(|look| look.broker.pool.as_str())
     }
 
+    pub fn is_due_for_restart(&self, look: &Look<'_>) -> bool {
+        !matches!(look.broker.phase, Phase::Waiting | Phase::Lost)
+            && Cause::to_restart(look).is_some()
+            && self.takes_target(look)
+    }
+
     fn due_for_restart(&self) -> impl Iterator<Item = (&Look<'a>, Cause)> {
-        self.those(|look| !matches!(look.broker.phase, Phase::Waiting | Phase::Lost))
+        self.those(|look| self.is_due_for_restart(look))
             .filter_map(|look| Some((look, Cause::to_restart(look)?)))
-            .filter(|(look, _)| self.takes_target(look))
     }
 
     /// Voters go first: without their quorum, one that is joining could never prove its template.
@@ -124,7 +129,12 @@ impl<'a> Survey<'a> {
             (it.pod.is_none(), it.is_healthy(), turn)
         });
         due.into_iter().map(|(look, cause)| {
-            let consent = self.may_stop(look).and_then(|()| self.may_roll(look));
+            let consent = self
+                .may_stop(look)
+                .and_then(|()| match look.pool.has_moved() {
+                    true => Ok(()),
+                    false => self.may_try_target(look.pool, Some(look.name)),
+                });
             restart(look, cause, false, consent)
         })
     }
@@ -135,7 +145,8 @@ impl<'a> Survey<'a> {
         let mut due = Vec::from_iter(self.those(Look::has_stale_pod));
         due.sort_by_key(|look| look.answers_as_predecessor());
         due.into_iter().map(|look| {
-            if !look.has_worked() && !look.runs_predecessor() {
+            let is_removed = look.answer().is_some_and(|it| self.is_outside(&it.id));
+            if !look.runs_predecessor() && (is_removed || !look.has_worked()) {
                 return restart(look, Cause::StalePod, !look.claims_health(), Ok(()));
             }
             let consent =

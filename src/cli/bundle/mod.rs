@@ -26,9 +26,10 @@ use self::scrub::Scrubber;
 use super::check::{self, Report, Site};
 use super::contexts::{Targets, Visit};
 use super::say;
-use super::screen::{count, list, unstyled};
+use super::screen::{count, unstyled};
 use super::status::{self, Overview};
 use super::waiting::interruptible;
+use crate::text::list;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,9 +3,10 @@
 use jiff::Timestamp;
 
 use super::{Findings, Site};
-use crate::cli::screen::{age, list};
+use crate::cli::screen::age;
 use crate::names::MemberName;
 use crate::pki::{Credentials, EXPIRES_SOON};
+use crate::text::list;
 
 pub fn check(sites: &[Site], findings: &mut Findings) {
     let mut sound = Vec::new();

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Findings, Site};
-use crate::cli::screen::{count, list};
+use crate::cli::screen::count;
 use crate::names::MemberName;
 use crate::operator::Description;
+use crate::text::list;
 
 /// The addresses that one member dials. It has none for itself.
 type PeerList<'a> = BTreeMap<&'a MemberName, Option<String>>;

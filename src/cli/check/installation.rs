@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Findings, Site};
 use crate::api;
-use crate::cli::screen::list;
+use crate::text::list;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -17,8 +17,9 @@ use futures::future::join_all;
 pub use self::site::Site;
 use super::Reported;
 use super::contexts::{Targets, Visit};
-use super::screen::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, count, hanging, list, paint};
+use super::screen::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, count, hanging, paint};
 use super::waiting::{announced, interruptible};
+use crate::text::list;
 
 const EXAMPLES: &str = "\
 It changes nothing. The exit status is 1 if it finds a fault; warnings do not count.

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::{Findings, Site};
 use crate::api::{NetworkMode, Pool, Spec};
 use crate::cli::listing::text;
-use crate::cli::screen::list;
 use crate::names::ClusterKey;
+use crate::text::list;
 
 const DEFAULT_CLASS: [&str; 2] = [
     "storageclass.kubernetes.io/is-default-class",

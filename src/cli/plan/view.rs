@@ -4,10 +4,9 @@ use serde_json::Value;
 
 use super::Planned;
 use crate::api::Difference;
-use crate::cli::screen::{
-    BAD, BOLD, DIM, DOUBTFUL, GOOD, PLAIN, count, hanging, list, paint, table,
-};
+use crate::cli::screen::{BAD, BOLD, DIM, DOUBTFUL, GOOD, PLAIN, count, hanging, paint, table};
 use crate::plan::{Foreseen, Margin, Preview};
+use crate::text::{list, shortened};
 
 const LONGEST_VALUE: usize = 80;
 
@@ -43,12 +42,9 @@ pub fn render(
 }
 
 fn change(Difference { path, from, to }: &Difference) -> Vec<String> {
-    let shown = |value: &Value| match value.to_string() {
-        _ if value.is_null() => "(none)".to_owned(),
-        text if text.len() > LONGEST_VALUE => {
-            format!("{}…", &text[..text.floor_char_boundary(LONGEST_VALUE)])
-        }
-        text => text,
+    let shown = |value: &Value| match value {
+        Value::Null => "(none)".to_owned(),
+        value => shortened(value, LONGEST_VALUE),
     };
     vec![
         paint(PLAIN, path),

@@ -9,11 +9,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::stretch::{State, Stretch};
-use crate::cli::screen::{age, count, list};
+use crate::cli::screen::{age, count};
 use crate::consensus::Term;
 use crate::names::MemberName;
 use crate::operator::{Description, GroupView, PeerState};
 use crate::pki::EXPIRES_SOON;
+use crate::text::list;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,9 +7,10 @@ use super::overview::{Health, Member, Overview};
 use super::stretch::{State, Stretch};
 use crate::api::{BrokerStatus, ConditionType};
 use crate::cli::screen::{
-    BAD, BOLD, BUSY, DIM, DOUBTFUL, GOOD, PLAIN, age, count, hanging, heading, list, paint, table,
+    BAD, BOLD, BUSY, DIM, DOUBTFUL, GOOD, PLAIN, age, count, hanging, heading, paint, table,
 };
 use crate::pki::EXPIRES_SOON;
+use crate::text::list;
 
 /// About what fits on a screen: so many with their brokers, and so many more in a line each.
 const IN_FULL: usize = 4;

@@ -116,6 +116,9 @@ pub struct PoolState {
     /// What new pods are made from. It moves to `target` when the pool's turn comes, so that a
     /// node drain cannot spread a bad image.
     pub template: Digest,
+    /// What `template` was, until the pool's member confirms the change. A pod may yet come of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outgoing: Option<Digest>,
     /// What the spec in force asks for.
     pub target: Digest,
     /// The brokers that the spec in force asks for.
@@ -126,6 +129,12 @@ impl PoolState {
     /// Whether its new pods are made from its target.
     pub fn has_moved(&self) -> bool {
         self.template == self.target
+    }
+
+    pub fn take(&mut self, template: Digest) {
+        if template != self.template {
+            self.outgoing = Some(std::mem::replace(&mut self.template, template));
+        }
     }
 }
 
@@ -185,6 +194,11 @@ impl Broker {
     /// The engine knows it, and it has no vote yet.
     pub fn is_joining(&self) -> bool {
         matches!(self.phase, Phase::Joining { .. } | Phase::Learner)
+    }
+
+    /// It is founding the engine, or joining it.
+    pub fn is_arriving(&self) -> bool {
+        self.is_joining() || self.phase == Phase::Founding
     }
 
     /// Redpanda gives an id, and soon a vote, to whoever starts with a permit. So a broker whose id

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::StepOrder;
 use crate::names::{MemberName, Revision};
+use crate::text::shortened;
 
 /// Nothing else can raise the barrier.
 ///
@@ -134,12 +135,15 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// One long image or user name must not push all else out of the history.
+    const LONGEST_TEXT: usize = 300;
+
     pub fn new(Moment { read, time }: Moment, kind: Kind, what: impl fmt::Display) -> Self {
         Self {
             id: read,
             time: Timestamp::from_second(time.as_second()).unwrap_or(time),
             kind,
-            what: shortened(what),
+            what: shortened(what, Self::LONGEST_TEXT),
             why: None,
             broker: None,
             who: None,
@@ -148,7 +152,7 @@ impl Entry {
     }
 
     pub fn because(self, why: impl fmt::Display) -> Self {
-        let why = Some(shortened(why));
+        let why = Some(shortened(why, Self::LONGEST_TEXT));
         Self { why, ..self }
     }
 
@@ -158,7 +162,7 @@ impl Entry {
     }
 
     pub fn asked_by(self, asker: Asker) -> Self {
-        let name = asker.name.map(shortened);
+        let name = asker.name.map(|name| shortened(name, Self::LONGEST_TEXT));
         let who = Some(Asker { name, ..asker });
         Self { who, ..self }
     }
@@ -183,16 +187,6 @@ impl fmt::Display for Entry {
         self.who
             .iter()
             .try_for_each(|who| write!(f, " (asked by {who})"))
-    }
-}
-
-/// One long image or user name must not push all else out of the history.
-fn shortened(text: impl fmt::Display) -> String {
-    const LONGEST: usize = 300;
-    let text = text.to_string();
-    match text.len() > LONGEST {
-        true => format!("{}…", &text[..text.floor_char_boundary(LONGEST)]),
-        false => text,
     }
 }
 

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::facts::Facts;
 use crate::api::{Reason, Verdict};
 use crate::names::MemberName;
-use crate::plan::blocker::list;
 use crate::plan::look::Look;
 use crate::plan::quorum::Quorum;
 use crate::plan::record::fleet::Phase;
 use crate::plan::survey::Survey;
+use crate::text::list;
 
 pub fn available(facts: &Facts<'_>) -> Verdict {
     let survey = match facts.in_service() {

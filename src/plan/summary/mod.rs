@@ -9,10 +9,10 @@ mod stall;
 pub use self::facts::Facts;
 pub use self::stall::Obstacles;
 use super::agreement;
-use super::blocker::list;
 use super::look::Look;
 use super::record::Summary;
 use crate::api::{ConditionType, Reason, Verdict};
+use crate::text::list;
 
 impl Facts<'_> {
     /// `overdue` if the work that `progressing` tells of has stood still past its deadline.

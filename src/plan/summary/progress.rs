@@ -5,7 +5,6 @@ use std::fmt;
 use super::facts::Facts;
 use super::health::describe_down;
 use crate::api::{ConditionType, Outcome, Reason, Spec, Verdict};
-use crate::plan::blocker::list;
 use crate::plan::cause::Cause;
 use crate::plan::look::Look;
 use crate::plan::record::fleet::Phase;
@@ -13,6 +12,7 @@ use crate::plan::record::{Origin, Step};
 use crate::plan::survey::Survey;
 use crate::plan::wants::{Goal, Want, wants};
 use crate::plan::{agreement, founding};
+use crate::text::list;
 
 type Work = (Reason, String);
 

@@ -3,12 +3,13 @@
 use super::facts::Facts;
 use super::{health, progress};
 use crate::api::{Outcome, Problem, Reason, Verdict};
-use crate::plan::blocker::{Blocker, list};
+use crate::plan::blocker::Blocker;
 use crate::plan::cause::Cause;
 use crate::plan::look::Look;
 use crate::plan::quorum::Quorum;
 use crate::plan::record::fleet::Phase;
 use crate::plan::survey::Survey;
+use crate::text::list;
 
 /// What planning found that only a person can mend.
 #[derive(Default)]

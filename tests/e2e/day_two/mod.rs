@@ -109,21 +109,21 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// Kills the operators' leader in the middle of a change: once any member has shown this count.
-    async fn kill_leader_at(&self, count: &str, value: u32) -> Result {
+    /// Kills the operators' leader in the middle of a change, once any member's status shows that
+    /// the change `has_begun`.
+    ///
+    /// That must stay true for the rest of the change. The details of a status are written once a
+    /// second at most, so a count that lasts for half a second may be shown nowhere.
+    async fn kill_leader_once(&self, has_begun: impl Fn(&Value) -> bool) -> Result {
         let timeline = self.world.timeline.from_now();
         let leader = self.world.settled().await?;
         let replica = leader.active_operator().await?;
         let is_midway =
-            |change: &Change| change.is("Progressing=True") && change.status[count] == value;
-        eventually(
-            &format!("{count} to be {value}"),
-            PATIENCE * 3,
-            async || {
-                ensure!(timeline.changes().iter().any(is_midway));
-                Ok(())
-            },
-        )
+            |change: &Change| change.is("Progressing=True") && has_begun(&change.status);
+        eventually("the change to begin", PATIENCE * 3, async || {
+            ensure!(timeline.changes().iter().any(is_midway));
+            Ok(())
+        })
         .await?;
         leader.signal(&replica, "SIGKILL").await
     }

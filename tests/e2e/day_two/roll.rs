@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Scene, eviction_is};
 use crate::lab::{self, Lab, Result, Test, consistently};
@@ -27,7 +27,8 @@ async fn roll(scene: &mut Scene<'_>) -> Result {
     let (timeline, writer) = (scene.world.timeline.from_now(), scene.client.keep_writing());
     scene.orders.spec["image"] = json!(scene.world.images.next_etcd);
     let rolled = async {
-        tokio::try_join!(scene.kill_leader_at("updatedReplicas", 1), scene.apply())?;
+        let has_begun = |status: &Value| status["updatedReplicas"].as_u64() >= Some(1);
+        tokio::try_join!(scene.kill_leader_once(has_begun), scene.apply())?;
         scene.orders.ready().await
     };
     let after = scene.one_at_a_time(rolled).await?;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Scene, broker};
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
@@ -44,7 +44,8 @@ async fn scale(scene: &mut Scene<'_>, each: u32, step: &str, counts: &[u64; 3]) 
     let timeline = scene.world.timeline.from_now();
     scene.orders.spec["pools"][0]["replicas"] = json!(each);
     scene.orders.spec["pools"][1]["replicas"] = json!(each);
-    tokio::try_join!(scene.kill_leader_at("brokerCount", 4), scene.apply())?;
+    let has_begun = |status: &Value| counts[1..].iter().any(|it| status["brokerCount"] == *it);
+    tokio::try_join!(scene.kill_leader_once(has_begun), scene.apply())?;
     scene.orders.ready().await?;
 
     let members = scene.client.members().await?;
@@ -74,7 +75,8 @@ async fn wipe_a_volume(scene: &Scene<'_>) -> Result {
     let (world, former) = (scene.world, id(scene).await?);
     let timeline = world.timeline.from_now();
     let wipe = world["north"].wipe_volume(&world.namespace, NORTH);
-    tokio::try_join!(scene.kill_leader_at("brokerCount", 2), wipe)?;
+    let is_given_up = |status: &Value| broker(status, NORTH).is_ok_and(|it| it["id"] != former);
+    tokio::try_join!(scene.kill_leader_once(is_given_up), wipe)?;
     assert_ne!(id(scene).await?, former);
     let states = [
         "Available=True Degraded=True/BrokerDown Progressing=True/ReplacingBroker",
@@ -131,9 +133,9 @@ async fn restart_and_replace_on_request(scene: &Scene<'_>) -> Result {
 }
 
 /// The engine's id for north's broker, once all is well.
-async fn id(scene: &Scene<'_>) -> Result<String> {
+async fn id(scene: &Scene<'_>) -> Result<Value> {
     let status = scene.orders.ready().await?;
-    Ok(broker(&status, NORTH)?["id"].to_string())
+    Ok(broker(&status, NORTH)?["id"].clone())
 }
 
 /// Each identity that has run on a volume leaves one.
