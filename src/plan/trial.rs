@@ -92,6 +92,9 @@ impl<'a> Survey<'a> {
 
     /// Whether we have restarted that broker, and `pool` must wait for what becomes of it.
     fn is_on_trial(&self, look: &Look<'_>, pool: &PoolState) -> bool {
+        if !look.broker.is_restarted() || self.can_show_nothing(look) {
+            return false;
+        }
         // When two of three brokers crash and the image is reverted, the first to be mended cannot
         // be healthy, since there is no quorum until the second is. So a ready pod has to do. One
         // that has yet to join can only run, and one with no data can only say so.
@@ -104,10 +107,7 @@ impl<'a> Survey<'a> {
         let is_still_to_come = pool.has_moved()
             && look.pod.is_some_and(|pod| !pod.terminating)
             && !look.has(&look.pool.target);
-        look.broker.is_restarted()
-            && look.pool.has_moved()
-            && !is_still_to_come
-            && !has_shown_enough
+        look.pool.has_moved() && !is_still_to_come && !has_shown_enough
     }
 
     /// Whether a restart gives that broker its pool's target.
