@@ -241,7 +241,10 @@ fn unclaimed_identities(survey: &Survey<'_>) -> impl Iterator<Item = (BrokerId, 
             let is_another = look.broker.id.as_ref().is_some_and(|id| *id != known.id);
             // With its directory goes whatever else it has joined as.
             let is_leaving = look.broker.phase == Phase::Leaving && look.is_surplus();
-            is_another && (!known.started || is_leaving || (look.is_fresh() && look.is_healthy()))
+            // One that waits has a new directory and no permit, so it has started as none of them.
+            let is_from_before = known.started && look.broker.is_waiting();
+            let has_its_own = look.is_fresh() && look.is_healthy();
+            is_from_before || (is_another && (!known.started || is_leaving || has_its_own))
         });
         is_unclaimed.then(|| (known.id.clone(), name.clone()))
     })

@@ -124,9 +124,7 @@ impl<'a> Survey<'a> {
     /// that a broker has taken by joining twice. Each has a vote until the engine has removed it.
     pub fn quorum(&self) -> Quorum {
         let second_identities = |look: &Look<'_>| {
-            let own = look.broker.id.as_ref();
-            let is_second =
-                |id: &BrokerId| look.broker.is_waiting() || own.is_some_and(|it| it != id);
+            let is_second = |id: &BrokerId| look.broker.id.as_ref().is_some_and(|own| own != id);
             (self
                 .identities_at(look.name)
                 .filter(|it| it.started && is_second(&it.id)))
