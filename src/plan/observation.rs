@@ -144,7 +144,6 @@ fn note_identity(
     survey: &Survey<'_>,
     read: Revision,
 ) -> Option<BrokerId> {
-    let membership = survey.membership.as_ref()?;
     let mut at_its_address = survey.identities_at(look.name).map(|known| &known.id);
 
     match &broker.id {
@@ -156,7 +155,7 @@ fn note_identity(
             }
         }
         None => {}
-        Some(id) if !membership.contains_key(id) && !look.is_healthy() => broker.renew(read),
+        Some(id) if survey.is_outside(id) && !look.is_healthy() => broker.renew(read),
         Some(id) => {
             // An engine may give a broker that came back empty a new id of its own accord.
             let answer = (look.answer()).filter(|view| view.healthy && view.id != *id)?;

@@ -81,6 +81,7 @@ impl Editor<'_> {
             self.move_idle_pool();
         }
         self.steer();
+        self.confirm_templates();
         self.prune();
         if !self.journal.is_confirmed() && self.survey().brokers.iter().all(Look::is_fresh) {
             self.journal.confirm();

@@ -84,7 +84,7 @@ impl Editor<'_> {
         let survey = self.survey();
         let untried = survey.fleet.pools.keys().filter_map(|name| {
             let looks = || survey.with_pods_in(name);
-            let former = looks().find_map(|look| survey.former_template(look))?;
+            let former = looks().find_map(|look| survey.template_to_go_back_to(look))?;
             let is_at_rest = |look: &Look<'_>| look.is_fresh() && self.in_step() != Some(look.name);
             (looks().all(is_at_rest)).then(|| (name.clone(), former.clone()))
         });
@@ -93,6 +93,18 @@ impl Editor<'_> {
             let entry = self.decision(format!("giving pool {name} its former template back"));
             self.journal
                 .decide(entry.because("none of its brokers has tried the new one"));
+        }
+    }
+
+    /// A pool's outgoing template can reach no pod once its member has acted on the change.
+    pub fn confirm_templates(&mut self) {
+        // A restart moves its pool when it starts, and raises the barrier only when it ends.
+        let restart = (self.step.as_ref()).filter(|step| Goal::of(step.action()) == Goal::Restart);
+        let restarting = restart.map(|step| &step.pool);
+        for (name, pool) in &mut self.fleet.pools {
+            let is_fresh = (self.now.report_after(&pool.member, self.journal.barrier())).is_some();
+            pool.outgoing
+                .take_if(|_| is_fresh && restarting != Some(name));
         }
     }
 
@@ -118,14 +130,6 @@ impl Editor<'_> {
         });
         (self.sightings).retain(|name, _| fleet.brokers.get(name).is_some_and(Broker::has_pod));
 
-        // A restart moves its pool when it starts, and raises the barrier only when it ends.
-        let restart = step.filter(|step| Goal::of(step.action()) == Goal::Restart);
-        let restarting = restart.map(|step| &step.pool);
-        for (name, pool) in &mut fleet.pools {
-            let is_fresh = (self.now.report_after(&pool.member, self.journal.barrier())).is_some();
-            pool.outgoing
-                .take_if(|_| is_fresh && restarting != Some(name));
-        }
         let of_pools = (fleet.pools.values())
             .flat_map(|pool| pool.outgoing.iter().chain([&pool.template, &pool.target]));
         let of_pods = (self.sightings.values()).flat_map(|sighting| &sighting.template);

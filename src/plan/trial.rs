@@ -52,8 +52,8 @@ impl<'a> Survey<'a> {
             _ if !look.broker.has_pod() => false,
             _ if look.pool.outgoing.as_ref() == Some(template) => true,
             Some(pod) if !pod.terminating => {
-                let will_try = || self.is_broken(look) && self.is_due_for_restart(look);
-                let can_go_back = || self.former_template(look).is_some();
+                let will_try = || self.is_broken(look) && self.cause_to_restart(look).is_some();
+                let can_go_back = || self.template_to_go_back_to(look).is_some();
                 is_next && !look.has(template) && (will_try() || can_go_back())
             }
             _ if look.is_seen() => is_next,
@@ -65,15 +65,16 @@ impl<'a> Survey<'a> {
 
     /// The template that a broker works with, if its pool can go back to that. It can while none
     /// of the pool's brokers has the pool's present template, or is about to get it.
-    pub fn former_template(&self, look: &Look<'a>) -> Option<&'a Digest> {
+    pub fn template_to_go_back_to(&self, look: &Look<'a>) -> Option<&'a Digest> {
         let is_left_alone = |it: &Look<'_>| {
             let stays = it.pod.is_some_and(|pod| !pod.terminating);
             (stays && !it.has(&look.pool.template)) || self.can_show_nothing(it)
         };
-        let is_known = |former: &&Digest| self.fleet.templates.contains_key(*former);
-        let is_untried =
-            look.has_worked() && self.with_pods_in(&look.broker.pool).all(is_left_alone);
-        (look.last_template()).filter(|it| is_untried && **it != look.pool.template && is_known(it))
+        let last = (look.last_template()).filter(|it| **it != look.pool.template)?;
+        let can_go_back = look.has_worked()
+            && self.fleet.templates.contains_key(last)
+            && self.with_pods_in(&look.broker.pool).all(is_left_alone);
+        can_go_back.then_some(last)
     }
 
     /// An etcd that has been added ends if it finds no quorum to join, whatever its image.

@@ -92,15 +92,14 @@ impl<'a> Survey<'a> {
         self.those(can_do).map(|look| look.broker.pool.as_str())
     }
 
-    pub fn is_due_for_restart(&self, look: &Look<'_>) -> bool {
-        !matches!(look.broker.phase, Phase::Waiting | Phase::Lost)
-            && Cause::to_restart(look).is_some()
-            && self.takes_target(look)
+    /// Why a broker is to be restarted, if it is.
+    pub fn cause_to_restart(&self, look: &Look<'_>) -> Option<Cause> {
+        let can_run = !matches!(look.broker.phase, Phase::Waiting | Phase::Lost);
+        Cause::to_restart(look).filter(|_| can_run && self.takes_target(look))
     }
 
     fn due_for_restart(&self) -> impl Iterator<Item = (&Look<'a>, Cause)> {
-        self.those(|look| self.is_due_for_restart(look))
-            .filter_map(|look| Some((look, Cause::to_restart(look)?)))
+        (self.brokers.iter()).filter_map(|look| Some((look, self.cause_to_restart(look)?)))
     }
 
     /// Voters go first: without their quorum, one that is joining could never prove its template.
