@@ -19,7 +19,7 @@ IMAGE ?= localhost/stretchplane:$(VERSION)
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-demo: ## Stretch an etcd over three real clusters and kill one; KEEP=1 leaves them running
+demo: ## Stretch an etcd over three real clusters, kill one, and undo a delete; KEEP=1 leaves them running
 	@$(INSTALL) clusters pods $(if $(KEEP),monitoring)
 	@cargo test --locked --test demo
 
@@ -33,10 +33,10 @@ ifneq ($(REDPANDA_IMAGE),)
 endif
 	cargo test --locked --test e2e -- $(ONLY)
 
-soak: ## Simulate faults, ONLY=consensus or planner: SEEDS=N of them from FIRST_SEED, or replay SEED=N
+soak: ## Simulate faults, ONLY=consensus, planner or restores: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
 		cargo test --locked --lib $(if $(SEED),,--release) -- --nocapture \
-		$(foreach name,$(or $(ONLY),consensus planner),simulation::$(name)::seeds::random)
+		$(subst restores::seeds::random,planner::seeds::restores,$(foreach name,$(or $(ONLY),consensus planner restores),simulation::$(name)::seeds::random))
 
 lint: ## Check formatting, Clippy, rustdoc, shell, Lua, the chart, and that the wrapper builds alone
 	@$(INSTALL) clusters lint
@@ -65,14 +65,14 @@ crds: ## Write the chart's copy of the CRDs again
 dashboard: ## Write the chart's copy of the dashboard again
 	cp docs/operator-grafana-dashboard.json chart/files/dashboard.json
 
-bench: $(addprefix bench-,$(or $(ONLY),wrapper failover roll scale)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
+bench: $(addprefix bench-,$(or $(ONLY),wrapper failover roll scale recovery)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
 
 bench-wrapper:
 	cargo bench --locked --bench wrapper
 
 # These measure the binary that ships. The program that drives it needs no second release build.
 bench-%: binary
-	@$(INSTALL) clusters $(if $(filter roll,$*),pods)
+	@$(INSTALL) clusters $(if $(filter roll recovery,$*),pods)
 	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences

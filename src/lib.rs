@@ -80,7 +80,11 @@
 //! k8s-openapi's Kubernetes version stays yours.
 
 #[cfg(feature = "operator")]
+mod agent;
+#[cfg(feature = "operator")]
 mod api;
+#[cfg(feature = "operator")]
+mod archive;
 #[cfg(feature = "operator")]
 mod cli;
 #[cfg(feature = "operator")]

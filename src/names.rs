@@ -188,6 +188,13 @@ impl From<Revision> for String {
     }
 }
 
+impl Revision {
+    /// The data directory of a broker whose incarnation this is.
+    pub fn directory(self) -> String {
+        format!("{}-{}", self.epoch.0, self.index)
+    }
+}
+
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.epoch.0, self.index)

@@ -14,3 +14,13 @@ pub fn shortened(text: impl Display, longest: usize) -> String {
         false => text,
     }
 }
+
+/// Such as `512 B` or `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    match bytes.max(1).ilog2() / 10 {
+        0 => format!("{bytes} B"),
+        1 => format!("{} KiB", bytes >> 10),
+        2 => format!("{} MiB", bytes >> 20),
+        _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}

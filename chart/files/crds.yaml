@@ -45,6 +45,10 @@ spec:
       name: Fault-Tolerant
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="BackedUp")].status
+      name: Backed-Up
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -63,6 +67,59 @@ spec:
           spec:
             description: One stateful system, stretched across the members of the group.
             properties:
+              backup:
+                description: "For etcd: snapshots, and every change between them, in an object store."
+                properties:
+                  continuous:
+                    description: Archive every change between snapshots. True if absent.
+                    type: boolean
+                  endpoint:
+                    description: For a store that is not the cloud's own, such as http://minio.storage:9000.
+                    maxLength: 512
+                    type: string
+                  region:
+                    description: The region of an S3 bucket. us-east-1 if absent.
+                    maxLength: 64
+                    pattern: ^[-A-Za-z0-9_]*$
+                    type: string
+                  retention:
+                    description: How far back a restore can reach, such as 36h or 30d. 7d if absent.
+                    maxLength: 32
+                    type: string
+                  schedule:
+                    description: >-
+                      When to take a snapshot, as in a CronJob. "0 */6 * * *" if absent. The first is
+                      taken at once.
+                    maxLength: 128
+                    type: string
+                  secretName:
+                    description: Your Secret with the store's keys, in each member. It may also hold ca.crt.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                    type: string
+                  serviceAccountName:
+                    description: Signs in by the cloud's workload identity for this account, instead of by keys.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                    type: string
+                  timeZone:
+                    description: The zone of both schedules, such as Europe/Berlin. UTC if absent.
+                    maxLength: 64
+                    type: string
+                  url:
+                    description: s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  verifySchedule:
+                    description: >-
+                      When to try a restore in a scratch folder. "0 3 * * *" if absent, and "" for
+                      never.
+                    maxLength: 128
+                    type: string
+                required:
+                - url
+                type: object
               config:
                 description: The engine's own settings. A setting that Stretchplane manages is refused.
                 type: object
@@ -1726,6 +1783,90 @@ spec:
                     description: As in a container.
                     type: object
                 type: object
+              source:
+                description: "For etcd: what a new engine starts with. It is read only when an empty one would be founded."
+                properties:
+                  backup:
+                    description: What some StretchCluster has written under its spec.backup.
+                    properties:
+                      endpoint:
+                        description: For a store that is not the cloud's own, such as http://minio.storage:9000.
+                        maxLength: 512
+                        type: string
+                      lineage:
+                        description: >-
+                          Whose backups to read, if several engines have written to the URL. `backup
+                          list` shows them.
+                        maxLength: 16
+                        type: string
+                      region:
+                        description: The region of an S3 bucket. us-east-1 if absent.
+                        maxLength: 64
+                        pattern: ^[-A-Za-z0-9_]*$
+                        type: string
+                      revision:
+                        description: etcd's revision to go back to. With neither this nor time, it is the latest.
+                        format: int64
+                        minimum: 1.0
+                        type: integer
+                      secretName:
+                        description: Your Secret with the store's keys, in each member. It may also hold ca.crt.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                        type: string
+                      serviceAccountName:
+                        description: Signs in by the cloud's workload identity for this account, instead of by keys.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                        type: string
+                      time:
+                        description: >-
+                          The moment to go back to, in RFC 3339 with a zone, such as
+                          2027-01-05T09:30:00+01:00.
+                        maxLength: 64
+                        type: string
+                      url:
+                        description: s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                    required:
+                    - url
+                    type: object
+                  snapshot:
+                    description: One file from `etcdctl snapshot save`, k3s or kubeadm.
+                    properties:
+                      endpoint:
+                        description: For a store that is not the cloud's own, such as http://minio.storage:9000.
+                        maxLength: 512
+                        type: string
+                      region:
+                        description: The region of an S3 bucket. us-east-1 if absent.
+                        maxLength: 64
+                        pattern: ^[-A-Za-z0-9_]*$
+                        type: string
+                      secretName:
+                        description: Your Secret with the store's keys, in each member. It may also hold ca.crt.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                        type: string
+                      serviceAccountName:
+                        description: Signs in by the cloud's workload identity for this account, instead of by keys.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                        type: string
+                      url:
+                        description: s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                    required:
+                    - url
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of backup and snapshot
+                  rule: has(self.backup) != has(self.snapshot)
               storage:
                 description: Each broker's volume.
                 properties:
@@ -1785,6 +1926,10 @@ spec:
               rule: "(has(self.networking) && has(self.networking.mode) ? self.networking.mode : 'Flat') == (has(oldSelf.networking) && has(oldSelf.networking.mode) ? oldSelf.networking.mode : 'Flat')"
             - message: tls.enabled cannot be changed; make a new StretchCluster and move the data
               rule: self.?tls.?enabled.orValue(true) == oldSelf.?tls.?enabled.orValue(true)
+            - message: backup is for etcd only; Redpanda has its own Tiered Storage, set in config
+              rule: self.engine == 'etcd' || !has(self.backup)
+            - message: source is for etcd only; Redpanda has its own Tiered Storage, set in config
+              rule: self.engine == 'etcd' || !has(self.source)
           status:
             default:
               observedGeneration: -1
@@ -1793,6 +1938,23 @@ spec:
               absent.
             nullable: true
             properties:
+              backup:
+                description: What the store of spec.backup was last seen to hold.
+                nullable: true
+                properties:
+                  lastSnapshotTime:
+                    description: When the newest snapshot was taken.
+                    nullable: true
+                    type: string
+                  lastVerifiedTime:
+                    description: When a trial restore last passed.
+                    nullable: true
+                    type: string
+                  recoverableFrom:
+                    description: The earliest moment that can be restored.
+                    nullable: true
+                    type: string
+                type: object
               brokerCount:
                 description: >-
                   Brokers in the engine's own membership, which differs from the pods during a
@@ -1844,7 +2006,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: Ready, Available, Progressing, Degraded, Stalled, SpecSynced and FaultTolerant.
+                description: |-
+                  Ready, Available, Progressing, Degraded, Stalled, SpecSynced and FaultTolerant; and with
+                  spec.backup, BackedUp.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -2030,6 +2194,10 @@ spec:
           spec:
             description: Written by the operator from the group's decisions. Edits are undone.
             properties:
+              archive:
+                description: The backups that an agent beside this pool is to take.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               brokers:
                 description: The pool's brokers, with any that is about to get a pod.
                 items:
@@ -2095,6 +2263,12 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              seed:
+                description: >-
+                  The data directory that an agent is to make on one broker's volume, for a
+                  restore.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               shape:
                 description: >-
                   What is fixed for the life of an engine, because its brokers' addresses depend
@@ -2178,6 +2352,10 @@ spec:
             description: What the member has made of the spec.
             nullable: true
             properties:
+              agentProblem:
+                description: Why an agent's pod cannot be made. That holds up no step.
+                nullable: true
+                type: string
               growingVolumes:
                 description: Claims whose capacity is still below the size that is asked for.
                 format: uint32

@@ -306,3 +306,51 @@ groups:
             {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}. The message of its
             Stalled condition says what to do.
           runbook_url: "docs/runbooks.md#stretchclusterstalled"
+      - alert: StretchClusterBackupFailing
+        expr: |
+          min by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_backed_up{job="stretchplane"}
+          ) == 0
+        for: 15m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A StretchCluster's backups are failing.
+          description: >-
+            What is written to {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}
+            now may not be restorable. The message of its BackedUp condition names the cause.
+          runbook_url: "docs/runbooks.md#stretchclusterbackupfailing"
+      - alert: StretchClusterBackupTooOld
+        expr: |
+          time() - max by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_backup_snapshot_due_timestamp_seconds{job="stretchplane"}
+          ) > 1800
+          or
+          max by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_backed_up{job="stretchplane"}
+            unless operator_stretchcluster_backup_last_snapshot_timestamp_seconds{job="stretchplane"}
+          )
+        for: 30m
+        labels:
+          severity: critical
+        annotations:
+          summary: A StretchCluster has no recent snapshot.
+          description: >-
+            The snapshot of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} is
+            an hour overdue, or there has never been one.
+          runbook_url: "docs/runbooks.md#stretchclusterbackuptooold"
+      - alert: StretchClusterBackupUnverified
+        expr: |
+          time() - max by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_backup_trial_due_timestamp_seconds{job="stretchplane"}
+          ) > 3 * 3600
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A StretchCluster's backups have not been shown to restore.
+          description: >-
+            No trial restore of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}
+            has passed, though one was due over three hours ago.
+          runbook_url: "docs/runbooks.md#stretchclusterbackupunverified"

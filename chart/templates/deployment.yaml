@@ -46,6 +46,10 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: STRETCHPLANE_REPLICA_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: STRETCHPLANE_AGENT_IMAGE
+              value: {{ include "stretchplane.image" . | quote }}
+            - name: STRETCHPLANE_AGENT_PULL_POLICY
+              value: {{ .Values.image.pullPolicy }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

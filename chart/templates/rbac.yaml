@@ -90,9 +90,13 @@ rules:
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [get, list, watch, patch, delete]
-  # Only in dry runs, to learn that a pod would be refused before a broker is stopped for it.
+  # The pods that take backups and restore them, and the volume that a restore begins on.
   - apiGroups: [""]
-    resources: [pods, podtemplates]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [create]
+  # Only in dry runs, to learn that a spec's pods would be refused.
+  - apiGroups: [""]
+    resources: [podtemplates]
     verbs: [create]
   - apiGroups: [""]
     resources: [namespaces]
@@ -117,7 +121,8 @@ subjects:
     name: {{ .Values.serviceAccount.name | quote }}
     namespace: {{ .Release.Namespace | quote }}
 ---
-# For people and pipelines that only look: `status`, `plan` and `history`. The chart binds it to nobody.
+# For people and pipelines that only look: `status`, `plan`, `history` and `backup list`. The chart
+# binds it to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

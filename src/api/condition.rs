@@ -16,9 +16,11 @@ pub enum ConditionType {
     Stalled,
     SpecSynced,
     FaultTolerant,
+    BackedUp,
 }
 
 impl ConditionType {
+    /// Those that every StretchCluster has.
     pub const ALL: [Self; 7] = [
         Self::Ready,
         Self::Available,
@@ -46,9 +48,13 @@ pub enum Reason {
     ReplacingBroker,
     Reconfiguring,
     GrowingVolumes,
+    Restoring,
+    Recovering,
     Paused,
     Deleting,
 
+    BackupFailing,
+    BackupPending,
     BrokerDown,
     ClusterUnreachable,
     DriftDetected,
@@ -59,6 +65,7 @@ pub enum Reason {
     NoQuorum,
     NotManaged,
     OperatorQuorumAtRisk,
+    TrialFailed,
     UnderReplicated,
 
     DataLost,
@@ -72,6 +79,7 @@ pub enum Reason {
     ProgressDeadlineExceeded,
     RecordTooLarge,
     RestoredCopy,
+    SourceUnusable,
     SplitEngine,
     UnknownMember,
     UnsupportedVersion,
@@ -113,6 +121,15 @@ impl Verdict {
             reason,
             message,
         }
+    }
+
+    /// The same, saying in which member it was found.
+    pub fn told_by(&self, member: impl fmt::Display) -> Self {
+        Self::new(
+            self.holds,
+            self.reason,
+            format!("in {member}: {}", self.message),
+        )
     }
 
     pub fn is_true(&self) -> bool {

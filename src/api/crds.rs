@@ -84,6 +84,20 @@ fn constrain_spec(spec: &mut Value) {
             &format!("{field} cannot be changed; make a new StretchCluster and move the data"),
         );
     }
+    for field in ["backup", "source"] {
+        validate(
+            spec,
+            &format!("self.engine == 'etcd' || !has(self.{field})"),
+            &format!(
+                "{field} is for etcd only; Redpanda has its own Tiered Storage, set in config"
+            ),
+        );
+    }
+    validate(
+        &mut spec["properties"]["source"],
+        "has(self.backup) != has(self.snapshot)",
+        "set exactly one of backup and snapshot",
+    );
     constrain_overridable(spec);
 
     let pools = &mut spec["properties"]["pools"];

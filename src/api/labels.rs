@@ -8,6 +8,10 @@ pub const POOL: &str = "stretchplane.dev/pool";
 pub const TEMPLATE: &str = "stretchplane.dev/template";
 /// On a broker's pod: `true` while clients may be sent to it.
 pub const SERVING: &str = "stretchplane.dev/serving";
+/// On an agent's pod: `archive` or `seed`.
+pub const AGENT: &str = "stretchplane.dev/agent";
+/// On an agent's pod: the digest of its order.
+pub const ORDER: &str = "stretchplane.dev/order";
 /// On a StretchCluster: `true` if we made it and nobody has applied it since.
 pub const MIRROR: &str = "stretchplane.dev/mirror";
 

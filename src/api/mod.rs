@@ -5,31 +5,38 @@
     reason = "Clippy takes the fields of one `printcolumn` for repeats of another's"
 )]
 
+mod backup;
 mod condition;
 mod crds;
 pub mod labels;
 mod node_pool;
+mod orders;
 mod quantity;
 mod raw_spec;
 mod request;
+mod schedule;
 mod schema;
 mod spec;
 mod status;
+mod store;
 
+pub use backup::{Backup, Goal, Policy, Source, moment};
 pub use condition::{ConditionType, Reason, Verdict};
 pub use crds::{crds, crds_yaml};
 pub use node_pool::{
     Action, BrokerTemplate, NodePool, NodePoolSpec, NodePoolStatus, Outcome, Permit, PoolBroker,
     Problem, StepOrder, StepStatus,
 };
+pub use orders::{ArchiveOrder, Point, SeedOrder, Seeded, Stock, Timeline};
 pub use quantity::Quantity;
 pub use raw_spec::{Difference, Digest, RawSpec};
 pub use request::{
-    BrokerName, Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec,
-    OperatorRequestStatus, RequestPhase,
+    BrokerName, ClusterName, Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec,
+    OperatorRequestStatus, Plea, RequestPhase, Way,
 };
 pub use spec::{
     DeletionPolicy, EngineKind, NetworkMode, PodTemplate, Pool, Resources, Settings, Shape, Spec,
     Storage, StretchCluster,
 };
-pub use status::{BrokerStatus, MemberStatus, Status};
+pub use status::{BackupStatus, BrokerStatus, MemberStatus, Status};
+pub use store::{Provider, Store};

@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::{any_string, free_form};
-use super::{Digest, PodTemplate, Reason, Resources, Settings, Shape, Storage};
+use super::{
+    ArchiveOrder, Digest, PodTemplate, Reason, Resources, SeedOrder, Settings, Shape, Storage,
+};
 use crate::names::{self, BrokerId, MemberName, Revision};
 
 /// Written by the operator from the group's decisions. Edits are undone.
@@ -64,6 +66,14 @@ pub struct NodePoolSpec {
     /// Brokers that a rollout is done with. The step first lets one of them lead the engine.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub heirs: Vec<String>,
+    /// The backups that an agent beside this pool is to take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "free_form::<ArchiveOrder>")]
+    pub archive: Option<ArchiveOrder>,
+    /// The data directory that an agent is to make on one broker's volume, for a restore.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "free_form::<SeedOrder>")]
+    pub seed: Option<SeedOrder>,
 }
 
 impl NodePoolSpec {
@@ -215,6 +225,9 @@ pub struct NodePoolStatus {
     /// What only a person can mend.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
+    /// Why an agent's pod cannot be made. That holds up no step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_problem: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

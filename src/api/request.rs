@@ -5,7 +5,7 @@
 //! The schemas list no commands, so that a new one needs no new CRD, and an operator that does not
 //! know it can say so.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use k8s_openapi::NamespaceResourceScope;
@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::schema::free_form;
-use crate::names::{Epoch, MemberName};
+use super::{Goal, Point};
+use crate::names::{ClusterKey, Epoch, MemberName};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -179,12 +180,65 @@ pub enum Command {
         manifest: String,
     },
     /// The result is the last decisions for one StretchCluster.
-    History {
-        /// Needed only if StretchClusters in several namespaces have the name.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        namespace: Option<String>,
+    History(ClusterName),
+    /// The result is how the backups and any restore of one StretchCluster stand.
+    Outlook(ClusterName),
+    /// The result is what the store holds. That can take long, so a person's command repeats the
+    /// question under one `ticket` until the answer is there.
+    ListBackups {
+        namespace: String,
         name: String,
+        ticket: String,
     },
+    /// Likewise, for the point that a goal comes to.
+    FindPoint {
+        cluster: ClusterKey,
+        ticket: String,
+        goal: Goal,
+    },
+    /// The result is the revision of each broker that runs, with or without a quorum.
+    ListSurvivors {
+        cluster: ClusterKey,
+    },
+    /// The result is the id under which the plea was noted. A dry run only fails as it would.
+    Plead {
+        cluster: ClusterKey,
+        plea: Plea,
+        dry_run: bool,
+    },
+}
+
+/// What a person asks for a whole engine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum Plea {
+    BackUp,
+    Restore {
+        /// That of the engine which the person was shown, so that a repeat does nothing.
+        cluster_id: Option<String>,
+        /// Absent in a dry run that comes before the choice.
+        way: Option<Way>,
+        /// The quorum is lost, and this is `recover`.
+        recovery: bool,
+        /// The members whose brokers the person knows to be off for good.
+        lost: BTreeSet<MemberName>,
+    },
+    CallOffRestore,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Way {
+    Backup(Point),
+    Survivor(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterName {
+    /// Needed only if StretchClusters in several namespaces have the name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
 }
 
 impl Command {
@@ -198,14 +252,19 @@ impl Command {
             | Self::DescribeGroup
             | Self::Metrics
             | Self::Plan { .. }
-            | Self::History { .. } => true,
+            | Self::History(_)
+            | Self::Outlook(_)
+            | Self::ListBackups { .. } => true,
             Self::TransferLeader { .. }
             | Self::RemoveMember { .. }
             | Self::ReadmitMember { .. }
             | Self::Recover { .. }
             | Self::RestartBroker { .. }
             | Self::PreviewReplacement { .. }
-            | Self::ReplaceBroker { .. } => false,
+            | Self::ReplaceBroker { .. }
+            | Self::FindPoint { .. }
+            | Self::ListSurvivors { .. }
+            | Self::Plead { .. } => false,
         }
     }
 }

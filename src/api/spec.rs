@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::free_form;
-use super::{Quantity, Status};
+use super::{Backup, Quantity, Source, Status};
 use crate::names::MemberName;
 
 /// An engine's own settings, by name.
@@ -76,6 +76,12 @@ pub type Settings = BTreeMap<String, serde_json::Value>;
         priority = "1"
     ),
     printcolumn(
+        name = "Backed-Up",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="BackedUp")].status"#,
+        priority = "1"
+    ),
+    printcolumn(
         name = "Message",
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="Ready")].message"#,
@@ -119,6 +125,12 @@ pub struct Spec {
     paused: Option<bool>,
     /// What becomes of the volumes when the StretchCluster is deleted. Retain if absent.
     deletion_policy: Option<DeletionPolicy>,
+    /// For etcd: snapshots, and every change between them, in an object store.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<Backup>,
+    /// For etcd: what a new engine starts with. It is read only when an empty one would be founded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
 }
 
 impl Spec {

@@ -1,5 +1,6 @@
 //! The status of a StretchCluster. What was not collected is absent, never zero or empty.
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -47,7 +48,11 @@ pub struct Status {
     /// Every member of the group, and any other that a pool names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub members: Option<Vec<MemberStatus>>,
-    /// Ready, Available, Progressing, Degraded, Stalled, SpecSynced and FaultTolerant.
+    /// What the store of spec.backup was last seen to hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupStatus>,
+    /// Ready, Available, Progressing, Degraded, Stalled, SpecSynced and FaultTolerant; and with
+    /// spec.backup, BackedUp.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
@@ -89,4 +94,21 @@ pub struct MemberStatus {
     pub ready_brokers: u32,
     /// Whether its authored copy differs from the accepted spec.
     pub spec_drift: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupStatus {
+    /// When the newest snapshot was taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub last_snapshot_time: Option<Timestamp>,
+    /// When a trial restore last passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub last_verified_time: Option<Timestamp>,
+    /// The earliest moment that can be restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub recoverable_from: Option<Timestamp>,
 }

@@ -3,7 +3,7 @@
 use super::kubeconfig::Target;
 use super::screen::{self, DIM, DOUBTFUL, Format, Output, PLAIN, heading, paint, table};
 use super::{request, say, values};
-use crate::api::Command;
+use crate::api::{ClusterName, Command};
 use crate::operator::History;
 use crate::plan::journal::{End, Entry, Kind};
 
@@ -17,8 +17,8 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The StretchCluster. Its namespace goes here, and not in --namespace
-    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = name)]
-    name: (Option<String>, String),
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = values::cluster_name)]
+    name: ClusterName,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -26,8 +26,8 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> anyhow::Result<()> {
-    let (client, (namespace, name)) = (args.target.client(None).await?, args.name);
-    let history: History = request::look_up(&client, &Command::History { namespace, name }).await?;
+    let client = args.target.client(None).await?;
+    let history: History = request::look_up(&client, &Command::History(args.name)).await?;
     match args.output.format {
         Format::Text => screen::show(&render(&history)),
         Format::Json => say(serde_json::to_string_pretty(&history)?),
@@ -64,14 +64,4 @@ fn row(entry: &Entry) -> Vec<String> {
         paint(style, format!("{:?}", entry.kind).to_lowercase()),
         paint(PLAIN, format!("{entry}{state}")),
     ]
-}
-
-/// Also takes what `kubectl get stretchclusters -o name` prints.
-fn name(text: &str) -> Result<(Option<String>, String), &'static str> {
-    let kinds = [
-        "stretchcluster",
-        "stretchclusters",
-        "stretchcluster.stretchplane.dev",
-    ];
-    values::namespaced(text, &kinds).ok_or("write NAME or NAMESPACE/NAME, such as data/orders")
 }

@@ -99,7 +99,8 @@ async fn recover(client: &kube::Client, yes: bool) -> anyhow::Result<()> {
     let answer = request::ask(client, &Command::Recover { epoch: group.epoch }).await?;
     say(answer.message)?;
     say(
-        "A member joins it once that member's Secret stretchplane-raft-head is deleted, or its cluster is rebuilt.",
+        "The other members join it when they return, or when their clusters are rebuilt.\n\
+         If an etcd has lost its quorum too, go on with `stretchplane recover NAME --lost MEMBER...`.",
     )
 }
 
@@ -128,5 +129,6 @@ fn consequences(here: &Description, group: &Group) -> String {
     text + "\n\
         What may be lost: every decision that did not reach this member, such as an accepted\n\
         spec or a step under way. No broker is stopped and no volume is touched.\n\
-        If the others are only cut off, they go on as a second group, and the two never merge.\n"
+        If the others are only cut off, they go on as a second group until they hear of this one.\n\
+        Then they stand down, and all that they have decided meanwhile is lost.\n"
 }

@@ -2,6 +2,8 @@
 //!
 //! The exit status is 0 for success, 1 for failure and 2 for wrong usage.
 
+mod agent;
+mod backup;
 mod bootstrap;
 mod broker;
 mod bundle;
@@ -15,10 +17,13 @@ mod leader;
 mod listing;
 mod member;
 mod plan;
+mod recover;
 mod request;
+mod restore;
 mod run;
 mod screen;
 mod status;
+mod subject;
 mod values;
 mod waiting;
 
@@ -58,6 +63,10 @@ enum Command {
     Status(status::Args),
     Plan(plan::Args),
     History(history::Args),
+    #[command(subcommand)]
+    Backup(backup::Args),
+    Restore(restore::Args),
+    Recover(recover::Args),
     Check(check::Args),
     Bundle(bundle::Args),
     Run(run::Args),
@@ -72,6 +81,8 @@ enum Command {
     #[command(subcommand)]
     Broker(broker::Args),
     Completions(completions::Args),
+    #[command(subcommand, hide = true)]
+    Agent(agent::Args),
 }
 
 /// Arguments that each parse, but make no sense together.
@@ -140,6 +151,10 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Status(args) => status::execute(args).await,
             Command::Plan(args) => plan::execute(args).await,
             Command::History(args) => history::execute(args).await,
+            Command::Backup(args) => backup::execute(args).await,
+            Command::Restore(args) => restore::execute(args).await,
+            Command::Recover(args) => recover::execute(args).await,
+            Command::Agent(args) => agent::execute(args).await,
             Command::Check(args) => check::execute(args).await,
             Command::Bundle(args) => bundle::execute(args).await,
             Command::Completions(args) => completions::execute(args),

@@ -13,6 +13,7 @@ use super::kubeconfig::Target;
 use super::{WrongUsage, values};
 use crate::names::MemberName;
 use crate::observability::metrics::RestClientRequests;
+use crate::render::agent::Image;
 use crate::{consensus, operator};
 
 const EXAMPLES: &str = "\
@@ -57,6 +58,14 @@ pub struct Args {
     /// The pod that this runs in, to be labelled while it is the active replica
     #[arg(long, env = "STRETCHPLANE_POD_NAME", value_name = "NAME")]
     pod_name: Option<String>,
+
+    /// This program's own image, for the pods that take backups and restore them
+    #[arg(long, env = "STRETCHPLANE_AGENT_IMAGE", value_name = "IMAGE")]
+    agent_image: Option<String>,
+
+    /// When to pull that image [default: as Kubernetes chooses]
+    #[arg(long, env = "STRETCHPLANE_AGENT_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
+    agent_pull_policy: Option<String>,
 
     /// How often the leader speaks to each follower
     #[arg(long, env = "STRETCHPLANE_HEARTBEAT_INTERVAL", default_value = "100ms", value_name = "DURATION", value_parser = values::duration)]
@@ -107,6 +116,10 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         listen: args.listen,
         http: args.http,
         tls_dir: args.tls_dir,
+        agent_image: args.agent_image.map(|name| Image {
+            name,
+            pull_policy: args.agent_pull_policy,
+        }),
     };
     start_logging(args.log_format, &args.log_level);
     let registry = Registry::new();

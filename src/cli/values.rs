@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use super::WrongUsage;
+use crate::api::ClusterName;
 use crate::names::{InvalidMemberName, MemberName};
 use crate::transport::{InvalidPeer, Peer};
 
@@ -83,6 +84,18 @@ pub fn namespaced(text: &str, kinds: &[&str]) -> Option<(Option<String>, String)
     };
     (!name.is_empty() && namespace != Some(""))
         .then(|| (namespace.map(str::to_owned), name.to_owned()))
+}
+
+/// Also takes what `kubectl get stretchclusters -o name` prints.
+pub fn cluster_name(text: &str) -> Result<ClusterName, &'static str> {
+    let kinds = [
+        "stretchcluster",
+        "stretchclusters",
+        "stretchcluster.stretchplane.dev",
+    ];
+    let (namespace, name) =
+        namespaced(text, &kinds).ok_or("write NAME or NAMESPACE/NAME, such as data/orders")?;
+    Ok(ClusterName { namespace, name })
 }
 
 #[cfg(test)]

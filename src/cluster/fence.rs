@@ -325,6 +325,15 @@ impl Fence {
     }
 }
 
+/// Marks an object as ours, for [`Fence::create`]. [`Fence::ensure`] does that itself.
+pub fn sign(object: &mut Value, cluster: &ClusterKey, revision: Revision) {
+    object["metadata"]["annotations"] = json!({
+        labels::OWNER: cluster.name,
+        labels::HOME: cluster.namespace,
+        labels::REVISION: revision,
+    });
+}
+
 /// The highest epoch on any object of this cluster. A new group must start above it, or it could
 /// never update what an earlier group wrote.
 pub async fn highest_epoch(client: &Client) -> kube::Result<Epoch> {

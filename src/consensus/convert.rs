@@ -11,7 +11,7 @@ use raft::eraftpb::{Entry, EntryType};
 use super::log::SnapshotHeader;
 use super::proto::{self, entry::Payload};
 use super::roster::{Roster, Seat};
-use super::{Format, LogPosition, MAX_COMMAND_BYTES, NodeId, Term};
+use super::{Format, GroupId, LogPosition, MAX_COMMAND_BYTES, NodeId, Term};
 use crate::names::{Epoch, MemberName};
 
 /// What is wrong with some bytes.
@@ -56,6 +56,15 @@ pub fn format(format: u32) -> Result<Format, Malformed> {
     Ok(Format(format))
 }
 
+pub fn ancestors(groups: &[u64]) -> Result<Vec<GroupId>, Malformed> {
+    require(
+        groups.len() <= Roster::MAX_ANCESTORS,
+        "it has too many ancestors",
+    )?;
+    let groups = Option::from_iter(groups.iter().map(|group| GroupId::new(*group)));
+    groups.ok_or(Malformed("an ancestor has no id"))
+}
+
 impl From<&Roster> for proto::Roster {
     fn from(roster: &Roster) -> Self {
         let seat = |seat: &Seat| proto::Seat {
@@ -71,6 +80,7 @@ impl From<&Roster> for proto::Roster {
             removed: roster.removed.iter().map(ToString::to_string).collect(),
             decided_term: roster.decided.term.0,
             decided_index: roster.decided.index,
+            ancestors: roster.ancestors.iter().map(|group| group.get()).collect(),
         }
     }
 }
@@ -103,6 +113,7 @@ impl TryFrom<&proto::Roster> for Roster {
             epoch: Epoch(roster.epoch),
             seats,
             removed: members(&roster.removed)?,
+            ancestors: ancestors(&roster.ancestors)?,
             decided: LogPosition {
                 term: Term(roster.decided_term),
                 index: roster.decided_index,

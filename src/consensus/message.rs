@@ -48,6 +48,7 @@ pub struct Hello {
     pub is_reply: bool,
     pub log_end: LogPosition,
     pub roster_decided: LogPosition,
+    pub ancestors: Vec<GroupId>,
 }
 
 /// Part of a snapshot. It lies within `size`.

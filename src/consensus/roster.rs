@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::MAX_MEMBERS;
-use super::{Format, LogPosition, NodeId};
+use super::{Format, GroupId, LogPosition, NodeId};
 use crate::names::{Epoch, MemberName};
 
 /// Has a voter, no id twice, and for each name at most one voter and one learner.
@@ -18,6 +18,8 @@ pub struct Roster {
     pub removed: BTreeSet<MemberName>,
     /// The entry that brought it into force, once it has been applied.
     pub decided: LogPosition,
+    /// The groups that this one was recovered from, the latest last.
+    pub ancestors: Vec<GroupId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +33,7 @@ pub struct Seat {
 impl Roster {
     /// Every member may have a learner that is replacing its voter.
     pub const MAX_SEATS: usize = 2 * MAX_MEMBERS;
+    pub const MAX_ANCESTORS: usize = 16;
 
     pub fn founded_by(founder: Seat, epoch: Epoch) -> Self {
         Self {
@@ -39,6 +42,7 @@ impl Roster {
             seats: vec![founder],
             removed: BTreeSet::new(),
             decided: LogPosition::default(),
+            ancestors: Vec::new(),
         }
     }
 
@@ -106,8 +110,11 @@ impl Roster {
     }
 
     /// The one edit that drops several voters, and so belongs only in a new group.
-    pub fn recovered_by(&self, survivor: Seat, epoch: Epoch) -> Self {
+    pub fn recovered_by(&self, survivor: Seat, from: GroupId, epoch: Epoch) -> Self {
         self.edited(|next| {
+            next.ancestors.push(from);
+            next.ancestors
+                .drain(..next.ancestors.len().saturating_sub(Self::MAX_ANCESTORS));
             next.epoch = epoch;
             next.removed.remove(&survivor.member);
             next.seats = vec![survivor];

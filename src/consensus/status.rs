@@ -100,15 +100,20 @@ pub enum Notice {
     #[error("this member was removed from the group, and rejoins only once it is readmitted")]
     Removed,
     #[error(
-        "{peer} belongs to another group ({group}, epoch {}), and groups never merge; keep one, \
-         as a rule that of the higher epoch, and delete the head Secret in each member of the \
-         other", .epoch.0
+        "the data may be diverging: {peer} belongs to another group ({group}, epoch {}), and \
+         groups never merge; keep one, as a rule that of the higher epoch, and delete the head \
+         Secret in each member of the other", .epoch.0
     )]
     OtherGroup {
         peer: MemberName,
         group: GroupId,
         epoch: Epoch,
     },
+    #[error(
+        "the data may be diverging: {0} is still in the group that this one was recovered from. It \
+         stands down once it hears us; if its operator is too old for that, delete its head Secret"
+    )]
+    NotStoodDown(MemberName),
     #[error("{0} is a member but is not among this one's peers; add its address, or remove it")]
     NoAddress(MemberName),
 }

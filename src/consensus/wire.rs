@@ -45,6 +45,7 @@ impl Message {
                 last_index: hello.log_end.index,
                 decided_term: hello.roster_decided.term.0,
                 decided_index: hello.roster_decided.index,
+                ancestors: hello.ancestors.iter().map(|group| group.get()).collect(),
             }),
             Body::Piece(piece) => envelope::Body::Piece(proto::SnapshotPiece {
                 term: piece.term,
@@ -202,6 +203,7 @@ fn read_hello(hello: &proto::Hello) -> Result<Hello, Malformed> {
             term: Term(hello.last_term),
             index: hello.last_index,
         },
+        ancestors: convert::ancestors(&hello.ancestors)?,
         roster_decided: LogPosition {
             term: Term(hello.decided_term),
             index: hello.decided_index,

@@ -1,5 +1,6 @@
 //! The StretchCluster gauges, read from the committed records at each scrape.
 
+use jiff::Timestamp;
 use prometheus::Registry;
 use tokio::sync::watch;
 
@@ -9,7 +10,7 @@ use crate::api::{ConditionType, MemberStatus};
 use crate::consensus::NodeStatus;
 use crate::names::ClusterKey;
 use crate::observability::metrics::{
-    MemberSample, StretchClusterSample, register_stretch_clusters,
+    BackupSample, MemberSample, StretchClusterSample, register_stretch_clusters,
 };
 use crate::plan::{Record, Records};
 
@@ -57,5 +58,30 @@ fn sample(key: &ClusterKey, record: &Record) -> StretchClusterSample {
             .flatten()
             .filter_map(member)
             .collect(),
+        backup: backup(record),
     }
+}
+
+fn backup(record: &Record) -> Option<BackupSample> {
+    let verdict = record.summary.verdicts.get(&ConditionType::BackedUp)?;
+    let policy = record.spec()?.backup?.policy().ok()?;
+    let known = record.summary.status.backup.clone().unwrap_or_default();
+    let snapshot_due = known
+        .last_snapshot_time
+        .map(|last| policy.snapshots.next_after(last));
+    // The first trial is due as soon as there is something to try.
+    let trial_due = policy.trials.and_then(|schedule| {
+        (known
+            .last_verified_time
+            .map(|last| schedule.next_after(last)))
+        .or(known.recoverable_from)
+    });
+    Some(BackupSample {
+        backed_up: verdict.is_true(),
+        last_snapshot: known.last_snapshot_time.map(Timestamp::as_second),
+        snapshot_due: snapshot_due.map(Timestamp::as_second),
+        last_verified: known.last_verified_time.map(Timestamp::as_second),
+        trial_due: trial_due.map(Timestamp::as_second),
+        recoverable_from: known.recoverable_from.map(Timestamp::as_second),
+    })
 }

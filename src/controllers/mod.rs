@@ -37,6 +37,7 @@ use crate::names::{ClusterKey, MemberName};
 use crate::observability::metrics::QueueMetrics;
 use crate::plan::Records;
 use crate::queue::{Next, Queue, Settings};
+use crate::render::agent::Image;
 use crate::transport::{InboundReport, Reports};
 
 const PERIOD: Duration = Duration::from_secs(60);
@@ -54,6 +55,7 @@ pub struct Parts {
     pub ownership: Ownership,
     pub api_health: ApiHealth,
     pub registry: Registry,
+    pub agent_image: Option<Image>,
 }
 
 /// Runs on the active replica. Dropping it cancels every pass.
@@ -109,7 +111,8 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         leader: &leader,
         vouched,
     };
-    let nodepool = nodepool::Controller::new(cache.clone(), fence.clone(), trials);
+    let nodepool =
+        nodepool::Controller::new(cache.clone(), fence.clone(), trials, parts.agent_image);
     let pools = Queue::new(settings("nodepool", 8), &metrics);
     let projection = Projection {
         member: &member,

@@ -18,10 +18,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub use self::etcd::{peer_url as etcd_peer_url, proto as etcd_api};
 use self::link::Link;
 pub use self::link::Reach;
 pub use self::secrets::{LEAF_LIFETIME, fresh_secrets, open_authority};
 pub use self::site::Site;
+pub use self::version::Version;
 pub use self::workload::{
     CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, Workload, credential,
 };

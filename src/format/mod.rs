@@ -21,32 +21,20 @@ pub use self::words::{Word, words};
 use crate::consensus::Format;
 
 /// One line for each word that is new since format 1.
+///
+/// A word that stands only inside a field of this list shares that field's fate. It is listed in
+/// `inner-words.txt` instead, which only the test reads.
 pub const ADDITIONS: &[Addition] = &[
-    added(2, "Asker.basis", Until::Inside("Status.history")),
-    added(2, "Asker.member", Until::Inside("Status.history")),
-    added(2, "Asker.name", Until::Inside("Status.history")),
-    added(2, "Basis::Claimed", Until::Inside("Status.history")),
-    added(2, "Basis::FieldManager", Until::Inside("Status.history")),
-    added(2, "Basis::Verified", Until::Inside("Status.history")),
     added(2, "CopyReport.manager", Until::Omit),
     added(2, "CopyReport.refusal", Until::Omit),
     added(2, "CopyReport.withheld", Until::Omit),
-    added(2, "End::CalledOff", Until::Inside("Status.history")),
-    added(2, "End::Done", Until::Inside("Status.history")),
-    added(2, "Entry.broker", Until::Inside("Status.history")),
-    added(2, "Entry.end", Until::Inside("Status.history")),
-    added(2, "Entry.id", Until::Inside("Status.history")),
-    added(2, "Entry.kind", Until::Inside("Status.history")),
-    added(2, "Entry.time", Until::Inside("Status.history")),
-    added(2, "Entry.what", Until::Inside("Status.history")),
-    added(2, "Entry.who", Until::Inside("Status.history")),
-    added(2, "Entry.why", Until::Inside("Status.history")),
+    added(2, "Fleet.ancestry", Until::Omit),
+    added(2, "Fleet.lastRestore", Until::Omit),
+    added(2, "Fleet.restore", Until::Wait),
     added(2, "Holdings.restoredFrom", Until::Omit),
-    added(2, "Kind::Command", Until::Inside("Status.history")),
-    added(2, "Kind::Decision", Until::Inside("Status.history")),
-    added(2, "Kind::Disruption", Until::Inside("Status.history")),
-    added(2, "Kind::Spec", Until::Inside("Status.history")),
-    added(2, "Kind::Step", Until::Inside("Status.history")),
+    added(2, "NodePoolSpec.archive", Until::Wait),
+    added(2, "NodePoolSpec.seed", Until::Wait),
+    added(2, "NodePoolStatus.agentProblem", Until::Omit),
     added(2, "PodReport.denial", Until::Omit),
     added(2, "PodReport.disruption", Until::Omit),
     added(2, "PodReport.fault", Until::Omit),
@@ -56,15 +44,29 @@ pub const ADDITIONS: &[Addition] = &[
     added(2, "PodTemplate.terminationGracePeriodSeconds", Until::Wait),
     added(2, "PoolBroker.awaitsVolume", Until::Omit),
     added(2, "PoolState.outgoing", Until::Omit),
+    added(2, "Reason::BackupFailing", Until::Wait),
+    added(2, "Reason::BackupPending", Until::Wait),
     added(2, "Reason::NoAuthor", Until::Say("NotManaged")),
+    added(2, "Reason::Recovering", Until::Say("Bootstrapping")),
     added(2, "Reason::RestoredCopy", Until::Say("LeftoversFound")),
+    added(2, "Reason::Restoring", Until::Say("Bootstrapping")),
+    added(2, "Reason::SourceUnusable", Until::Wait),
+    added(2, "Reason::TrialFailed", Until::Wait),
     added(2, "Reason::VolumeMissing", Until::Say("DataLost")),
+    added(2, "Record.assignment", Until::Omit),
+    added(2, "Report.archiving", Until::Omit),
+    added(2, "Report.seeding", Until::Omit),
+    added(2, "Report.storeSecrets", Until::Omit),
     added(2, "Report.strayed", Until::Omit),
     added(2, "Report.unread", Until::Omit),
     added(2, "Sighting.wasTaken", Until::Omit),
+    added(2, "Spec.backup", Until::Wait),
+    added(2, "Spec.source", Until::Wait),
     added(2, "Spec.uncheckedConfig", Until::Wait),
+    added(2, "Status.backup", Until::Omit),
     added(2, "Status.history", Until::Omit),
     added(2, "Step.heirs", Until::Omit),
+    added(2, "Summary.verdicts.BackedUp", Until::Omit),
     added(2, "Withheld::MayBeGoing", Until::Wait),
     added(2, "Withheld::TooDeep", Until::Wait),
 ];
@@ -86,8 +88,6 @@ pub enum Until {
     Omit,
     /// This older variant is written instead.
     Say(&'static str),
-    /// It stands only inside this field, which is as new and is left out.
-    Inside(&'static str),
 }
 
 const fn added(format: u32, word: &'static str, until: Until) -> Addition {
@@ -123,7 +123,7 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
     for (addition, word) in additions_of::<T>().iter() {
         match addition.until {
             _ if addition.format <= format => {}
-            Until::Wait | Until::Inside(_) => {}
+            Until::Wait => {}
             Until::Omit => word.remove(&mut json),
             Until::Say(older) => word.replace(&mut json, older),
         }
@@ -161,12 +161,7 @@ type Places = Arc<[(&'static Addition, Word)]>;
 /// Each place in a `T` where an addition can stand.
 fn additions_of<T: Shared>() -> Places {
     static KNOWN: Mutex<BTreeMap<TypeId, Places>> = Mutex::new(BTreeMap::new());
-    let outermost = || {
-        ADDITIONS
-            .iter()
-            .filter(|it| !matches!(it.until, Until::Inside(_)))
-    };
-    let place = |word: Word| Some((outermost().find(|it| it.word == word.name)?, word));
+    let place = |word: Word| Some((ADDITIONS.iter().find(|it| it.word == word.name)?, word));
     let find = || words::<T>().into_iter().filter_map(place).collect();
     let mut known = KNOWN.lock();
     known.entry(TypeId::of::<T>()).or_insert_with(find).clone()

@@ -165,6 +165,18 @@ pub struct StretchClusterSample {
     pub fault_tolerant: bool,
     pub stalled: bool,
     pub members: Vec<MemberSample>,
+    /// `None` without `spec.backup`.
+    pub backup: Option<BackupSample>,
+}
+
+/// Times are in seconds since the epoch, and `None` until they are known.
+pub struct BackupSample {
+    pub backed_up: bool,
+    pub last_snapshot: Option<i64>,
+    pub snapshot_due: Option<i64>,
+    pub last_verified: Option<i64>,
+    pub trial_due: Option<i64>,
+    pub recoverable_from: Option<i64>,
 }
 
 /// One member's part in a StretchCluster.
@@ -219,13 +231,66 @@ pub fn register_stretch_clusters(
                 "1 while the member's authored copy differs from the accepted spec.",
                 CLUSTER_MEMBER,
             ),
+            (
+                "operator_stretchcluster_backed_up",
+                "1 while the condition BackedUp holds. Absent without spec.backup.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_backup_last_snapshot_timestamp_seconds",
+                "When the newest snapshot was taken.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_backup_snapshot_due_timestamp_seconds",
+                "When the schedule asks for the snapshot after the newest.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_backup_last_verified_timestamp_seconds",
+                "When a trial restore last passed.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_backup_trial_due_timestamp_seconds",
+                "When the schedule asks for the trial restore after the last that passed.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_backup_recoverable_from_timestamp_seconds",
+                "The earliest moment that can be restored.",
+                CLUSTER,
+            ),
         ],
-        move |[healthy, tolerant, stalled, reachable, brokers, ready, drift]| {
+        move |[
+            healthy,
+            tolerant,
+            stalled,
+            reachable,
+            brokers,
+            ready,
+            drift,
+            backed_up,
+            times @ ..,
+        ]| {
             for cluster in sample() {
                 let (name, namespace) = (cluster.name.as_str(), cluster.namespace.as_str());
                 healthy.set(&[name, namespace], cluster.replication_healthy);
                 tolerant.set(&[name, namespace], cluster.fault_tolerant);
                 stalled.set(&[name, namespace], cluster.stalled);
+                if let Some(backup) = &cluster.backup {
+                    backed_up.set(&[name, namespace], backup.backed_up);
+                    let known = [
+                        backup.last_snapshot,
+                        backup.snapshot_due,
+                        backup.last_verified,
+                        backup.trial_due,
+                        backup.recoverable_from,
+                    ];
+                    for (gauge, time) in times.iter_mut().zip(known) {
+                        time.inspect(|time| gauge.set(&[name, namespace], *time as f64));
+                    }
+                }
                 for member in &cluster.members {
                     let labels = &[name, namespace, member.name.as_str()];
                     reachable.set(labels, member.reachable);

@@ -8,10 +8,12 @@ use tokio::net::TcpSocket;
 use tokio::sync::watch;
 use tracing::info;
 
+use super::agents::Agents;
 use super::answers::Answerer;
 use super::brokers::Brokers;
 use super::commands::Commands;
 use super::description::Describer;
+use super::pleas::Pleas;
 use super::previews::Previews;
 use super::relay::Relay;
 use super::tasks::Tasks;
@@ -22,6 +24,7 @@ use crate::consensus::{Driver, Handle};
 use crate::controllers::{self, Forecaster};
 use crate::names::{Epoch, MemberName};
 use crate::plan::Machine;
+use crate::render::agent::Image;
 use crate::transport::{Ends, Transport};
 
 pub struct Active {
@@ -35,6 +38,7 @@ pub struct Active {
     pub socket: TcpSocket,
     pub ends: Ends,
     pub describer: Describer,
+    pub agent_image: Option<Image>,
 }
 
 impl Active {
@@ -87,13 +91,26 @@ impl Active {
             records: records.clone(),
             forecaster,
         };
+        let pleas = Pleas {
+            relay: relay.clone(),
+            records: records.clone(),
+        };
+        let agents = Agents {
+            client: client.clone(),
+            relay: relay.clone(),
+            records: records.clone(),
+        };
         let answerer = Answerer {
+            pleas: pleas.clone(),
+            agents: agents.clone(),
             describer: self.describer.clone(),
             brokers: brokers.clone(),
             previews: previews.clone(),
         };
         workers.spawn("answering peers", answerer.serve(ends.inbound_questions));
         let commands = Commands {
+            pleas,
+            agents,
             brokers,
             previews,
             relay,
@@ -120,6 +137,7 @@ impl Active {
             ownership,
             api_health,
             registry: self.registry,
+            agent_image: self.agent_image,
         };
         workers.spawn("the controllers", controllers::run(parts));
 

@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+use super::agents::Agents;
 use super::brokers::Brokers;
 use super::description::Describer;
+use super::pleas::Pleas;
 use super::previews::Previews;
 use super::relay::Question;
 use crate::names::MemberName;
@@ -20,6 +22,8 @@ pub struct Answerer {
     pub describer: Describer,
     pub brokers: Brokers,
     pub previews: Previews,
+    pub pleas: Pleas,
+    pub agents: Agents,
 }
 
 impl Answerer {
@@ -47,6 +51,11 @@ impl Answerer {
             Ok(Question::Describe) => json!(self.describer.describe().await),
             Ok(Question::Note(request)) => json!(self.brokers.note(from, &request).await),
             Ok(Question::Preview(proposal)) => json!(self.previews.foresee(from, &proposal).await),
+            Ok(Question::Plead(petition)) => json!(self.pleas.note(from, &petition).await),
+            Ok(Question::Consult(key, ask)) => {
+                json!(self.agents.ask_archiver(from, &key, &ask).await)
+            }
+            Ok(Question::Revisions(key)) => json!(self.agents.revisions(from, &key).await),
             Err(_) => Value::Null,
         }
     }

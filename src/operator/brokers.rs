@@ -4,12 +4,11 @@ use anyhow::bail;
 use jiff::Timestamp;
 
 use super::relay::{BrokerRequest, Question, Receipt, Relay, Whereabouts};
-use crate::consensus::{ProposeError, RequestError, Role};
 use crate::format;
 use crate::names::MemberName;
+use crate::plan::Records;
 use crate::plan::journal::{Asker, Basis, Moment};
 use crate::plan::request::{self, RequestKind};
-use crate::plan::{self, Records};
 
 #[derive(Clone)]
 pub struct Brokers {
@@ -35,12 +34,9 @@ impl Brokers {
         from: &MemberName,
         request: &BrokerRequest,
     ) -> anyhow::Result<Option<Whereabouts>> {
-        let consensus = &self.relay.consensus;
-        let status = consensus.status().borrow().clone();
-        if status.role != Role::Leader || !status.caught_up {
+        let Some(status) = self.relay.status_as_leader(from)? else {
             return Ok(None);
-        }
-        self.relay.check_is_member(from)?;
+        };
         let pod = &request.broker.pod;
         let state = self.records.state();
         let homes = state.records.iter().filter_map(|(key, stored)| {
@@ -89,16 +85,14 @@ impl Brokers {
             request::note(record, pod, kind, asker, moment)?,
             status.format(),
         );
-        if !request.dry_run && next != *record {
-            let command = plan::command(key, Some(read), Some(&next));
-            match consensus.propose(status.term, command).await {
-                Ok(revision) if !self.records.was_refused(revision) => {}
-                Ok(_) | Err(ProposeError::NotLeader | ProposeError::Busy) => {
-                    return Ok(None);
-                }
-                Err(ProposeError::Deposed) => bail!(RequestError::Unconfirmed),
-                Err(error @ ProposeError::Size(_)) => bail!(error),
-            }
+        let is_needless = request.dry_run || next == *record;
+        if !is_needless
+            && !self
+                .relay
+                .amend(&self.records, &status, (key, read), &next)
+                .await?
+        {
+            return Ok(None);
         }
         let spec = record.spec();
         Ok(Some(Whereabouts {

@@ -9,17 +9,21 @@ use flate2::write::GzEncoder;
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 
+use super::agents::Agents;
 use super::brokers::Brokers;
 use super::callers;
 use super::description::Describer;
 use super::group_view::GroupView;
 use super::history::History;
+use super::outlook::Outlook;
+use super::pleas::Pleas;
 use super::previews::Previews;
-use super::relay::{BrokerRequest, Relay, Whereabouts};
+use super::relay::{BrokerRequest, Petition, Relay, Whereabouts};
+use crate::agent::Ask;
 use crate::api::{BrokerName, Command};
 use crate::cluster::{self, client::describe};
 use crate::consensus::Handle;
-use crate::names::Epoch;
+use crate::names::{ClusterKey, Epoch};
 use crate::plan::Records;
 
 #[derive(Clone)]
@@ -29,6 +33,8 @@ pub struct Commands {
     pub describer: Describer,
     pub brokers: Brokers,
     pub previews: Previews,
+    pub pleas: Pleas,
+    pub agents: Agents,
     pub relay: Relay,
     pub records: Records,
     pub registry: Registry,
@@ -103,19 +109,70 @@ impl Commands {
                 result = Some(json!(self.previews.of(&manifest).await?));
                 "Nothing was applied.".to_owned()
             }
-            Command::History { namespace, name } => {
+            Command::History(asked) => {
                 let (here, status) = (
                     &self.describer.member,
                     self.consensus.status().borrow().clone(),
                 );
-                result = Some(json!(History::of(
-                    namespace.as_deref(),
-                    &name,
-                    &self.records,
-                    here,
-                    &status
-                )?));
-                format!("This is the history of {name}, as {here} has it.")
+                result = Some(json!(History::of(&asked, &self.records, here, &status)?));
+                format!("This is the history of {}, as {here} has it.", asked.name)
+            }
+            Command::Outlook(asked) => {
+                let here = &self.describer.member;
+                result = Some(json!(Outlook::of(&asked, &self.records, here)?));
+                format!("This is {}, as {here} has it.", asked.name)
+            }
+            Command::ListBackups {
+                namespace,
+                name,
+                ticket,
+            } => {
+                let cluster = ClusterKey::new(&namespace, &name);
+                result = Some(
+                    self.agents
+                        .consult(&cluster, Ask::Catalogue { ticket })
+                        .await?,
+                );
+                format!("This is what the agent of {cluster} says.")
+            }
+            Command::FindPoint {
+                cluster,
+                ticket,
+                goal,
+            } => {
+                result = Some(
+                    self.agents
+                        .consult(&cluster, Ask::Point { ticket, goal })
+                        .await?,
+                );
+                format!("This is what the agent of {cluster} says.")
+            }
+            Command::ListSurvivors { cluster } => {
+                result = Some(json!(self.agents.survivors(&cluster).await?));
+                format!("These brokers of {cluster} have data.")
+            }
+            Command::Plead {
+                cluster,
+                plea,
+                dry_run,
+            } => {
+                let asker = callers::identify(&self.client, &self.describer.member, caller).await;
+                result = Some(json!(
+                    self.pleas
+                        .plead(Petition {
+                            cluster,
+                            plea,
+                            dry_run,
+                            asker
+                        })
+                        .await?
+                ));
+                if dry_run {
+                    "It would be noted."
+                } else {
+                    "It is noted."
+                }
+                .to_owned()
             }
         };
         Ok(Answer { message, result })

@@ -1,8 +1,9 @@
 //! The last decisions for one StretchCluster, from this member's own copy of its record.
 
-use anyhow::{anyhow, bail};
 use serde::{Deserialize, Serialize};
 
+use super::named;
+use crate::api::ClusterName;
 use crate::consensus::{Format, NodeStatus};
 use crate::names::MemberName;
 use crate::plan::Records;
@@ -22,33 +23,13 @@ pub struct History {
 
 impl History {
     pub(super) fn of(
-        namespace: Option<&str>,
-        name: &str,
+        name: &ClusterName,
         records: &Records,
         here: &MemberName,
         status: &NodeStatus,
     ) -> anyhow::Result<Self> {
-        let state = records.state();
-        let named = state.records.iter().filter(|(key, _)| {
-            *key.name == *name && namespace.is_none_or(|namespace| *key.namespace == *namespace)
-        });
-        let (key, stored) = match Vec::from_iter(named)[..] {
-            [only] => only,
-            [] => bail!(
-                "{here} knows of no StretchCluster {}; `stretchplane status` lists them all",
-                namespace.map_or(name.to_owned(), |namespace| format!("{namespace}/{name}"))
-            ),
-            ref several => {
-                let keys = Vec::from_iter(several.iter().map(|(key, _)| key.to_string()));
-                bail!(
-                    "several StretchClusters have that name; say {}",
-                    keys.join(" or ")
-                )
-            }
-        };
-        let record = (stored.record()).map_err(|cause| {
-            anyhow!("a newer operator wrote this record ({cause}); ask another member")
-        })?;
+        let (key, stored) = named::find(records, name, here)?;
+        let record = named::readable(&stored)?;
 
         let mut gaps = Vec::new();
         if !status.caught_up {

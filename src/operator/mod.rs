@@ -4,6 +4,8 @@
 //! until it ends. If a vital task ends, so does the process.
 
 mod active;
+mod agents;
+mod amendment;
 mod answers;
 mod brokers;
 mod callers;
@@ -12,6 +14,9 @@ mod description;
 mod group_view;
 mod history;
 mod http;
+mod named;
+mod outlook;
+mod pleas;
 mod previews;
 mod relay;
 mod requests;
@@ -33,10 +38,12 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use self::active::Active;
+pub use self::agents::Survivor;
 use self::description::Describer;
 pub use self::description::{Description, Group, PeerState};
 pub use self::group_view::GroupView;
 pub use self::history::History;
+pub use self::outlook::Outlook;
 pub use self::relay::Whereabouts;
 use self::tasks::Tasks;
 use crate::cluster::{self, Lease};
@@ -44,6 +51,7 @@ use crate::consensus::{self, Driver, Handle, Metrics};
 use crate::names::MemberName;
 use crate::observability::metrics::register_process;
 use crate::pki::{self, Credentials};
+use crate::render::agent::Image;
 use crate::transport::{Peer, Transport};
 
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -59,6 +67,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     pub http: SocketAddr,
     pub tls_dir: PathBuf,
+    pub agent_image: Option<Image>,
 }
 
 /// Runs until SIGTERM or SIGINT, or until something vital fails. The operator's own objects are
@@ -122,6 +131,7 @@ pub async fn run(
         socket,
         ends,
         describer,
+        agent_image: settings.agent_image.clone(),
     };
     let outcome = tokio::select! {
         Err(error) = async {

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::api::BrokerName;
+use crate::agent::Ask;
+use crate::api::{BrokerName, Plea};
 use crate::consensus::{Handle, RequestError};
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::Proposal;
@@ -32,6 +33,21 @@ pub enum Question {
     Note(BrokerRequest),
     /// Answered with a `Receipt<Preview>`.
     Preview(Proposal),
+    /// Answered with a `Receipt<Revision>`.
+    Plead(Petition),
+    /// For the member that takes the backups. Answered with a `Receipt` of its agent's answer.
+    Consult(ClusterKey, Ask),
+    /// Answered with a `Receipt` of each of the member's brokers with etcd's revision.
+    Revisions(ClusterKey),
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Petition {
+    pub cluster: ClusterKey,
+    pub plea: Plea,
+    /// Only say whether it would be noted.
+    pub dry_run: bool,
+    pub asker: Asker,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -121,7 +137,7 @@ impl Relay {
                     self.ask(leader, &question)
                         .await
                         .map_err(|error| match question {
-                            Question::Note(_) => anyhow!(
+                            Question::Note(_) | Question::Plead(_) => anyhow!(
                                 "asking the leader, {leader}: {error:#}; {}",
                                 RequestError::Unconfirmed
                             ),

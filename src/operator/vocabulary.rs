@@ -12,6 +12,8 @@ use crate::format::{self, ADDITIONS, Until, Word, words};
 use crate::plan::{Command, Life, Record, Report};
 
 const FORMAT_1: &str = include_str!("../../tests/samples/plan-format-1/words.txt");
+/// On each line a format, and a word that came with it.
+const INNER: &str = include_str!("../format/inner-words.txt");
 
 /// What passes through `format::lower` on its way out. The shared Secret is a part of the record.
 fn contents() -> Vec<Word> {
@@ -41,16 +43,22 @@ fn of_format_1() -> BTreeSet<String> {
     FORMAT_1.lines().map(String::from).collect()
 }
 
+fn inner_words() -> impl Iterator<Item = (Format, &'static str)> {
+    let lines = INNER.lines().map(|line| line.split_once(' ').unwrap());
+    lines.map(|(format, word)| (Format(format.parse().unwrap()), word))
+}
+
 #[test]
 fn every_word_is_of_format_1_or_listed_as_an_addition() {
     let mut known = of_format_1();
     known.extend(ADDITIONS.iter().map(|addition| addition.word.to_owned()));
+    known.extend(inner_words().map(|(_, word)| word.to_owned()));
     let in_use = names([contents(), envelopes()].concat());
 
     let unlisted = Vec::from_iter(in_use.difference(&known));
     assert!(
         unlisted.is_empty(),
-        "add to format::ADDITIONS: {unlisted:?}"
+        "add to format::ADDITIONS or its inner words: {unlisted:?}"
     );
     let readable = &in_use | &names(questions());
     let lost = Vec::from_iter(known.difference(&readable));
@@ -76,16 +84,6 @@ fn every_addition_can_be_kept_from_an_older_member() {
             "{name}"
         );
         let word = contents.iter().find(|word| word.name == name).unwrap();
-        if let Until::Inside(outer) = addition.until {
-            let left_out = ADDITIONS.iter().find(|it| it.word == outer).unwrap();
-            assert!(left_out.until == Until::Omit && left_out.format == addition.format);
-            let places = |name| contents.iter().filter(move |word| word.name == name);
-            assert!(
-                places(name).all(|it| places(outer).any(|outer| it.is_inside(outer))),
-                "{name}"
-            );
-            continue;
-        }
         assert!(!word.is_always_written, "{name} needs skip_serializing_if");
         match (&addition.until, name.split_once("::")) {
             (Until::Wait, _) | (Until::Omit, None) => {}
@@ -94,6 +92,24 @@ fn every_addition_can_be_kept_from_an_older_member() {
             }
             (until, _) => panic!("{until:?} cannot be done with {name}"),
         }
+    }
+}
+
+#[test]
+fn an_inner_word_stands_only_inside_fields_that_are_as_new() {
+    let contents = contents();
+    for (format, name) in inner_words() {
+        let is_as_new = |field: &&Word| {
+            ADDITIONS
+                .iter()
+                .any(|it| it.word == field.name && it.format >= format)
+        };
+        let covers = Vec::from_iter(contents.iter().filter(is_as_new));
+        let mut places = contents.iter().filter(|word| word.name == name);
+        assert!(
+            places.all(|place| covers.iter().any(|field| place.is_inside(field))),
+            "{name}"
+        );
     }
 }
 

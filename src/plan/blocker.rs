@@ -33,6 +33,8 @@ pub enum Blocker<'a> {
     Predecessor(&'a str),
     /// This broker must be removed first.
     RemovalFirst(&'a str),
+    /// This broker is of the engine that a restore is replacing.
+    StillRuns(&'a str),
     /// The voters that work are too few.
     Quorum(Shortfall<'a>),
     /// They are too few for good, since these members have left the group with the others.
@@ -86,12 +88,13 @@ impl fmt::Display for Blocker<'_> {
                 write!(f, "the former identity of {broker} has to leave first")
             }
             Self::RemovalFirst(broker) => write!(f, "{broker} has to be removed first"),
+            Self::StillRuns(broker) => write!(f, "the old pod of {broker} has yet to stop"),
             Self::Quorum(shortfall) => shortfall.fmt(f),
             Self::QuorumGone(shortfall) => write!(
                 f,
                 "{shortfall}, and too many are in members that have left the group for the rest \
-                 ever to be a quorum. Bring those members back with their volumes, or move the \
-                 data of a broker that is left to a new StretchCluster; see \"An engine has lost \
+                 ever to be a quorum. Bring those members back with their volumes, or go on from \
+                 what is left, which for etcd is `stretchplane recover`; see \"An engine has lost \
                  its quorum for good\" in docs/operations.md"
             ),
         }

@@ -48,9 +48,14 @@ impl LocalCopy<'_> {
 
     /// The status of a copy of which nothing can be said.
     pub fn unknown_status(&self, reason: Reason, message: &str, now: Timestamp) -> Status {
-        let verdicts =
-            ConditionType::ALL.map(|condition| (condition, Verdict::unknown(reason, message)));
-        self.stamp(Status::default(), &verdicts.into(), now)
+        let backed_up = Some(ConditionType::BackedUp).filter(|it| {
+            self.conditions
+                .iter()
+                .any(|old| old.type_ == it.to_string())
+        });
+        let verdicts = (ConditionType::ALL.into_iter().chain(backed_up))
+            .map(|condition| (condition, Verdict::unknown(reason, message)));
+        self.stamp(Status::default(), &verdicts.collect(), now)
     }
 
     fn stamp(

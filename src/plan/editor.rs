@@ -1,18 +1,22 @@
 //! The parts of a record that following the spec may change, once there is an engine.
 
+use super::orders::Orders;
 use super::record::fleet::{Broker, Fleet, PoolState};
 use super::record::journal::{Entry, Journal, Kind};
-use super::record::{Life, Record, Sightings, Step};
+use super::record::{Assignment, Life, Record, Sightings, Step};
 use super::situation::Situation;
 use super::survey::Survey;
+use super::view::Secrets;
 use crate::api::{Action, Spec};
 
 pub struct Editor<'a> {
     pub spec: &'a Spec,
     pub now: &'a Situation<'a>,
     pub fleet: &'a mut Fleet,
+    pub secrets: &'a mut Secrets,
     pub sightings: &'a mut Sightings,
     pub step: &'a mut Option<Step>,
+    pub assignment: &'a mut Option<Box<Assignment>>,
     pub journal: &'a mut Journal,
 }
 
@@ -25,8 +29,10 @@ impl<'a> Editor<'a> {
             spec,
             now,
             fleet: &mut engine.fleet,
+            secrets: &mut engine.secrets,
             sightings: &mut record.sightings,
             step: &mut record.step,
+            assignment: &mut record.assignment,
             journal: &mut record.journal,
         })
     }
@@ -34,6 +40,14 @@ impl<'a> Editor<'a> {
     /// Of the record as it is now. After a decision, no report in it is fresh.
     pub fn survey(&self) -> Survey<'_> {
         Survey::new(self.fleet, self.sightings, self.journal.barrier(), self.now)
+    }
+
+    pub fn orders(&self) -> Orders<'_> {
+        Orders {
+            spec: self.spec,
+            fleet: self.fleet,
+            secrets: self.secrets,
+        }
     }
 
     pub fn decision(&self, what: impl std::fmt::Display) -> Entry {

@@ -1,14 +1,15 @@
 //! Founds an engine, once: only where every member concerned has shown that it holds none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::fleet::{Absence, Broker, Fleet, Phase};
 use super::record::journal::{Entry, Kind};
+use super::record::restore::{Leg, Purpose, Restore};
 use super::record::{Engine, Life, Record};
 use super::situation::Situation;
 use super::{admission, agreement, mixed};
-use crate::api::{Problem, Reason, Spec};
-use crate::names::MemberName;
+use crate::api::{Problem, Reason, Spec, Stock};
+use crate::names::{ClusterKey, MemberName, Revision};
 use crate::text::list;
 
 pub fn found_or_adopt(
@@ -29,13 +30,18 @@ pub fn found_or_adopt(
     }
 
     let holders = list(&record.holders);
-    let (engine, what, why) = match now.earlier_engine() {
-        _ if holders.is_empty() => (found(spec, now), "founding", "no member has".to_owned()),
-        Some(engine) => (
-            Some(adopt(engine, spec, now)?),
-            "adopting",
-            format!("{holders} had"),
-        ),
+    let (founded, why) = match now.earlier_engine() {
+        _ if holders.is_empty() => (found(spec, now), "no member has".to_owned()),
+        Some(engine) => {
+            let what = format!(
+                "adopting the engine, with {}",
+                list(engine.fleet.brokers.keys())
+            );
+            (
+                Some((adopt(engine, spec, now)?, what)),
+                format!("{holders} had"),
+            )
+        }
         None => {
             return Err(Problem::new(
                 Reason::LeftoversFound,
@@ -48,11 +54,7 @@ pub fn found_or_adopt(
             ));
         }
     };
-    if let Some(engine) = engine {
-        let what = format!(
-            "{what} the engine, with {}",
-            list(engine.fleet.brokers.keys())
-        );
+    if let Some((engine, what)) = founded {
         let entry = Entry::new(now.moment(), Kind::Decision, what);
         record
             .journal
@@ -73,8 +75,8 @@ fn check_home(now: &Situation<'_>) -> Result<(), Problem> {
     let message = format!(
         "this is {home}/{name}, restored under another namespace, where its brokers would join the \
          original; so none is started. Restore it as {home}. Or for a real copy, delete all that \
-         is labelled stretchplane.dev/cluster={name} in {}, in every member, and fill the empty \
-         engine that is then founded with the engine's own tools, such as `etcdctl make-mirror`",
+         is labelled stretchplane.dev/cluster={name} in {}, in every member, and found it \
+         from the original's backups with spec.source",
         now.key.namespace,
         name = now.key.name,
     );
@@ -116,15 +118,74 @@ pub fn awaited<'a>(
     concerned.filter(|member| !has_answered(member)).collect()
 }
 
-fn found(spec: &Spec, now: &Situation<'_>) -> Option<Engine> {
-    let founders = spec.brokers().map(|(pool, ordinal)| {
-        let broker = Broker::new(pool, ordinal, now.read, Phase::Founding);
-        (now.key.broker_name(pool, ordinal), broker)
+/// The engine, and that decision in words.
+fn found(spec: &Spec, now: &Situation<'_>) -> Option<(Engine, String)> {
+    let (secrets, mut fleet) = ((now.fresh_secrets)(spec.shape())?, Fleet::new(spec.shape()));
+    let what = choose_founders(&mut fleet, spec, now);
+    Some((Engine { secrets, fleet }, what))
+}
+
+/// All the brokers found an empty engine together. With a source, none may start before the seed.
+pub fn choose_founders(fleet: &mut Fleet, spec: &Spec, now: &Situation<'_>) -> String {
+    fleet.restore = stock(spec).and_then(|stock| {
+        Some(Box::new(Restore {
+            id: now.read,
+            purpose: Purpose::Founding,
+            seed: seed(spec, &stock, now)?.0,
+            stock,
+            lost: BTreeSet::new(),
+            leg: Leg::Preparing,
+        }))
     });
-    Some(Engine {
-        secrets: (now.fresh_secrets)(spec.shape())?,
-        fleet: Fleet::new(spec.shape(), founders.collect()),
+    let phase = if spec.source.is_some() {
+        Phase::Waiting
+    } else {
+        Phase::Founding
+    };
+    fleet.brokers = brokers(spec, now.key, now.read, &phase);
+    match &fleet.restore {
+        Some(restore) => format!("founding the engine from {}", restore.origin()),
+        None => format!("founding the engine, with {}", list(fleet.brokers.keys())),
+    }
+}
+
+/// Every broker that the spec asks for.
+pub fn brokers(
+    spec: &Spec,
+    key: &ClusterKey,
+    incarnation: Revision,
+    phase: &Phase,
+) -> BTreeMap<String, Broker> {
+    let broker = |(pool, ordinal)| {
+        let broker = Broker::new(pool, ordinal, incarnation, phase.clone());
+        (key.broker_name(pool, ordinal), broker)
+    };
+    spec.brokers().map(broker).collect()
+}
+
+pub fn stock(spec: &Spec) -> Option<Stock> {
+    let source = spec.source.as_ref()?;
+    Some(match &source.backup {
+        Some(backup) => Stock::Backup {
+            store: backup.store.clone(),
+            goal: backup.goal().ok()?,
+            lineage: backup.lineage.clone().filter(|it| !it.is_empty()),
+        },
+        None => Stock::File {
+            store: source.store()?.clone(),
+        },
     })
+}
+
+/// The best broker to read that stock, and whether its member is known to have the keys.
+pub fn seed(spec: &Spec, stock: &Stock, now: &Situation<'_>) -> Option<(String, bool)> {
+    let pools = spec.pools.iter().filter(|pool| pool.replicas > 0);
+    let seeds = pools.map(|pool| {
+        let has_keys = (now.report(&pool.member).zip(stock.store()))
+            .and_then(|(it, store)| it.has_keys_to(store));
+        (now.key.broker_name(&pool.name, 0), has_keys == Some(true))
+    });
+    seeds.min_by_key(|(_, has_keys)| !has_keys)
 }
 
 fn adopt(engine: &Engine, spec: &Spec, now: &Situation<'_>) -> Result<Engine, Problem> {

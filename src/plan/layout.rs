@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use super::orders::Orders;
 use super::record::Record;
 use super::record::fleet::{Broker, Fleet, Phase, PoolState};
 use super::view::Secrets;
@@ -30,7 +31,7 @@ pub struct Endpoint {
     /// Its last known address. It outlives the pod, since an engine may insist that every name
     /// resolves.
     pub address: Option<IpAddr>,
-    /// It votes, or will again once its data is replaced.
+    /// It votes, or will again once its data is replaced or restored.
     pub voter: bool,
     /// It votes and was last seen healthy, so clients may be sent to it.
     pub ready: bool,
@@ -47,10 +48,11 @@ impl Layout {
             .iter()
             .filter(|(_, pool)| pool.member == *member);
         let pools: Vec<_> = local
-            .map(|pool| node_pool(key, record, &spec, fleet, pool))
+            .map(|pool| node_pool(key, record, &Orders::of(engine, &spec), pool))
             .collect();
         let pods: u32 = pools.iter().map(|pool| pool.replicas).sum();
         let evictable = u32::from(record.may_evict);
+        let is_regrowing = fleet.restore.as_ref().is_some_and(|it| it.has_switched());
 
         let endpoint = |(name, broker): (&String, &Broker)| {
             Some(Endpoint {
@@ -60,7 +62,7 @@ impl Layout {
                     .sightings
                     .get(name)
                     .and_then(|sighting| sighting.address),
-                voter: broker.votes() || broker.replacing,
+                voter: broker.votes() || broker.replacing || is_regrowing,
                 ready: is_serving(fleet, broker) && record.summary.answering.contains(name),
             })
         };
@@ -77,7 +79,7 @@ impl Layout {
 }
 
 fn is_serving(fleet: &Fleet, broker: &Broker) -> bool {
-    fleet.is_open() && broker.phase == Phase::Voter
+    fleet.is_open() && !fleet.is_stopped() && broker.phase == Phase::Voter
 }
 
 /// Whether a broker whose claim is missing waits for a restore, or for a person to replace it.
@@ -95,10 +97,10 @@ fn awaits_volume(record: &Record, spec: &Spec, name: &str, broker: &Broker) -> b
 fn node_pool(
     key: &ClusterKey,
     record: &Record,
-    spec: &Spec,
-    fleet: &Fleet,
+    orders: &Orders<'_>,
     (name, pool): (&String, &PoolState),
 ) -> NodePoolSpec {
+    let Orders { spec, fleet, .. } = *orders;
     let is_in_use = |digest| {
         let mut sightings = fleet
             .brokers_of(name)
@@ -108,15 +110,14 @@ fn node_pool(
     };
     let broker = |(name, broker): (&String, &Broker)| PoolBroker {
         name: name.clone(),
-        incarnation: format!(
-            "{}-{}",
-            broker.incarnation.epoch.0, broker.incarnation.index
-        ),
+        incarnation: broker.incarnation.directory(),
         permit: broker.permit(),
         serving: is_serving(fleet, broker),
         awaits_volume: awaits_volume(record, spec, name, broker),
     };
     let step = record.step.as_ref().filter(|step| step.pool == *name);
+    let is_assigned = (record.assignment.as_ref()).is_some_and(|it| it.pool == *name);
+    let has_broker = |broker: &str| fleet.brokers.get(broker).is_some_and(|it| it.pool == *name);
     NodePoolSpec {
         cluster: key.name.to_string(),
         pool: name.clone(),
@@ -136,5 +137,7 @@ fn node_pool(
         peers: fleet.peers(),
         step: step.map(|step| step.order.clone()),
         heirs: step.map(|step| step.heirs.clone()).unwrap_or_default(),
+        archive: orders.archive().filter(|_| is_assigned),
+        seed: orders.seed().filter(|order| has_broker(&order.broker)),
     }
 }

@@ -6,9 +6,11 @@
 //! To read it, start with `record`, which is what is decided, and `situation`, which is what it is
 //! decided from. `planner` then shows one pass in order. `wants` lists what is left to do, `safety`
 //! and `trial` say what must wait and why, and `steps` starts and ends one step at a time.
+//! `backups` and `restore` work beside the steps, and give their `orders` to agents.
 
 mod admission;
 mod agreement;
+mod backups;
 mod blocker;
 mod cause;
 mod copy_status;
@@ -22,7 +24,9 @@ mod look;
 mod machine;
 mod mixed;
 mod observation;
+mod orders;
 mod planner;
+pub mod plea;
 mod pools;
 mod preview;
 mod quorum;
@@ -30,6 +34,7 @@ mod record;
 mod rehearsal;
 mod report;
 pub mod request;
+mod restore;
 mod safety;
 mod settings;
 mod situation;
@@ -49,8 +54,9 @@ pub use mixed::for_leader;
 pub use planner::{next_deadline, plan};
 pub use preview::{Foreseen, Margin, Preview, Proposal, preview};
 pub use quorum::Quorum;
+pub use record::restore::EndedRestore;
 pub use record::{Engine, Record, journal};
-pub use report::{CopyReport, Holdings, PodReport, Report, Withheld};
+pub use report::{Archiving, CopyReport, Holdings, PodReport, Report, Seeding, Withheld};
 pub use settings::warnings;
 pub use situation::{Member, Presence, Situation};
 pub use template::template_of;

@@ -40,7 +40,10 @@ impl Editor<'_> {
         // has its permit, it could found the engine again. One that is healthy has the data.
         let with_data =
             survey.those(|it| it.is_fresh() && it.is_healthy() && it.broker.permit().is_none());
-        let may_open = Quorum::of(survey.brokers.len()).holds_with(with_data.count());
+        // A restored engine has one founder, its seed, and the others wait to be added.
+        let founders =
+            survey.those(|it| survey.fleet.ancestry.is_none() || !it.broker.is_waiting());
+        let may_open = Quorum::of(founders.count()).holds_with(with_data.count());
 
         self.note_strayed_settings();
         self.fleet.retired = retired;
@@ -67,8 +70,9 @@ impl Editor<'_> {
             return;
         }
         let survey = self.survey();
+        // After a restore, a broker that waits may still be running as a part of the old engine.
         let founder = survey
-            .those(|look| look.is_fresh() && look.claims_health())
+            .those(|look| look.is_fresh() && look.claims_health() && !look.broker.is_waiting())
             .next();
         if let Some(view) = founder.and_then(Look::answer) {
             let cluster_id = view.cluster_id.clone();

@@ -71,6 +71,16 @@ pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
 
 impl Editor<'_> {
     fn manage(mut self) {
+        match self.fleet.is_stopped() {
+            // Brokers that we have stopped show nothing, and no step could be done.
+            true => self.follow_spec(),
+            false => self.tend_brokers(),
+        }
+        self.advance_restore();
+        self.assign_backups();
+    }
+
+    fn tend_brokers(&mut self) {
         self.finish_step();
         self.observe();
         self.follow_spec();

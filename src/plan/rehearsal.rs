@@ -7,16 +7,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::orders::Orders;
 use super::planner::decide;
 use super::quorum::Quorum;
 use super::record::fleet::{Broker, Fleet, Phase};
 use super::record::journal::{Entry, Kind, Moment};
 use super::record::{Record, Step};
-use super::report::{CopyReport, PodReport, Report};
+use super::report::{CopyReport, PodReport, Report, Seeding};
 use super::situation::{Presence, Situation};
 use super::survey::Survey;
 use super::view::{BrokerView, Identity, Traits};
-use crate::api::{Action, Digest, NodePoolStatus, Outcome, Permit, RawSpec, StepStatus};
+use crate::api::{Action, Digest, NodePoolStatus, Outcome, Permit, RawSpec, Seeded, StepStatus};
 use crate::names::{BrokerId, MemberName, Revision};
 
 /// Replacing all of 64 brokers takes under 1,000.
@@ -151,6 +152,13 @@ impl<'a> Rehearsal<'a> {
         let traits = (self.real.rules)(fleet.shape.engine).traits();
         let brokers = self.brokers_in_sight(fleet);
         let engine = &mut self.engine;
+        if fleet.is_stopped() {
+            *engine = Model {
+                made: engine.made,
+                ..Model::default()
+            };
+            return;
+        }
         if let Some(Step { order, .. }) = &self.record.step
             && engine.done.as_ref().is_none_or(|done| done.id != order.id)
         {
@@ -167,7 +175,11 @@ impl<'a> Rehearsal<'a> {
             !pod.terminating && fleet.brokers.get(name).is_some_and(Broker::has_pod)
         });
         for (name, broker) in brokers {
-            let is_due = broker.permit().is_some() || broker.is_restarted();
+            let is_seed = fleet
+                .restore
+                .as_ref()
+                .is_some_and(|it| it.has_switched() && it.seed == *name);
+            let is_due = broker.permit().is_some() || broker.is_restarted() || is_seed;
             if is_due && !engine.pods.contains_key(name) {
                 engine.start(
                     name,
@@ -233,7 +245,23 @@ impl<'a> Rehearsal<'a> {
             holdings: real.holdings.clone(),
             strayed: Vec::new(),
             unread: real.unread,
+            store_secrets: real.store_secrets.clone(),
+            archiving: real.archiving.clone(),
+            seeding: self.seeding(),
         }
+    }
+
+    /// Every source is taken to be readable, since only an agent could tell.
+    fn seeding(&self) -> Option<Box<(Digest, Seeding)>> {
+        let engine = self
+            .record
+            .engine()
+            .filter(|it| it.fleet.restore.is_some())?;
+        let order = Orders::of(engine, &self.record.spec()?).seed()?;
+        Some(Box::new((
+            Digest::of(&order),
+            Seeding::Done(Seeded::default()),
+        )))
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Engine;
 use super::view::{BrokerView, Exit, Identity};
-use crate::api::{Digest, NodePoolStatus, Problem, RawSpec};
+use crate::api::{BackupStatus, Digest, NodePoolStatus, Problem, RawSpec, Seeded, Store, Verdict};
 use crate::names::Revision;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,6 +30,40 @@ pub struct Report {
     /// The member cannot read the record, or the leader the report. The rest proves nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unread: bool,
+    /// Whether each Secret that the spec names for a store is here. One that has not been looked
+    /// for yet is absent.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub store_secrets: BTreeMap<String, bool>,
+    /// How the agents are doing, each with the digest of the order that it works on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archiving: Option<Box<(Digest, Archiving)>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seeding: Option<Box<(Digest, Seeding)>>,
+}
+
+impl Report {
+    /// Whether the member has what it takes to sign in there, if that is known yet.
+    pub fn has_keys_to(&self, store: &Store) -> Option<bool> {
+        (store.secret()).map_or(Some(true), |name| self.store_secrets.get(name).copied())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Archiving {
+    /// What `BackedUp` is to say.
+    pub verdict: Verdict,
+    /// Absent until the agent has read the store.
+    pub known: Option<BackupStatus>,
+    /// The last `backup now` that a snapshot was taken for.
+    pub answered: Option<Revision>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Seeding {
+    /// Why its pod does not run yet.
+    Waiting(String),
+    Failed(String),
+    Done(Seeded),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

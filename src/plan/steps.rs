@@ -174,7 +174,7 @@ impl Editor<'_> {
         }
     }
 
-    fn end_step(&mut self, end: End) {
+    pub fn end_step(&mut self, end: End) {
         if let Some(step) = self.step.take() {
             self.journal.end_step(step.order, end, self.now.read);
         }

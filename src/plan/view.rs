@@ -3,9 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::api::Spec;
-use crate::names::BrokerId;
+use crate::names::{BrokerId, Revision};
 
 /// What the planner must know of an engine without asking it.
 pub trait Rules: Sync {
@@ -62,6 +63,8 @@ pub struct Traits {
     pub joins_as_learner: bool,
     /// A broker hands its work over before a restart, and has to be given it back.
     pub drains: bool,
+    /// An agent can back its data up, and start a new engine from that.
+    pub has_agent: bool,
 }
 
 /// What one broker says of itself, just now.
@@ -109,16 +112,30 @@ pub enum Exit {
     IdentitySpent,
 }
 
-/// What every member must hold alike for one engine. Made once, when the engine is founded.
+/// What every member must hold alike for one engine. Made when the engine is founded.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Secrets {
-    /// Tells this founding from any other of the same name.
+    /// Tells this founding or restore from any other of the same name.
     pub token: String,
     /// The superuser's, for an engine that has one.
     pub password: String,
     /// Absent without TLS.
     pub authorities: Option<Authorities>,
+}
+
+impl Secrets {
+    /// The token of the engine that a restore makes. With the old one, etcd would give it the old
+    /// cluster id, and it would join any old broker that it met.
+    pub fn token_after(&self, restore: Revision) -> String {
+        let digest = Sha256::digest(format!("{} {restore}", self.token));
+        format!("{digest:.16x}")
+    }
+
+    /// The word by which an agent knows the operator.
+    pub fn agent_token(&self) -> String {
+        format!("{:x}", Sha256::digest(format!("agent {}", self.password)))
+    }
 }
 
 /// Two, so that a client's certificate opens no broker's peer port.

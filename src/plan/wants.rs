@@ -279,6 +279,10 @@ impl<'a> Survey<'a> {
         if !target.is_seen() {
             return Err(Blocker::Unseen(&target.pool.member));
         }
+        // A member that missed a restore returns with its old broker running.
+        if target.is_stranger() && !target.broker.has_pod() {
+            return Err(Blocker::StillRuns(target.name));
+        }
         // etcd takes no new member while one that it counts is down.
         if !self.traits.adds_before_removing {
             self.check_no_predecessor()?;

@@ -3,6 +3,7 @@
 //! Nothing is copied from the user's StretchCluster, so no object inherits a GitOps tool's
 //! tracking label and no prune can take one.
 
+pub mod agent;
 mod certificate;
 mod network;
 mod pod;

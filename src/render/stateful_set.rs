@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::pool::{DATA_VOLUME, Pool};
-use super::{Object, object, pod, pool_labels};
+use super::{Object, claim_name, object, pod, pool_labels};
 use crate::api::{BrokerTemplate, labels};
 
 /// When `kubectl rollout restart` was last run on a StatefulSet. Versions that did not yet mark
@@ -44,6 +44,19 @@ impl Pool<'_> {
             set["spec"]["volumeClaimTemplates"] = fixed.clone();
         }
         set
+    }
+
+    /// The claim that the StatefulSet would make, for a seed that must be there before its broker.
+    pub fn claim_for(&self, broker: &str) -> Object {
+        let mut claim = object(
+            &self.site.cluster,
+            "v1",
+            "PersistentVolumeClaim",
+            &claim_name(broker),
+        );
+        claim["metadata"]["labels"] = pool_labels(self.spec);
+        claim["spec"] = self.claim()["spec"].take();
+        claim
     }
 
     fn claim(&self) -> Value {

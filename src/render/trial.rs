@@ -47,6 +47,8 @@ pub fn pod_template(
         peers: Vec::new(),
         step: None,
         heirs: Vec::new(),
+        archive: None,
+        seed: None,
     };
     let pool = Pool {
         site: &Site::new(cluster, spec.shape()),

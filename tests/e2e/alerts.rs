@@ -27,9 +27,11 @@ async fn every_query_finds_series_and_each_fault_raises_its_alert_until_it_is_me
     lab: Lab,
 ) -> Result {
     let world = lab.world().await?;
-    let orders = world.etcd("orders");
+    let (s3, mut orders) = (world.store().await?, world.etcd("orders"));
+    orders.spec["backup"] = s3.at("orders");
     orders.apply(&world["east"]).await?;
     orders.ready().await?;
+    orders.reaches(&world["east"], "BackedUp=True").await?;
     let watch = Watch::start(&lab, &world).await?;
 
     watch.every_rule_finds_series().await?;
@@ -57,6 +59,7 @@ async fn every_query_finds_series_and_each_fault_raises_its_alert_until_it_is_me
 async fn drifted_copy(watch: &Watch<'_>, orders: &Stretch<'_>) -> Result {
     let west = &watch.world["west"];
     let mut drifted = watch.world.etcd("orders");
+    drifted.spec.clone_from(&orders.spec);
     drifted.spec["progressDeadlineSeconds"] = json!(900);
     orders.apply(west).await?;
     orders.reaches(west, "SpecSynced=True").await?;

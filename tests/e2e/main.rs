@@ -9,6 +9,7 @@ mod etcd_upgrade;
 mod from_release;
 mod mesh;
 mod own_lab;
+mod recovery;
 mod redpanda;
 mod renewal;
 mod story;
@@ -26,6 +27,7 @@ fn main() -> std::process::ExitCode {
         from_release::tests(),
         mesh::tests(),
         own_lab::tests(),
+        recovery::tests(),
         redpanda::tests(),
         renewal::tests(),
         story::tests(),

@@ -4,6 +4,8 @@
 # Writes a container image with no shell in it, as an archive that docker, podman, containerd and
 # skopeo all load. It holds PROGRAM, under the name that ENTRYPOINT begins with, and the libraries
 # that it links. For a static program that is the Dockerfile's image.
+#
+# COMPANION names one more program to put in, and GUEST one that is to find its libraries there.
 set -euo pipefail
 
 archive=$1 program=$2 name=${3%% *}
@@ -17,7 +19,10 @@ mkdir -p "$work/root/usr/local/bin"
 install -m 755 "$program" "$work/root/usr/local/bin/$name"
 # Symbols are a third of a debug build, and every node would hash and unpack them.
 strip "$work/root/usr/local/bin/$name" 2>/dev/null || true
-{ ldd "$program" 2>/dev/null || true; } | { grep -o '/[^ ]*' || true; } | while read -r library; do
+[[ -z ${COMPANION-} ]] || install -m 755 "$COMPANION" "$work/root/usr/local/bin/"
+for linked in "$program" "${COMPANION-}" "${GUEST-}"; do
+  ldd "$linked" 2>/dev/null || true
+done | { grep -o '/[^ ]*' || true; } | sort -u | while read -r library; do
   install -D -m 755 "$library" "$work/root$library"
 done
 

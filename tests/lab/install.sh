@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs the programs of the named sets that are not on PATH already.
 #
-#   clusters     Kubernetes, etcd and Helm: the light tier
+#   clusters     Kubernetes, etcd, Helm and SeaweedFS: the light tier
 #   monitoring   Prometheus, promtool and Lua, for the rules and the Argo CD health check
 #   pods         what the full tier adds; does nothing on a machine that cannot run it
 #   older        the oldest Kubernetes, Helm and etcd that we support, each in a folder of its own
@@ -171,6 +171,7 @@ for set; do
     from_conda "kubernetes-server=$kubernetes" kube-apiserver kube-controller-manager
     kubectl_fits || need_conda "kubernetes-client=$kubernetes" kubectl
     from_conda kubernetes-helm=4.2.0 helm
+    from_conda seaweedfs=4.18 weed
     install_etcd
     [[ -z ${KUBERNETES-} ]] || other_kubernetes "$KUBERNETES" kubectl server client
     [[ -z ${DEBIAN-} || -x $tools/debian-$DEBIAN/bin/etcd ]] ||

@@ -34,6 +34,7 @@ pub mod monitoring;
 mod ports;
 mod process;
 mod prometheus;
+mod s3;
 pub mod tools;
 mod wait;
 
@@ -52,6 +53,7 @@ pub use self::metrics::{Metrics, Sample};
 pub use self::ports::free_address;
 pub use self::process::{Output, Process, Run};
 pub use self::prometheus::Prometheus;
+pub use self::s3::S3;
 pub use self::wait::{PATIENCE, consistently, eventually};
 pub use crate::tests;
 

@@ -3,6 +3,7 @@
 #[path = "../lab/mod.rs"]
 pub mod lab;
 
+mod agent;
 mod alerts;
 mod chart;
 mod commands;
@@ -18,6 +19,7 @@ mod stretch_cluster;
 fn main() -> std::process::ExitCode {
     let modules = [
         // One topic a line.
+        agent::tests(),
         alerts::tests(),
         commands::tests(),
         control_plane::tests(),

@@ -18,7 +18,11 @@ spec:
   engine: etcd
   image: localhost/etcd:local
   pools: [{name: east, member: east, replicas: 1}]
+  backup: {url: 's3://backups/orders', secretName: store}
 ";
+
+/// These are absent until a backup has run, which takes pods. The full tier finds them by the dashboard.
+const AFTER_A_BACKUP: &str = "operator_stretchcluster_backup_";
 
 const LEADER_ONLY: [&str; 7] = [
     "operator_multicluster_raft_follower_match_lag_entries",
@@ -40,7 +44,10 @@ pub fn tests() -> Vec<Test> {
 
 async fn the_docs_list_exactly_what_a_leader_exports(lab: Lab) -> Result {
     let group = with_orders(lab.group(&["east", "west"]).await?).await?;
-    let docs = Reference::read()?;
+    let mut docs = Reference::read()?;
+    let dashboard = lab::monitoring::dashboard()?.to_string();
+    docs.metrics
+        .retain(|it| !(it.name.starts_with(AFTER_A_BACKUP) && dashboard.contains(&it.name)));
     let page = eventually(
         "the leader's page to equal the docs",
         PATIENCE,

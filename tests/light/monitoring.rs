@@ -174,7 +174,7 @@ async fn every_panel_explains_itself(_: Lab) -> Result {
     let dashboard = dashboard()?;
     let (rows, panels): (Vec<_>, Vec<_>) =
         items(&dashboard["panels"]).partition(|panel| panel["type"] == "row");
-    assert_eq!(rows.len(), 5);
+    assert_eq!(rows.len(), 6);
     let ids: BTreeSet<_> = items(&dashboard["panels"])
         .map(|panel| panel["id"].as_u64())
         .collect();

@@ -3,7 +3,9 @@
 use serde::Deserialize;
 
 use super::{Findings, Site};
-use crate::api::ConditionType::{Available, Degraded, FaultTolerant, SpecSynced, Stalled};
+use crate::api::ConditionType::{
+    Available, BackedUp, Degraded, FaultTolerant, SpecSynced, Stalled,
+};
 use crate::api::{Reason, Spec};
 use crate::cli::status::Stretch;
 use crate::{engine, plan};
@@ -44,6 +46,13 @@ fn repeat_status(stretch: &Stretch, name: &str, findings: &mut Findings) {
             format!("{name} is at risk: {}", condition.message),
             "use three members or more, and give each fewer than half of the brokers",
         );
+    }
+    if let Some(condition) = says(BackedUp, "False") {
+        let what = format!("{name} is not backed up: {}", condition.message);
+        match condition.reason == Reason::BackupPending.to_string() {
+            true => findings.told_warning(what),
+            false => findings.told_fault(what),
+        }
     }
     if let Some(condition) = says(SpecSynced, "False") {
         findings.told_warning(format!("the spec of {name}: {}", condition.message));

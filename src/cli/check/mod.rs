@@ -38,7 +38,7 @@ pub struct Args {
 
 type Topic = fn(&[Site], &mut Findings);
 
-const TOPICS: [(&str, Topic); 11] = [
+const TOPICS: [(&str, Topic); 12] = [
     ("CRDs", installation::crds),
     ("Operators", installation::operators),
     ("RBAC", installation::rights),
@@ -49,6 +49,7 @@ const TOPICS: [(&str, Topic); 11] = [
     ("Namespaces", workloads::namespaces),
     ("Storage", workloads::storage),
     ("DNS", workloads::dns),
+    ("Backups", workloads::backups),
     ("Status", conditions::check),
 ];
 

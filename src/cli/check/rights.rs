@@ -56,7 +56,7 @@ const EVERYWHERE: &[[&str; 3]] = &[
         "pods persistentvolumeclaims",
         "get list watch patch delete",
     ],
-    ["", "pods podtemplates", "create"],
+    ["", "pods podtemplates persistentvolumeclaims", "create"],
     ["", "namespaces", "list watch"],
     ["apiextensions.k8s.io", "customresourcedefinitions", "get"],
     ["events.k8s.io", "events", "create patch"],

@@ -50,6 +50,8 @@ pub struct Site {
     pub storage_classes: Fact<Vec<Value>>,
     /// Its DNS is kube-dns itself, and not a CoreDNS that bears that label.
     pub runs_kube_dns: Fact<bool>,
+    /// Those that a `spec.backup` names, each with its namespace.
+    pub missing_store_secrets: Fact<BTreeSet<(String, String)>>,
 }
 
 /// What the operator's Deployment says.
@@ -103,6 +105,12 @@ impl Site {
             tls_secret: tls_secret.map_err(cause),
             tls_secret_name,
             missing_rights,
+            missing_store_secrets: missing_store_secrets(
+                client,
+                copies.as_deref().unwrap_or_default(),
+            )
+            .await
+            .map_err(cause),
             copies,
             namespaces: (namespaces.map(|all| all.iter().map(name).collect())).map_err(cause),
             storage_classes: classes.map_err(cause),
@@ -175,6 +183,26 @@ async fn ours<K: kube::Resource<DynamicType = ()>>(client: &Client) -> Fact<Vec<
     let (resource, namespace) = (ApiResource::erase::<K>(&()), client.default_namespace());
     let listed = list(client, &resource, Some(namespace), OPERATOR_LABEL).await;
     listed.map_err(cause)
+}
+
+async fn missing_store_secrets(
+    client: &Client,
+    copies: &[Value],
+) -> kube::Result<BTreeSet<(String, String)>> {
+    let named = copies.iter().map(|copy| {
+        (
+            text(copy, "/metadata/namespace"),
+            text(copy, "/spec/backup/secretName"),
+        )
+    });
+    let mut missing = BTreeSet::new();
+    for (namespace, name) in BTreeSet::from_iter(named.filter(|(_, name)| !name.is_empty())) {
+        let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+        if secrets.get_metadata_opt(name).await?.is_none() {
+            missing.insert((namespace.to_owned(), name.to_owned()));
+        }
+    }
+    Ok(missing)
 }
 
 async fn runs_kube_dns(client: &Client) -> kube::Result<bool> {

@@ -125,6 +125,38 @@ pub fn dns(sites: &[Site], findings: &mut Findings) {
     }
 }
 
+pub fn backups(sites: &[Site], findings: &mut Findings) {
+    let specs = specs(sites, findings);
+    findings.fine = match specs.iter().any(|(_, spec)| spec.backup.is_some()) {
+        true => "every member with brokers could take the backups over".to_owned(),
+        false => "no StretchCluster has spec.backup".to_owned(),
+    };
+    for site in sites {
+        for (namespace, secret) in findings
+            .known(site, &site.missing_store_secrets)
+            .into_iter()
+            .flatten()
+        {
+            let needs_it = |(key, spec): &&(ClusterKey, Spec)| {
+                let named = spec
+                    .backup
+                    .as_ref()
+                    .and_then(|backup| backup.store.secret());
+                *key.namespace == **namespace
+                    && named == Some(secret)
+                    && pools(spec, site).next().is_some()
+            };
+            let keys = BTreeSet::from_iter(specs.iter().filter(needs_it).map(|(key, _)| key));
+            if !keys.is_empty() {
+                findings.warning(
+                    format!("{site} lacks the Secret {namespace}/{secret}, so it cannot take the backups of {}", list(keys)),
+                    "create it there, as in the other members",
+                );
+            }
+        }
+    }
+}
+
 /// Every copy in every member, since one that is not accepted yet may be next.
 fn specs(sites: &[Site], findings: &mut Findings) -> Vec<(ClusterKey, Spec)> {
     let mut specs = Vec::new();

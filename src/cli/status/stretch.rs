@@ -1,4 +1,4 @@
-//! One StretchCluster, with its seven conditions boiled down to one word.
+//! One StretchCluster, with its conditions boiled down to one word.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde::{Deserialize, Serialize};
@@ -25,6 +25,8 @@ pub enum State {
     Unavailable,
     Stalled,
     Degraded,
+    /// Its backups are failing.
+    Unprotected,
     Drifted,
     Unknown,
     Changing,
@@ -57,7 +59,9 @@ impl Stretch {
     }
 
     fn judge(&self, is_of_this_spec: bool) -> State {
-        use ConditionType::{Available, Degraded, Progressing, Ready, SpecSynced, Stalled};
+        use ConditionType::{
+            Available, BackedUp, Degraded, Progressing, Ready, SpecSynced, Stalled,
+        };
         let is = |kind, status| self.condition(kind, status).is_some();
         let fails_for = |kind, reason: Reason| {
             let condition = self.condition(kind, "False");
@@ -67,6 +71,12 @@ impl Stretch {
             () if fails_for(Available, Reason::EngineQuorumLost) => State::Unavailable,
             () if is(Stalled, "True") => State::Stalled,
             () if is(Degraded, "True") => State::Degraded,
+            () if [Reason::BackupFailing, Reason::TrialFailed]
+                .into_iter()
+                .any(|it| fails_for(BackedUp, it)) =>
+            {
+                State::Unprotected
+            }
             () if fails_for(SpecSynced, Reason::DriftDetected) => State::Drifted,
             () if is(Ready, "Unknown") => State::Unknown,
             () if fails_for(Progressing, Reason::Paused) => State::Paused,
@@ -121,6 +131,12 @@ pub mod tests {
                 2,
                 "Ready=True SpecSynced=False/DriftDetected",
                 State::Drifted,
+            ),
+            (2, "Ready=True BackedUp=False/BackupPending", State::Ready),
+            (
+                2,
+                "Ready=True BackedUp=False/TrialFailed",
+                State::Unprotected,
             ),
             (2, "Progressing=True Degraded=True", State::Degraded),
             (2, "Degraded=True Stalled=True", State::Stalled),

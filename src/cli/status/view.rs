@@ -200,13 +200,41 @@ fn in_detail(stretch: &Stretch, now: Timestamp) -> String {
         .map(|broker| broker_row(broker, stretch.stale)))
     .collect();
     format!(
-        "{}  {}  {}\n{}{}",
+        "{}  {}  {}\n{}{}{}",
         name(stretch),
         state(stretch),
         paint(PLAIN, list(facts)),
         table("  ", &rows),
+        backups(stretch, now).unwrap_or_default(),
         explanations(stretch, now)
     )
+}
+
+fn backups(stretch: &Stretch, now: Timestamp) -> Option<String> {
+    let known = stretch.status.backup.as_ref()?;
+    let ago = |time| age(now.duration_since(time));
+    let facts = [
+        known
+            .last_snapshot_time
+            .map(|time| format!("last snapshot {} ago", ago(time))),
+        known
+            .recoverable_from
+            .map(|time| format!("reaching back {}", ago(time))),
+        Some(match known.last_verified_time {
+            Some(time) => format!("verified {} ago", ago(time)),
+            None => "never verified".to_owned(),
+        }),
+    ];
+    let style = if stretch.condition(ConditionType::BackedUp, "True").is_some() {
+        GOOD
+    } else {
+        DIM
+    };
+    Some(format!(
+        "  {}{}\n",
+        paint(style, format!("{:<12}", "Backups")),
+        list(facts.into_iter().flatten())
+    ))
 }
 
 fn broker_row(broker: &BrokerStatus, is_stale: bool) -> Vec<String> {
@@ -234,7 +262,7 @@ fn broker_row(broker: &BrokerStatus, is_stale: bool) -> Vec<String> {
 /// The conditions that are not as they are at rest, each message once.
 fn explanations(stretch: &Stretch, now: Timestamp) -> String {
     use ConditionType::{
-        Available, Degraded, FaultTolerant, Progressing, Ready, SpecSynced, Stalled,
+        Available, BackedUp, Degraded, FaultTolerant, Progressing, Ready, SpecSynced, Stalled,
     };
     let is_paused = stretch.state == State::Paused;
     let mut told = Vec::new();
@@ -249,6 +277,7 @@ fn explanations(stretch: &Stretch, now: Timestamp) -> String {
         (SpecSynced, "False", DOUBTFUL, "Spec"),
         (FaultTolerant, "False", DOUBTFUL, "At risk"),
         (Ready, "False", DOUBTFUL, "Not ready"),
+        (BackedUp, "False", BAD, "No backup"),
     ] {
         let Some(condition) = stretch.condition(kind, status) else {
             continue;
@@ -303,7 +332,7 @@ fn state(stretch: &Stretch) -> String {
     let style: Style = match stretch.state {
         State::Ready => GOOD,
         State::Changing | State::Paused => BUSY,
-        State::Unknown | State::Drifted => DOUBTFUL,
+        State::Unknown | State::Drifted | State::Unprotected => DOUBTFUL,
         State::Unavailable | State::Stalled | State::Degraded => BAD,
     };
     paint(style, format!("{:?}", stretch.state))

@@ -8,7 +8,7 @@ use crate::consensus::env::{Ticket, Time};
 use crate::consensus::message::{Body, Hello, Sender};
 use crate::consensus::node::Node;
 use crate::consensus::roster::Seat;
-use crate::consensus::{LogPosition, NodeId};
+use crate::consensus::{GroupId, LogPosition, NodeId};
 use crate::names::MemberName;
 
 /// Election timeouts for which a hello is believed. Members send one in each.
@@ -63,6 +63,11 @@ impl Core {
         // Those who are in good standing hear from us soon enough.
         let wants_reply = !hello.is_reply
             && (from.group.is_none() || self.has_retired(from) || self.has_removed(name));
+        // A group never stops having a successor, so this hello need not be recent.
+        if (self.node.as_ref()).is_some_and(|node| hello.ancestors.contains(&node.group)) {
+            tracing::warn!(told_by = %name, "this member's group has been recovered without it; standing down");
+            self.forget();
+        }
         if let Some(node) = self.node.as_mut().filter(|_| is_for_us) {
             let version = node.roster.version;
             if from.group == Some(node.group) {
@@ -136,6 +141,12 @@ impl Core {
         greetings.any(|greeting| greeting.hello.removed)
     }
 
+    /// A member that has stood down must not be taken back by those of its old group that have not.
+    pub(super) fn has_successor(&self, group: GroupId) -> bool {
+        let mut greetings = self.fresh_greetings().filter_map(|(_, greeting)| greeting);
+        greetings.any(|greeting| greeting.hello.ancestors.contains(&group))
+    }
+
     pub(super) fn has_removed(&self, name: &MemberName) -> bool {
         (self.node.as_ref()).is_some_and(|node| node.roster.removed.contains(name))
     }
@@ -166,6 +177,9 @@ impl Core {
             is_reply,
             log_end: node.map_or_else(LogPosition::default, Node::log_end),
             roster_decided: node.map(|node| node.roster.decided).unwrap_or_default(),
+            ancestors: node
+                .map(|node| node.roster.ancestors.clone())
+                .unwrap_or_default(),
         };
         self.send(name, them.map(|them| them.id), Body::Hello(hello));
     }

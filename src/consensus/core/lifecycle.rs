@@ -59,7 +59,12 @@ impl Core {
 
     /// Goes on alone with the whole of `log`. Entries not known to be committed are kept too,
     /// since the lost members may have committed them and acted on them.
-    pub(super) fn recover(&mut self, mut log: Log, floor: Epoch) -> Result<(), Error> {
+    pub(super) fn recover(
+        &mut self,
+        from: GroupId,
+        mut log: Log,
+        floor: Epoch,
+    ) -> Result<(), Error> {
         let header = &log.latest_snapshot().header;
         let latest = (log.after(header.index).iter().rev()).find_map(convert::roster_in);
         let latest = latest.unwrap_or_else(|| header.roster.clone());
@@ -69,7 +74,7 @@ impl Core {
         let entry = Entry {
             index: log.end() + 1,
             term: log.hard_state.term + 1,
-            ..convert::roster_entry(&latest.recovered_by(self.own_seat(), epoch))
+            ..convert::roster_entry(&latest.recovered_by(self.own_seat(), from, epoch))
         };
         log.hard_state.term = entry.term;
         log.hard_state.vote = self.id.get();

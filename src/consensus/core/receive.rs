@@ -69,11 +69,15 @@ impl Core {
         let from = message.from;
         let node = self.node.as_ref();
         let seat = node.and_then(|node| node.roster.seat(from.id));
+        let is_of_another_group = || match node {
+            Some(node) => Some(node.group) != from.group,
+            None => from.group.is_some_and(|group| self.has_successor(group)),
+        };
         if from.id == self.id || seat.is_some_and(|seat| seat.member != *name) {
             Err(Refusal::WrongId)
         } else if matches!(message.body, Body::Hello(_)) {
             Ok(())
-        } else if node.is_some_and(|node| Some(node.group) != from.group) {
+        } else if is_of_another_group() {
             Err(Refusal::OtherGroup)
         } else if message.to != Some(self.id) || self.has_retired(from) {
             Err(Refusal::WrongId)

@@ -120,7 +120,10 @@ impl Core {
                 && let Some(group) = greeting.from.group.filter(|group| *group != node.group)
             {
                 let (peer, epoch) = (peer.clone(), greeting.hello.epoch);
-                notices.push(Notice::OtherGroup { peer, group, epoch });
+                notices.push(match node.roster.ancestors.contains(&group) {
+                    true => Notice::NotStoodDown(peer),
+                    false => Notice::OtherGroup { peer, group, epoch },
+                });
             }
         }
         let members = node.roster.voters().map(|seat| &seat.member);

@@ -53,7 +53,9 @@ impl Core {
                 self.env.emit(Output::Answered(call, Err(error)));
                 return Ok(());
             }
-            (Ok(node), Request::Recover(floor)) => self.recover(node.log().clone(), *floor)?,
+            (Ok(node), Request::Recover(floor)) => {
+                self.recover(node.group, node.log().clone(), *floor)?
+            }
             (Ok(_), _) => {}
         }
         self.requests.push(Pending {

@@ -2,6 +2,7 @@
 //!
 //! It reads only the local cluster, so a member that is cut off still heals itself.
 
+mod agents;
 mod pod;
 mod repair;
 mod service;
@@ -26,6 +27,7 @@ use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
 use crate::engine::Site;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Secrets;
+use crate::render::agent::Image;
 use crate::{queue, render};
 
 /// A step is tried again after a tenth of the time that it has waited, within these bounds.
@@ -36,6 +38,7 @@ pub struct Controller {
     cache: Cache,
     fence: Fence,
     trials: Trials,
+    agent_image: Option<Image>,
     /// The pods that their StatefulSets have yet to make.
     missing: Troubles,
     /// The UID of each NodePool that this replica has found to be as a record says.
@@ -73,11 +76,12 @@ pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
 }
 
 impl Controller {
-    pub fn new(cache: Cache, fence: Fence, trials: Trials) -> Self {
+    pub fn new(cache: Cache, fence: Fence, trials: Trials, agent_image: Option<Image>) -> Self {
         Self {
             cache,
             fence,
             trials,
+            agent_image,
             missing: Troubles::default(),
             vouched: Mutex::default(),
             waiting: Mutex::default(),
@@ -162,13 +166,15 @@ impl Controller {
             Some(order) => Some(step::advance(&mut place, order, earlier.step).await?),
             None => None,
         };
-        let repair = place.repair;
+        let mut repair = place.repair;
+        let agent_problem = repair.keep_agents(self.agent_image.as_ref()).await?;
         let status = NodePoolStatus {
             observed_generation: pool.generation,
             ready_replicas: Some(repair.ready_pods()),
             growing_volumes: Some(repair.growing_volumes),
             step,
             problem: repair.problem,
+            agent_problem,
         };
         Ok((status, repair.look_again))
     }

@@ -29,7 +29,7 @@ const ASK_A_SILENT_BROKER: Duration = Duration::from_secs(1);
 
 pub struct Repair<'a> {
     controller: &'a Controller,
-    cache: &'a Cache,
+    pub cache: &'a Cache,
     pub fence: &'a Fence,
     pub pool: &'a render::Pool<'a>,
     pub revision: Revision,
@@ -316,12 +316,12 @@ impl<'a> Repair<'a> {
         self.problem.get_or_insert(problem);
     }
 
-    fn ours(&self, kind: Kind, name: &str) -> Option<Arc<Object>> {
+    pub fn ours(&self, kind: Kind, name: &str) -> Option<Arc<Object>> {
         let object = self.cache.get(kind, &self.cluster().namespace, name);
         object.filter(|object| object.is_ours() && object.cluster == *self.cluster())
     }
 
-    fn cluster(&self) -> &'a ClusterKey {
+    pub fn cluster(&self) -> &'a ClusterKey {
         &self.pool.site.cluster
     }
 }

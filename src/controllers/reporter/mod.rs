@@ -2,6 +2,8 @@
 //!
 //! A report says that a revision was acted on only if all of it was seen after that.
 
+mod agent_pod;
+mod agents;
 mod look;
 mod outbox;
 mod pod;
@@ -20,6 +22,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
+use self::agents::{Agents, Sources};
 pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::sender::Sender;
@@ -126,6 +129,7 @@ impl Reporter {
                         key,
                         news,
                         vetting: Vetting::default(),
+                        agents: Agents::default(),
                     }
                     .run(),
                 );
@@ -143,6 +147,7 @@ struct Lookout {
     key: ClusterKey,
     news: watch::Receiver<Option<Projected>>,
     vetting: Vetting,
+    agents: Agents,
 }
 
 /// What the brokers answered, and the revision that had been acted on before they were asked.
@@ -158,6 +163,8 @@ impl Lookout {
         if self.stored().is_some() {
             // Without them, a restart would clear a condition for a moment.
             let _ = timeout(FIRST_PROJECTION, self.news.wait_for(Option::is_some)).await;
+            self.read();
+            self.agents.until_first_news().await;
         }
 
         let mut probes = Probes::default();
@@ -247,6 +254,17 @@ impl Lookout {
         let stored = self.stored();
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
         let (mut report, has_acted) = look::read(&self.shared.cache, &self.key, record);
+        let sources = Sources {
+            key: &self.key,
+            cache: &self.shared.cache,
+            client: &self.shared.trials.0,
+        };
+        let revision = stored.as_ref().map(|stored| stored.revision);
+        self.agents
+            .fill_in(&mut report, revision.zip(record), sources, || {
+                let (reporter, key) = (Reporter(self.shared.clone()), self.key.clone());
+                move || reporter.wake(&key)
+            });
         report.problem = projected.problem;
         report.unread = stored.is_some() && record.is_none();
         (

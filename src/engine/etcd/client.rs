@@ -13,7 +13,7 @@ use tonic::{Code, Response, Status};
 use self::proto::cluster_client::ClusterClient;
 use self::proto::kv_client::KvClient;
 use self::proto::maintenance_client::MaintenanceClient;
-use self::proto::{Member, MemberAddRequest, MemberRequest, Nothing, RangeRequest};
+use self::proto::{Member, MemberAddRequest, MemberRequest, Nothing, RangeRequest, Receipt};
 use super::steps::Calls;
 use super::{WORKLOAD, peer_url};
 use crate::engine::link::unreachable;
@@ -21,7 +21,7 @@ use crate::engine::{Admin, Error, Link, Probe, Site};
 use crate::names::BrokerId;
 use crate::plan::{BrokerView, Identity};
 
-mod proto {
+pub mod proto {
     tonic::include_proto!("etcdserverpb");
 }
 
@@ -119,7 +119,9 @@ impl Client {
             };
             match KvClient::new(self.channel()).range(request).await {
                 // etcd looks at who is asking only after it has waited for the quorum.
-                Err(status) if is_about_the_caller(&status) => Ok(Response::new(Nothing {})),
+                Err(status) if is_about_the_caller(&status) => {
+                    Ok(Response::new(Receipt::default()))
+                }
                 other => other,
             }
         };

@@ -11,6 +11,7 @@ mod tests;
 use async_trait::async_trait;
 use serde_json::json;
 
+pub use self::client::proto;
 use super::{Adapter, Admin, Files, Halt, Link, Mandate, Reach, Site, Workload};
 use crate::api::{Action, BrokerTemplate, NodePoolSpec};
 use crate::names::BrokerId;
@@ -114,6 +115,6 @@ fn url(site: &Site, host: &str, port: u16) -> String {
     format!("{scheme}://{host}:{port}")
 }
 
-fn peer_url(site: &Site, broker: &str) -> String {
+pub fn peer_url(site: &Site, broker: &str) -> String {
     url(site, &site.host(broker), WORKLOAD.peer_port)
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Etcd, settings};
-use crate::api::{Settings, Spec};
+use crate::api::{Backup, Settings, Source, Spec};
 use crate::engine::version::Version;
 use crate::plan::{Rules, Setting, Traits};
 
@@ -21,6 +21,8 @@ impl Rules for Etcd {
         }
         spec.config.keys().try_for_each(|key| check_key(key))?;
         check_files(spec)?;
+        spec.backup.iter().try_for_each(Backup::check)?;
+        spec.source.iter().try_for_each(Source::check)?;
         check_timeouts(&spec.config)
     }
 
@@ -94,6 +96,7 @@ impl Rules for Etcd {
             undoes_removals: false,
             joins_as_learner: true,
             drains: false,
+            has_agent: true,
         }
     }
 }

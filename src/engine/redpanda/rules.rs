@@ -17,6 +17,16 @@ impl Rules for Redpanda {
                 "spec.image is Redpanda {version}; use {OLDEST} or later"
             ));
         }
+        for (field, is_set) in [
+            ("backup", spec.backup.is_some()),
+            ("source", spec.source.is_some()),
+        ] {
+            if is_set {
+                return Err(format!(
+                    "spec.{field} is for etcd only; Redpanda has its own Tiered Storage, set in spec.config"
+                ));
+            }
+        }
         let ours = config::properties();
         for (key, value) in &spec.config {
             if ours.get(key).is_some() {
@@ -82,6 +92,7 @@ impl Rules for Redpanda {
             undoes_removals: true,
             joins_as_learner: false,
             drains: true,
+            has_agent: false,
         }
     }
 }

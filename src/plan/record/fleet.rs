@@ -2,13 +2,14 @@
 //!
 //! Every member keeps a copy in the shared Secret, from which a new group can adopt the engine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage};
+use super::restore::{Ancestry, EndedRestore, Leg, Restore};
+use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage, Timeline};
 use crate::names::{BrokerId, MemberName, Revision};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +25,9 @@ pub struct Fleet {
     /// Identities that the engine still counts and no broker will use again, with their brokers.
     pub retired: BTreeMap<BrokerId, String>,
     pub settings: LiveSettings,
+    pub restore: Option<Box<Restore>>,
+    pub last_restore: Option<EndedRestore>,
+    pub ancestry: Option<Box<Ancestry>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,16 +41,19 @@ pub enum Stage {
 }
 
 impl Fleet {
-    pub fn new(shape: Shape, founders: BTreeMap<String, Broker>) -> Self {
+    pub fn new(shape: Shape) -> Self {
         Self {
             shape,
             stage: Stage::Founding,
             abandoned: false,
             pools: BTreeMap::new(),
             templates: BTreeMap::new(),
-            brokers: founders,
+            brokers: BTreeMap::new(),
             retired: BTreeMap::new(),
             settings: LiveSettings::default(),
+            restore: None,
+            last_restore: None,
+            ancestry: None,
         }
     }
 
@@ -59,6 +66,70 @@ impl Fleet {
             Stage::Founding => None,
             Stage::Formed { cluster_id } | Stage::Open { cluster_id } => Some(cluster_id),
         }
+    }
+
+    /// The restore that has yet to put its engine in this one's place.
+    pub fn pending_restore(&self) -> Option<&Restore> {
+        self.restore.as_deref().filter(|it| !it.has_switched())
+    }
+
+    /// Whether a restore wants no broker to run.
+    pub fn is_stopped(&self) -> bool {
+        (self.restore.as_ref()).is_some_and(|it| matches!(it.leg, Leg::Stopping(_) | Leg::Copying))
+    }
+
+    /// With a `failure`, brokers that were stopped for it start again as they were.
+    pub fn end_restore(&mut self, failure: Option<String>) {
+        if self.is_stopped() {
+            for broker in self
+                .brokers
+                .values_mut()
+                .filter(|it| it.phase == Phase::Voter)
+            {
+                broker.absence.get_or_insert(Absence::Starting);
+            }
+        }
+        if let Some(restore) = self.restore.take() {
+            let id = restore.id;
+            self.last_restore = Some(EndedRestore { id, failure });
+        }
+    }
+
+    /// Where its backups go. Until a restored engine is open, that is still where the old one's went.
+    pub fn timeline(&self) -> Option<Timeline> {
+        let replaced = self.ancestry.as_ref().and_then(|it| it.replaced.as_ref());
+        let Stage::Open { cluster_id } = &self.stage else {
+            return replaced.cloned();
+        };
+        Some(Timeline {
+            id: cluster_id.clone(),
+            lineage: replaced.map_or(cluster_id, |it| &it.lineage).clone(),
+            generation: replaced.map_or(0, |it| it.generation.saturating_add(1)),
+            parent: self.ancestry.as_ref().and_then(|it| it.parent.clone()),
+        })
+    }
+
+    /// The members in which brokers may still run, if those could be a quorum by themselves.
+    pub fn unconfirmed_quorum(
+        &self,
+        is_off: impl Fn(&MemberName) -> bool,
+    ) -> BTreeSet<&MemberName> {
+        let (mut off, mut running) = (0, Vec::new());
+        for (name, broker) in self.brokers.iter().filter(|(_, it)| !it.is_waiting()) {
+            // When in doubt, one that is off has no vote, and one that may run has.
+            match self.member_of(name).filter(|member| !is_off(member)) {
+                Some(member) => running.push(member),
+                None => off += usize::from(matches!(broker.phase, Phase::Voter | Phase::Lost)),
+            }
+        }
+        match running.len() > off {
+            true => running.into_iter().collect(),
+            false => BTreeSet::new(),
+        }
+    }
+
+    pub fn member_of(&self, broker: &str) -> Option<&MemberName> {
+        Some(&self.pools.get(&self.brokers.get(broker)?.pool)?.member)
     }
 
     /// Every name that the engine counts as a member.
@@ -77,7 +148,9 @@ impl Fleet {
 
     /// A StatefulSet has no gaps, so it reaches up to the last broker that may have a pod.
     pub fn replicas(&self, pool: &str) -> u32 {
-        let with_pods = self.brokers_of(pool).filter(|(_, broker)| broker.has_pod());
+        let with_pods = self
+            .brokers_of(pool)
+            .filter(|(_, it)| it.has_pod() && !self.is_stopped());
         with_pods.map(|(_, it)| it.ordinal + 1).max().unwrap_or(0)
     }
 

@@ -5,11 +5,13 @@
 
 pub mod fleet;
 pub mod journal;
+pub mod restore;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +19,8 @@ use self::fleet::Fleet;
 use self::journal::Journal;
 use super::view::Secrets;
 use crate::api::{
-    Action, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder, Verdict,
+    Action, BackupStatus, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder,
+    Verdict,
 };
 use crate::consensus::MAX_COMMAND_BYTES;
 use crate::names::{MemberName, Revision};
@@ -34,6 +37,7 @@ pub struct Record {
     pub holders: BTreeSet<MemberName>,
     pub sightings: Sightings,
     pub step: Option<Step>,
+    pub assignment: Option<Box<Assignment>>,
     pub journal: Journal,
     /// Work has stood still past its deadline. Kept here so that a new leader need not wait again.
     pub overdue: bool,
@@ -175,6 +179,22 @@ impl Step {
     pub fn action(&self) -> &Action {
         &self.order.action
     }
+}
+
+/// Who takes the backups. It is beside the step, so that neither ever waits for the other.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Assignment {
+    /// The pool beside which the agent runs.
+    pub pool: String,
+    /// Since when that agent has been failing or silent, by the leader's clock.
+    #[schemars(with = "Option<String>")]
+    pub troubled_since: Option<Timestamp>,
+    /// The last `backup now`, until a snapshot has been taken for it.
+    pub asked: Option<Revision>,
+    /// What an agent last found in the store at `url`. It stands while agents come and go.
+    pub known: BackupStatus,
+    pub url: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

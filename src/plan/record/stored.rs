@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::fleet::{self, LiveSettings, PoolState, Request, Stage};
 use super::journal::{EndedStep, Entry, Journal};
-use super::{CopyState, Engine, Life, Operation, Sightings, Step, Teardown};
+use super::restore::{Ancestry, EndedRestore, Restore};
+use super::{Assignment, CopyState, Engine, Life, Operation, Sightings, Step, Teardown};
 use crate::api::{self, BrokerTemplate, ConditionType, Digest, RawSpec, Shape, Spec, Verdict};
 use crate::names::{BrokerId, MemberName, Revision};
 
@@ -62,6 +63,8 @@ struct Record<'a> {
     sightings: Cow<'a, Sightings>,
     step: Cow<'a, Option<Step>>,
     last_step: Cow<'a, Option<EndedStep>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    assignment: Option<Box<Assignment>>,
     barrier: Revision,
     delivered: bool,
     overdue: bool,
@@ -100,6 +103,7 @@ impl<'a> Record<'a> {
             sightings: Cow::Borrowed(&record.sightings),
             step: Cow::Borrowed(&record.step),
             last_step: Cow::Borrowed(&journal.last_step),
+            assignment: record.assignment.clone(),
             barrier: journal.barrier,
             delivered: journal.is_confirmed,
             overdue: record.overdue,
@@ -130,6 +134,7 @@ impl<'a> Record<'a> {
             holders: self.holders,
             sightings: self.sightings.into_owned(),
             step: self.step.into_owned(),
+            assignment: self.assignment,
             journal: Journal {
                 barrier: self.barrier,
                 is_confirmed: self.delivered,
@@ -160,6 +165,12 @@ struct Fleet<'a> {
     brokers: Cow<'a, BTreeMap<String, fleet::Broker>>,
     retired: BTreeMap<BrokerId, String>,
     settings: LiveSettings,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restore: Option<Box<Restore>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    last_restore: Option<EndedRestore>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ancestry: Option<Box<Ancestry>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -174,6 +185,9 @@ impl<'a> Fleet<'a> {
             brokers: Cow::Borrowed(&fleet.brokers),
             retired: fleet.retired.clone(),
             settings: fleet.settings.clone(),
+            restore: fleet.restore.clone(),
+            last_restore: fleet.last_restore.clone(),
+            ancestry: fleet.ancestry.clone(),
         }
     }
 
@@ -192,6 +206,9 @@ impl<'a> Fleet<'a> {
             brokers: self.brokers.into_owned(),
             retired: self.retired,
             settings: self.settings,
+            restore: self.restore,
+            last_restore: self.last_restore,
+            ancestry: self.ancestry,
         })
     }
 }

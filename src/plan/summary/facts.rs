@@ -1,7 +1,9 @@
 //! What a summary is made from.
 
 use crate::api::{Outcome, Reason, Spec};
+use crate::plan::orders::Orders;
 use crate::plan::record::Record;
+use crate::plan::record::restore::Restore;
 use crate::plan::situation::Situation;
 use crate::plan::steps;
 use crate::plan::survey::Survey;
@@ -30,9 +32,21 @@ impl<'a> Facts<'a> {
             _ if self.record.teardown().is_some() => {
                 Err((Reason::Deleting, "the engine is being deleted"))
             }
-            Some(survey) if survey.fleet.is_open() => Ok(survey),
+            Some(survey) if survey.fleet.is_open() && !survey.fleet.is_stopped() => Ok(survey),
+            _ if let Some(restore) = self.restore() => Err((
+                restore.reason(),
+                "the restored engine has not been started yet",
+            )),
             _ => Err((Reason::Bootstrapping, "the engine has not been founded yet")),
         }
+    }
+
+    pub fn orders(&self) -> Option<Orders<'a>> {
+        Some(Orders::of(self.record.engine()?, self.spec?))
+    }
+
+    pub fn restore(&self) -> Option<&'a Restore> {
+        self.record.fleet()?.restore.as_deref()
     }
 
     pub fn are_all_healthy(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::Facts;
-use crate::api::{BrokerStatus, Digest, MemberStatus, Status};
+use crate::api::{BackupStatus, BrokerStatus, Digest, MemberStatus, Status};
 use crate::names::MemberName;
 use crate::plan::cause::Cause;
 use crate::plan::look::Look;
@@ -11,9 +11,11 @@ use crate::plan::survey::Survey;
 use crate::plan::{admission, agreement};
 
 pub fn status(facts: &Facts<'_>) -> Status {
+    let known = facts.record.assignment.as_ref().map(|it| it.known.clone());
     let status = Status {
         replicas: facts.spec.map(|spec| spec.replicas()),
         members: Some(members(facts)),
+        backup: known.filter(|known| *known != BackupStatus::default()),
         ..Status::default()
     };
     let Some(survey) = &facts.survey else {

@@ -56,6 +56,7 @@ pub fn degraded(facts: &Facts<'_>) -> Verdict {
     let is_our_outage = survey.brokers.iter().any(|look| look.broker.is_restarted())
         && survey.quorum().needs_everyone();
     let is_down = |look: &&Look<'_>| match look.broker.phase {
+        _ if survey.fleet.is_stopped() => false,
         Phase::Lost => true,
         Phase::Voter => {
             let is_excused = look.broker.absence.is_some() || (is_our_outage && look.is_ready());

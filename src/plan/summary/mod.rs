@@ -1,5 +1,6 @@
 //! Sums a record up for people and their tools. It claims nothing that no seen member confirms.
 
+mod backups;
 mod facts;
 mod fields;
 mod health;
@@ -40,7 +41,9 @@ impl Facts<'_> {
                 (ConditionType::SpecSynced, spec_synced(self)),
                 (ConditionType::FaultTolerant, health::fault_tolerant(self)),
             ]
-            .into(),
+            .into_iter()
+            .chain(backups::backed_up(self).map(|verdict| (ConditionType::BackedUp, verdict)))
+            .collect(),
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use super::backups;
 use super::facts::Facts;
 use super::health::describe_down;
 use crate::api::{ConditionType, Outcome, Reason, Spec, Verdict};
 use crate::plan::cause::Cause;
 use crate::plan::look::Look;
-use crate::plan::record::fleet::Phase;
+use crate::plan::record::fleet::{Fleet, Phase};
 use crate::plan::record::{Origin, Step};
 use crate::plan::survey::Survey;
 use crate::plan::wants::{Goal, Want, wants};
@@ -24,13 +25,26 @@ impl Facts<'_> {
         let Some(spec) = self.spec else {
             return Verdict::no(Reason::DriftDetected, "no spec has been accepted yet");
         };
-        let work = match &self.survey {
-            Some(survey) => work(survey, spec, self),
-            None => Some((Reason::Bootstrapping, before_founding(spec, self))),
+        let work = match (&self.survey, self.restore()) {
+            (None, _) => Some((Reason::Bootstrapping, before_founding(spec, self))),
+            (Some(survey), None) => work(survey, spec, self),
+            (Some(survey), Some(restore)) => {
+                let message = match restore.has_switched() {
+                    true => work(survey, spec, self).map(|(_, message)| message),
+                    false => backups::preparation(self, restore),
+                };
+                Some((
+                    restore.reason(),
+                    message.unwrap_or("waiting for the members to confirm it".to_owned()),
+                ))
+            }
         };
+        // A pause does not leave an engine stopped.
+        let goes_on =
+            self.record.step.is_some() || self.record.fleet().is_some_and(Fleet::is_stopped);
         match work {
             None => Verdict::no(Reason::Converged, "no change is under way"),
-            Some(_) if spec.is_paused() && self.record.step.is_none() => Verdict::no(
+            Some(_) if spec.is_paused() && !goes_on => Verdict::no(
                 Reason::Paused,
                 "a change is waiting for spec.paused to be taken off",
             ),
@@ -93,7 +107,10 @@ fn work(survey: &Survey<'_>, spec: &Spec, facts: &Facts<'_>) -> Option<Work> {
         return Some(work);
     }
     if !survey.fleet.is_open() {
-        let message = "withdrawing the founders' permits";
+        let message = match survey.fleet.ancestry {
+            Some(_) => "letting clients in",
+            None => "withdrawing the founders' permits",
+        };
         return Some((Reason::Bootstrapping, message.to_owned()));
     }
     let is_at_the_root = |want: &&Want<'_>| !want.action.as_ref().is_err_and(|it| it.is_a_turn());

@@ -1,7 +1,7 @@
 //! `Stalled`: what only a person can mend, with what to do about it.
 
 use super::facts::Facts;
-use super::{health, progress};
+use super::{backups, health, progress};
 use crate::api::{Outcome, Problem, Reason, Verdict};
 use crate::plan::blocker::Blocker;
 use crate::plan::cause::Cause;
@@ -43,6 +43,23 @@ pub fn cause(
         return in_a_member(facts).or_else(past_deadline);
     }
     let survey = facts.survey.as_ref();
+    // What is wrong with the old engine is what the restore is about to mend.
+    if let Some(survey) = survey.filter(|it| it.fleet.pending_restore().is_some()) {
+        let is_stuck = |it: &Look<'_>| {
+            it.pod
+                .is_some_and(|pod| pod.terminating && pod.fault.is_some())
+        };
+        return backups::unusable_source(facts)
+            .or_else(|| {
+                survey
+                    .brokers
+                    .iter()
+                    .any(is_stuck)
+                    .then(|| broker_fault(survey))?
+            })
+            .or_else(|| in_a_member(facts))
+            .or_else(past_deadline);
+    }
     (survey.and_then(data_lost))
         .or_else(|| quorum_gone(facts))
         .or_else(|| survey.and_then(split))
@@ -65,9 +82,14 @@ fn data_lost(survey: &Survey<'_>) -> Option<Verdict> {
     is_fatal.then(|| {
         let message = format!(
             "the data of {} is gone, and the other brokers are no quorum; no empty engine will be \
-             started in its place. Restore the volumes, or to start empty, delete the \
+             started in its place. Restore the volumes,{} or to start empty, delete the \
              StretchCluster and its volumes",
-            list(lost.iter().map(|look| look.name))
+            list(lost.iter().map(|look| look.name)),
+            if survey.traits.has_agent {
+                " or run `stretchplane recover`,"
+            } else {
+                ""
+            },
         );
         Verdict::yes(Reason::DataLost, message)
     })
@@ -86,7 +108,9 @@ fn quorum_gone(facts: &Facts<'_>) -> Option<Verdict> {
 }
 
 fn split(survey: &Survey<'_>) -> Option<Verdict> {
-    let stranger = survey.those(Look::is_stranger).next()?;
+    let stranger = survey
+        .those(|it| it.is_stranger() && it.broker.has_pod())
+        .next()?;
     let message = format!(
         "{name} belongs to cluster {}, not to {}; save what you need from it, then run \
          `stretchplane broker replace {name}`",

@@ -280,13 +280,38 @@ fn recovery_keeps_what_the_survivor_did_not_know_to_be_committed() {
 }
 
 #[test]
-fn two_groups_that_meet_never_merge_and_say_so() {
+fn a_group_that_meets_its_own_successor_stands_down_and_joins_it() {
+    let mut has_refused_the_old_leader = false;
+    for seed in 1..=20 {
+        let mut world = World::formed(seed, 3);
+        let [_, survivor, _] = world.roles();
+        world.isolate(survivor);
+        world.run_for(ms(3000));
+        assert_eq!(world.request(survivor, Request::Recover(Epoch(0))), Ok(()));
+        let successor = world.status(survivor).group;
+        world.mend_links();
+        world.until("all vote in the successor", |it| {
+            let mut statuses = it.everybody().into_iter().map(|member| it.status(member));
+            statuses
+                .all(|it| it.group == successor && it.voters.len() == 3 && it.notices.is_empty())
+        });
+        has_refused_the_old_leader |= world.members[survivor].refused.contains(&Refusal::OtherGroup);
+    }
+    assert!(has_refused_the_old_leader);
+}
+
+#[test]
+fn two_groups_of_which_neither_descends_from_the_other_never_merge_and_say_so() {
     let mut world = World::formed(1, 3);
-    let [leader, rebel, _] = world.roles();
+    let [lost, leader, rebel] = world.roles();
+    world.isolate(lost);
     world.isolate(rebel);
     world.run_for(ms(3000));
-    assert_eq!(world.request(rebel, Request::Recover(Epoch(0))), Ok(()));
+    for member in [leader, rebel] {
+        assert_eq!(world.request(member, Request::Recover(Epoch(0))), Ok(()));
+    }
     world.mend_links();
+    world.isolate(lost);
     world.run_for(ms(10_000));
     for (member, other) in [(leader, rebel), (rebel, leader)] {
         let theirs = world.status(other);
@@ -298,10 +323,13 @@ fn two_groups_that_meet_never_merge_and_say_so() {
         assert!(world.status(member).notices.contains(&notice));
         assert_eq!(world.status(member).role, Role::Leader);
     }
-    assert!(world.members[rebel].refused.contains(&Refusal::OtherGroup));
 
     // The remedy that the notice gives.
     world.members[rebel].disk.delete_head();
+    world.until("the rebel joins", |it| {
+        it.status(rebel).group == it.status(leader).group
+    });
+    world.mend_links();
     world.settle();
     world.until("the notice goes", |it| it.status(leader).notices.is_empty());
 }

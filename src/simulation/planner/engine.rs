@@ -196,6 +196,35 @@ impl Engine {
         self.clusters.len() - 1
     }
 
+    /// Makes the directory of the one voter of a new cluster, which has its data from the start.
+    pub fn plant(&mut self, broker: &str, directory: String, token: &str) {
+        let (cluster, id) = (self.clusters.len(), BrokerId("0".to_owned()));
+        let node = Node {
+            broker: broker.to_owned(),
+            started: true,
+            ..Node::default()
+        };
+        self.clusters.push(Cluster {
+            token: token.to_owned(),
+            nodes: [(id.clone(), node)].into(),
+            ..Cluster::default()
+        });
+        let volume = self.volumes.entry(broker.to_owned()).or_default();
+        volume.insert(
+            directory,
+            Data {
+                cluster,
+                id,
+                filled: true,
+            },
+        );
+    }
+
+    /// Whether enough of its voters run to take a write, now or after an election.
+    pub fn could_take_writes(&self, cluster: usize) -> bool {
+        (self.clusters[cluster].voters()).any(|(id, _)| self.has_majority(cluster, id))
+    }
+
     pub fn admit(&mut self, cluster: usize, broker: &str) -> BrokerId {
         self.last_id += 1;
         let id = BrokerId(self.last_id.to_string());

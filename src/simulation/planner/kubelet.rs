@@ -25,13 +25,14 @@ impl World {
                     self.members[member].pods.remove(&name);
                 }
             } else if (self.set_of(member, pod)).is_none_or(|set| pod.ordinal >= set.replicas) {
-                self.check_scale_down(&name);
+                self.check_scale_down(&name, self.set_of(member, pod));
                 self.delete_pod(member, &name);
             } else if !self.engine.processes.contains_key(&name) && self.dice.chance(60) {
                 self.start_container(member, &name);
             }
         }
         self.create_pods(member);
+        self.run_agents(member);
     }
 
     pub fn delete_pod(&mut self, member: usize, name: &str) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::agents::Agents;
 use super::kubelet::Pod;
 use super::reporter::Reporter;
 use super::world::{Turn, World};
@@ -33,6 +34,7 @@ pub struct Member {
     /// The revision that was last projected.
     pub written: Option<Revision>,
     pub reporter: Reporter,
+    pub agents: Agents,
 
     pub has_namespace: bool,
     pub copy: Option<Copy>,
@@ -90,6 +92,7 @@ impl Member {
             caught_up: false,
             written: None,
             reporter: Reporter::default(),
+            agents: Agents::default(),
             has_namespace: true,
             copy: None,
             shared: None,

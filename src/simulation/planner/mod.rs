@@ -2,10 +2,11 @@
 //!
 //! The promises are checked at every turn of every test here. `seeds` looks for faults at random,
 //! and plays the scripts of those that it has found. `specs`, `rollouts`, `scaling`, `losses`,
-//! `deletion`, `versions`, `history` and `previews` say what should happen in the cases that we
-//! designed for.
+//! `deletion`, `restores`, `versions`, `history` and `previews` say what should happen in the cases
+//! that we designed for.
 
 mod admin;
+mod agents;
 mod deletion;
 mod dice;
 mod engine;
@@ -20,6 +21,8 @@ mod previews;
 mod promises;
 mod random;
 mod reporter;
+mod restore_promises;
+mod restores;
 mod rollouts;
 mod scaling;
 mod script;

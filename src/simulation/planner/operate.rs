@@ -121,24 +121,28 @@ impl World {
     }
 
     pub fn request(&mut self, broker: &str, kind: RequestKind) -> Result<(), Refusal> {
-        let asker = Asker {
-            member: self.members[0].name.clone(),
-            name: Some("on-call".to_owned()),
-            basis: Basis::Verified,
-        };
-        let record = request::note(&self.record(), broker, kind, asker, self.moment())?;
-        let formats = self
-            .members
-            .iter()
-            .filter(|it| it.in_group)
-            .map(|it| it.format);
-        let record = format::lower(record, formats.min().unwrap());
+        let record = request::note(&self.record(), broker, kind, self.asker(), self.moment())?;
+        let record = format::lower(record, self.format());
         self.log(format_args!("a request to {kind:?} {broker}"));
         if kind == RequestKind::Replace {
             self.ledger.to_replace.insert(broker.to_owned());
         }
         self.commit(Some(&record));
         Ok(())
+    }
+
+    pub fn asker(&self) -> Asker {
+        Asker {
+            member: self.members[0].name.clone(),
+            name: Some("on-call".to_owned()),
+            basis: Basis::Verified,
+        }
+    }
+
+    /// The newest that every member reads.
+    pub fn format(&self) -> Format {
+        let group = self.members.iter().filter(|member| member.in_group);
+        group.map(|member| member.format).min().unwrap()
     }
 
     /// Does as status advises for each volume that nobody is going to restore.
@@ -354,6 +358,11 @@ pub fn pools_of(replicas: &[u32]) -> Value {
         .zip(replicas)
         .filter(|(_, count)| **count > 0);
     (pools.map(|(name, count)| json!({"name": name, "member": name, "replicas": count}))).collect()
+}
+
+/// For `spec.backup`, or for either field of `spec.source`.
+pub fn store() -> Value {
+    json!({"url": "s3://backups/db", "serviceAccountName": "backups"})
 }
 
 pub fn image_of(kind: EngineKind, patch: u32) -> String {

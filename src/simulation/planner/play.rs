@@ -5,10 +5,10 @@ use serde_json::json;
 use super::admin::UNKNOWN_PROPERTY;
 use super::engine::{CRASHING, HANGING, Node, majority};
 use super::member::Link;
-use super::operate::{PROGRESS_DEADLINE, pools_of};
+use super::operate::{PROGRESS_DEADLINE, pools_of, store};
 use super::script::{Change, Event, Member, Script};
 use super::world::World;
-use crate::api::{ConditionType, EngineKind, RawSpec};
+use crate::api::{ConditionType, EngineKind, Plea, RawSpec};
 use crate::consensus::Format;
 use crate::names::BrokerId;
 use crate::plan::request::RequestKind;
@@ -22,6 +22,12 @@ pub fn play(script: &Script, verbose: bool) -> World {
     let pools = script.pools.clone();
     let mut world = World::empty(script.schedule, script.engine, pools.len()).with_pools(&pools);
     world.verbose = verbose;
+    if script.backup {
+        world.manifest["backup"] = store();
+    }
+    if script.source {
+        world.manifest["source"] = json!({"backup": store()});
+    }
     world.engine.replication_factor = if pools.iter().sum::<u32>() < 3 { 1 } else { 3 };
     (0..script.authors).for_each(|member| world.apply(member));
     if script.settled {
@@ -70,6 +76,15 @@ impl Play {
             Event::DeleteAll => group.iter().for_each(|member| world.delete(*member)),
             Event::Restart(broker) => self.request(broker, RequestKind::Restart),
             Event::Replace(broker) => self.request(broker, RequestKind::Replace),
+            // A refusal is as good an answer as any.
+            Event::BackUp | Event::Restore | Event::Recover | Event::CallOffRestore
+                if world.leader.is_none() => {}
+            Event::BackUp => drop(world.plead(&Plea::BackUp)),
+            Event::Restore => drop(world.restore()),
+            Event::Recover => drop(world.recover()),
+            Event::CallOffRestore => drop(world.plead(&Plea::CallOffRestore)),
+            Event::BreakStore => world.store.is_broken = true,
+            Event::MendStore => world.store.is_broken = false,
             Event::Evict(broker) => world.evict(broker),
             Event::Wipe(broker) => world.wipe(broker),
             Event::KillLeader => world.kill_leader(),
@@ -175,6 +190,28 @@ impl Play {
         self.world.log(format_args!("calm"));
         self.end_faults();
         self.mend_manifest();
+        self.come_to_rest();
+        if self.world.manifest["backup"].is_null() {
+            return;
+        }
+        // With a survivor or a backup, there is always a way back.
+        if !self.world.is_ready() && self.world.recover().is_ok() {
+            self.come_to_rest();
+            assert!(
+                self.world.is_ready(),
+                "not recovered:\n{}",
+                self.world.describe()
+            );
+        }
+        let is_backed_up = self.world.record().summary.holds(ConditionType::BackedUp);
+        assert!(
+            is_backed_up || !self.world.is_ready(),
+            "not backed up:\n{}",
+            self.world.describe()
+        );
+    }
+
+    fn come_to_rest(&mut self) {
         let (first, spec) = (self.group()[0], RawSpec::new(self.world.manifest.clone()));
         let deadline = self.world.now + LONGEST_RECOVERY;
         let mut last_write = (self.world.now, self.world.writes);
@@ -210,7 +247,12 @@ impl Play {
 
     fn end_faults(&mut self) {
         let (group, world) = (self.group(), &mut self.world);
+        world.store.is_broken = false;
         for index in group {
+            if !world.manifest["backup"].is_null() && world.members[index].format != Format::NEWEST
+            {
+                world.run_version(index, Format::NEWEST);
+            }
             if world.members[index].link != Link::Up {
                 world.set_link(index, Link::Up);
             }
@@ -267,6 +309,12 @@ impl Play {
         let has_lost_a_member = self.group().len() < world.members.len();
         let cause_is_true = match (record.engine(), world.ledger.open) {
             (None, _) => world.members.iter().all(|member| member.shared.is_none()),
+            // The seed of a restore was wiped before another broker had its data.
+            (Some(it), _) if it.fleet.ancestry.is_some() && !it.fleet.is_open() => {
+                let mut planted = (0..engine.clusters.len())
+                    .filter(|at| engine.clusters[*at].token == it.secrets.token);
+                planted.all(has_lost_quorum)
+            }
             (Some(_), Some(open)) => has_lost_quorum(open),
             (Some(_), None) => {
                 let mut born =

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::engine::{CRASHING, majority};
 use super::member::Member;
+use super::restore_promises::Restores;
 use super::world::World;
-use crate::api::{Action, ConditionType, DeletionPolicy, Digest, Spec};
+use crate::api::{Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Spec};
 use crate::names::{BrokerId, MemberName};
 use crate::plan::{Origin, Record, Situation, without_non_readers};
 
@@ -34,6 +35,7 @@ pub struct Ledger {
     founding_templates: BTreeSet<(String, Digest)>,
     /// The members that this group has heard of as holding something of an engine.
     pub witnesses: BTreeSet<MemberName>,
+    pub restores: Restores,
 }
 
 impl World {
@@ -53,7 +55,9 @@ impl World {
     fn healthy_voter(&self, broker: &str) -> Option<(usize, BrokerId)> {
         let (cluster, id) = self.engine.identity(broker)?;
         let votes = !self.engine.clusters[cluster].nodes[id].learner;
-        let counts = votes && self.ledger.open == Some(cluster);
+        let counts = votes
+            && self.ledger.open == Some(cluster)
+            && !self.ledger.restores.superseded.contains(&cluster);
         (counts && self.engine.is_healthy(broker)).then(|| (cluster, id.clone()))
     }
 
@@ -70,8 +74,9 @@ impl World {
     }
 
     /// A broker leaves the engine before its pod goes.
-    pub fn check_scale_down(&self, broker: &str) {
-        let voter = self.healthy_voter(broker);
+    pub fn check_scale_down(&self, broker: &str, set: Option<&NodePoolSpec>) {
+        let is_for_a_restore = set.is_some_and(|set| self.ledger.restores.explain(set, broker));
+        let voter = self.healthy_voter(broker).filter(|_| !is_for_a_restore);
         assert!(voter.is_none(), "the pod of {broker} goes while it votes");
     }
 
@@ -79,9 +84,10 @@ impl World {
         self.check_births();
         self.check_membership();
         self.check_spread();
-        let engine = &self.engine;
+        let (engine, superseded) = (&self.engine, &self.ledger.restores.superseded);
         self.ledger.taken_down.retain(|(cluster, id)| {
-            engine.clusters[*cluster].nodes.contains_key(id)
+            !superseded.contains(cluster)
+                && engine.clusters[*cluster].nodes.contains_key(id)
                 && engine.holds_data(*cluster, id)
                 && !engine.is_up(*cluster, id)
         });
@@ -92,6 +98,11 @@ impl World {
         let births = Vec::from_iter(self.engine.clusters.iter().map(|cluster| cluster.births));
         for (index, count) in births.iter().enumerate() {
             let is_born = *count > self.ledger.births.get(index).copied().unwrap_or(0);
+            let has_source = !self.manifest["source"].is_null();
+            assert!(
+                !(is_born && has_source),
+                "an empty engine is founded in spite of its source"
+            );
             let is_in_its_place = is_born && self.ledger.open.is_some();
             assert!(
                 !is_in_its_place,
@@ -183,6 +194,7 @@ impl World {
             self.ledger.spec = Some(spec);
         }
         self.note_witnesses(last, next, now);
+        self.check_restore(last, next);
         self.note_opening(next);
         if let Some(last) = last.filter(|last| last.teardown().is_none()) {
             self.check_teardown(last, next, now);

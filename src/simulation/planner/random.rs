@@ -80,7 +80,40 @@ const MISHAPS: [(u32, Mishap); 23] = [
     }),
 ];
 
+/// These come only with `spec.backup`.
+const WITH_BACKUPS: [(u32, Mishap); 6] = [
+    (8, |storm, _| storm.now(Event::Restore)),
+    (8, |storm, _| storm.now(Event::Recover)),
+    (2, |storm, _| storm.now(Event::BackUp)),
+    (3, |storm, _| {
+        storm.for_a_while(Event::BreakStore, Event::MendStore)
+    }),
+    (3, |storm, _| {
+        storm.now(Event::Restore);
+        let second = storm.second + storm.rng.random_range(1..20);
+        storm.events.push((second, Event::CallOffRestore));
+    }),
+    (3, |storm, member| {
+        for other in Member::ALL[..storm.pools.len()]
+            .iter()
+            .filter(|it| **it != member)
+        {
+            storm.strike(*other, &[Event::Wipe]);
+        }
+        let second = storm.second + storm.a_while();
+        storm.events.push((second, Event::Recover));
+    }),
+];
+
 pub fn script(seed: u64) -> Script {
+    storm(seed, false)
+}
+
+pub fn script_with_backups(seed: u64) -> Script {
+    storm(seed, true)
+}
+
+fn storm(seed: u64, backup: bool) -> Script {
     let mut rng = StdRng::seed_from_u64(seed);
     let (engine, pools) = (
         *ENGINES.choose(&mut rng).unwrap(),
@@ -92,6 +125,9 @@ pub fn script(seed: u64) -> Script {
     let mut mishaps = vec![MISHAPS[0]];
     mishaps.extend(MISHAPS[1..].iter().filter(|_| rng.random_bool(0.6)));
     let rate = rng.random_range(0.04..0.25);
+    mishaps.extend(WITH_BACKUPS.iter().filter(|_| backup));
+    let engine = if backup { EngineKind::Etcd } else { engine };
+    let source = backup && rng.random_bool(0.3);
 
     let mut storm = Storm {
         rng,
@@ -119,6 +155,8 @@ pub fn script(seed: u64) -> Script {
         pools: pools.to_vec(),
         authors,
         settled,
+        backup,
+        source,
         schedule: seed,
         events,
     }

@@ -95,6 +95,8 @@ impl World {
             };
             report.pods.insert(name.clone(), pod);
         }
+        report.archiving.clone_from(&member.agents.archiving);
+        report.seeding.clone_from(&member.agents.seeding);
         let earlier = member.shared.as_ref().filter(|_| record.engine().is_none());
         report.holdings = Holdings {
             objects: member.has_services || !member.pods.is_empty(),

@@ -18,6 +18,12 @@ pub struct Script {
     pub authors: usize,
     /// The events begin once it is `Ready`, rather than at once.
     pub settled: bool,
+    /// The manifest has `spec.backup`.
+    #[serde(default)]
+    pub backup: bool,
+    /// It has `spec.source`.
+    #[serde(default)]
+    pub source: bool,
     /// Decides the order of turns within each second, and which are missed.
     pub schedule: u64,
     /// Each with its second. The last is `Calm`.
@@ -40,9 +46,15 @@ pub enum Event {
     /// A person asks for it.
     Restart(Broker),
     Replace(Broker),
+    BackUp,
+    Restore,
+    Recover,
+    CallOffRestore,
 
     Evict(Broker),
     Wipe(Broker),
+    BreakStore,
+    MendStore,
     /// Its operator hears no other.
     CutOff(Member),
     /// Its brokers are cut off too.
@@ -118,6 +130,9 @@ impl fmt::Display for Script {
         writeln!(f, "engine: {}", plain(json!(self.engine)))?;
         writeln!(f, "pools: {:?}\nauthors: {}", self.pools, self.authors)?;
         writeln!(f, "settled: {}\nschedule: {}", self.settled, self.schedule)?;
+        if self.backup || self.source {
+            writeln!(f, "backup: {}\nsource: {}", self.backup, self.source)?;
+        }
         writeln!(f, "events:")?;
         (self.events.iter()).try_for_each(|event| writeln!(f, "  - {}", plain(json!(event))))
     }

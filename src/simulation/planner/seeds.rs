@@ -11,8 +11,17 @@ use crate::simulation::seeds;
 
 #[test]
 fn random_faults_break_no_promise_and_all_comes_to_rest() {
-    let endings = seeds::run("planner", 150, |seed, is_replay| {
-        let script = random::script(seed);
+    soak("planner", random::script);
+}
+
+#[test]
+fn restores_among_random_faults_break_no_promise_and_there_is_always_a_way_back() {
+    soak("restores", random::script_with_backups);
+}
+
+fn soak(name: &str, script_of: fn(u64) -> Script) {
+    let endings = seeds::run(name, 150, |seed, is_replay| {
+        let script = script_of(seed);
         match is_replay {
             true => play(&shortest(script), true).is_ready(),
             false => play(&script, false).is_ready(),
@@ -66,7 +75,8 @@ fn scripts_that_found_faults_pass() {
 
 #[test]
 fn a_script_reads_back_as_it_is_printed_and_replays_exactly() {
-    for script in (0..50).map(random::script) {
+    for script in (0..50).flat_map(|seed| [random::script(seed), random::script_with_backups(seed)])
+    {
         let read: Script = serde_saphyr::from_str(&script.to_string()).unwrap();
         assert_eq!(read, script);
     }

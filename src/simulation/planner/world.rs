@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::agents::Store;
 use super::dice::Dice;
 use super::engine::{Engine, majority};
 use super::member::{Link, Member};
@@ -33,6 +34,7 @@ pub struct World {
     pub key: ClusterKey,
     pub members: Vec<Member>,
     pub engine: Engine,
+    pub store: Store,
     /// The spec that the user last wrote.
     pub manifest: Value,
     pub leader: Option<Leader>,
@@ -61,8 +63,16 @@ pub struct Leader {
     planned_from: Option<Inputs>,
 }
 
-/// The revision, the count of news, who is seen, whether work is late, and the neighbours.
-type Inputs = (Revision, u64, Vec<Discriminant<Presence>>, bool, Load);
+/// The revision, the count of news, who is seen, whether work is late, the neighbours, and the
+/// minute while there are backups.
+type Inputs = (
+    Revision,
+    u64,
+    Vec<Discriminant<Presence>>,
+    bool,
+    Load,
+    Option<u64>,
+);
 
 pub struct Heard {
     sent: Arc<Report>,
@@ -103,6 +113,7 @@ impl World {
             key: ClusterKey::new("data", "db"),
             members: Vec::from_iter(members.map(|name| Member::new(name.parse().unwrap()))),
             engine: Engine::new(kind),
+            store: Store::default(),
             manifest: Value::Null,
             leader: None,
             ledger: Ledger::default(),
@@ -212,7 +223,17 @@ impl World {
         let roll = group().map(|(index, _)| discriminant(&leader.presence(index, self.now)));
         let roll = Vec::from_iter(roll);
         let is_late = idle >= self.ledger.progress_deadline;
-        let inputs = Some((self.revision, leader.news, roll, is_late, self.neighbours));
+        let minute = last
+            .and_then(|it| it.assignment.as_ref())
+            .map(|_| self.now / 60);
+        let inputs = Some((
+            self.revision,
+            leader.news,
+            roll,
+            is_late,
+            self.neighbours,
+            minute,
+        ));
         if leader.planned_from == inputs {
             return;
         }

@@ -114,6 +114,27 @@ impl EtcdClient {
         .await
     }
 
+    /// Every key under a prefix, with its value, revisions, version and lease; and the engine's revision.
+    pub async fn dump(&self, prefix: &str) -> Result<(serde_json::Value, i64)> {
+        let mut dump: serde_json::Value =
+            serde_json::from_str(&self.read(&[prefix, "--prefix", "--write-out=json"]).await?)?;
+        let revision = dump["header"]["revision"]
+            .as_i64()
+            .context("it has no revision")?;
+        Ok((dump["kvs"].take(), revision))
+    }
+
+    /// Writes a key under a new lease of ten minutes, and returns the lease's id.
+    pub async fn put_leased(&self, key: &str, value: &str) -> Result<String> {
+        let granted = self.etcdctl().args(["lease", "grant", "600"]).run().await?;
+        let lease = granted.split(' ').nth(1).context("no lease was granted")?;
+        self.etcdctl()
+            .args(["put", "--lease", lease, key, value])
+            .run()
+            .await?;
+        Ok(lease.to_owned())
+    }
+
     /// etcd's own list of its members.
     pub async fn members(&self) -> Result<Vec<serde_json::Value>> {
         let list = eventually("etcd's members", PATIENCE, async || {

@@ -87,6 +87,17 @@ async fn archive(site: &Site, program: &Path, entry: &[&str], tags: &[String]) -
             .env("TMPDIR", site.dir())
             .arg(&unfinished)
             .arg(program);
+        if entry == ["etcd"] {
+            // An agent runs in it, and restores with etcd's own program.
+            let restorers = ["etcdutl", "etcdctl"].map(|name| program.with_file_name(name));
+            build.envs(
+                restorers
+                    .iter()
+                    .find(|it| it.exists())
+                    .map(|it| ("COMPANION", it)),
+            );
+            build.env("GUEST", tools::stretchplane());
+        }
         build.arg(entry.join(" ")).args(tags).run().await?;
         std::fs::rename(unfinished, &path)?;
     }

@@ -14,11 +14,12 @@ mod site;
 mod stretch;
 mod timeline;
 
+use std::net::Ipv4Addr;
 use std::ops::Index;
 
 use anyhow::{Context, ensure};
 use futures::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::chart::NODE_PORT;
 use self::disk::Disk;
@@ -29,12 +30,14 @@ pub use self::site::{Obstacle, Site, enter_network};
 pub use self::stretch::Stretch;
 pub use self::timeline::{Change, Timeline};
 use super::metrics::agreed_leader;
-use super::{Cluster, Lab, PATIENCE, Result, Run, eventually};
+use super::{Cluster, Lab, PATIENCE, Result, Run, S3, eventually};
 
 /// The members' names.
 pub const MEMBERS: [&str; 3] = ["east", "west", "north"];
 /// Where the chart is installed.
 pub const OPERATOR_NAMESPACE: &str = "stretchplane";
+/// The test's own address in the lab's network, as in `lab.sh`.
+const HUB: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 254);
 /// Marks the namespaces of tests.
 const TEST_LABEL: &str = "stretchplane.dev/lab";
 
@@ -156,6 +159,17 @@ impl World {
             Ok(nodes[agreed_leader(&pages)?])
         })
         .await
+    }
+
+    /// A bucket that every member reaches. Each gets its keys as the Secret `store`.
+    pub async fn store(&self) -> Result<S3> {
+        let s3 = self.lab.s3(HUB.into()).await?;
+        let data = Value::from_iter(s3.secret()?);
+        let secret = json!({"metadata": {"name": "store"}, "stringData": data});
+        for node in &self.nodes {
+            node.create("secrets", &self.namespace, &secret).await?;
+        }
+        Ok(s3)
     }
 
     /// Every member but this one.

@@ -1,5 +1,6 @@
 //! The light tier: real API servers and real operator processes on loopback. No pod runs.
 
+mod agent;
 mod api_server;
 mod group;
 mod operator;
@@ -7,6 +8,7 @@ mod proxy;
 mod store;
 mod webhook;
 
+pub use self::agent::{Agent, Etcd};
 pub use self::api_server::ApiServer;
 pub use self::group::{Group, Member};
 pub use self::operator::Operator;

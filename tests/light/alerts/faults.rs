@@ -170,7 +170,33 @@ pub const ALERTS: &[Alert] = &[
         scrapes: 6,
         near_miss: None,
     },
+    Alert {
+        name: "StretchClusterBackupFailing",
+        labels: ORDERS,
+        fault: |minute| minute.set(ALL, "backed_up", 0.0),
+        scrapes: 16,
+        // It has no spec.backup.
+        near_miss: Some(|minute| minute.remove(ALL, "stretchcluster_back")),
+    },
+    Alert {
+        name: "StretchClusterBackupTooOld",
+        labels: r#"severity="critical",stretchcluster_namespace="data",stretchcluster="orders""#,
+        fault: |minute| overdue(minute, "snapshot_due", 31.0),
+        scrapes: 31,
+        near_miss: Some(|minute| overdue(minute, "snapshot_due", 29.0)),
+    },
+    Alert {
+        name: "StretchClusterBackupUnverified",
+        labels: ORDERS,
+        fault: |minute| overdue(minute, "trial_due", 181.0),
+        scrapes: 6,
+        near_miss: Some(|minute| overdue(minute, "trial_due", 179.0)),
+    },
 ];
+
+fn overdue(minute: &mut Minute, time: &str, minutes: f64) {
+    minute.set(ALL, time, minute.time() - minutes * 60.0);
+}
 
 /// Every pass is steady, as it is in a loop that triggers itself.
 fn busy(minute: &mut Minute, objects: f64, passes: f64) {

@@ -38,6 +38,11 @@ struct Series {
 }
 
 impl Minute {
+    /// What `time()` is.
+    pub fn time(&self) -> f64 {
+        (BEFORE + self.elapsed) as f64 * 60.0
+    }
+
     /// Sets a member's series whose name and labels contain `pattern`.
     pub fn set(&mut self, member: &str, pattern: &str, value: f64) {
         self.change(member, pattern, |series| series.value = value);
@@ -181,11 +186,23 @@ fn active_page(member: &str) -> Vec<(String, f64)> {
         }
     }
 
-    let gauge = |name| format!("operator_stretchcluster_{name}");
+    let gauge = |name: &str| format!("operator_stretchcluster_{name}");
     let orders = r#"stretchcluster="orders",stretchcluster_namespace="data""#;
     add(&gauge("replication_health"), orders, 1.0);
     add(&gauge("fault_tolerant"), orders, 1.0);
     add(&gauge("stalled"), orders, 0.0);
+    add(&gauge("backed_up"), orders, 1.0);
+    for (time, value) in [
+        ("last_snapshot", 0.0),
+        ("snapshot_due", DAY),
+        ("trial_due", DAY),
+    ] {
+        add(
+            &gauge(&format!("backup_{time}_timestamp_seconds")),
+            orders,
+            value,
+        );
+    }
     for member in MEMBERS {
         let labels = format!(r#"member="{member}",{orders}"#);
         add(&gauge("member_reachable"), &labels, 1.0);

@@ -36,6 +36,7 @@ pub fn tests() -> Vec<Test> {
         a_probe_that_comes_and_goes_pages_once,
         a_takeover_resets_no_alert,
         a_member_that_is_only_half_there_is_noticed,
+        a_backup_that_never_ran_is_too_old,
         other_operators_are_ignored,
         recorded_rates_are_per_member_and_controller,
     ]
@@ -160,6 +161,15 @@ async fn a_member_that_is_only_half_there_is_noticed(lab: Lab) -> Result {
         vec![never],
     ];
     check(&lab, cases).await
+}
+
+async fn a_backup_that_never_ran_is_too_old(lab: Lab) -> Result {
+    let never: Fault = |minute| {
+        minute.remove(ALL, "stretchcluster_backup_");
+        minute.set(ALL, "backed_up", 0.0);
+    };
+    let alerts = ["StretchClusterBackupFailing", "StretchClusterBackupTooOld"];
+    check(&lab, [fires("no snapshot ever", never, LONG, &alerts)]).await
 }
 
 async fn other_operators_are_ignored(lab: Lab) -> Result {

@@ -146,12 +146,9 @@ async fn recovery_says_what_may_be_lost_and_asks(lab: Lab) -> Result {
         after["epoch"].as_u64() > before["epoch"].as_u64() && after["voters"] == json!(["west"])
     );
 
-    // A member of the old group does not merge into the new one. A rebuilt one joins it.
+    // A member of the old group stands down and joins the new one, as a rebuilt one does.
     north.operator.start().await?;
-    notices(&north.operator, "groups never merge").await?;
-    north.operator.kill();
-    north.cluster.delete("secrets", OURS, HEAD).await?;
-    north.operator.start().await?;
+    status_becomes(&north.operator, "groupId", after["groupId"].clone()).await?;
     east.cluster.wipe().await?;
     east.operator.start().await?;
     group.settled().await?;

@@ -1,0 +1,146 @@
+//! Answers the operator's questions to an archiver.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::{Json, Router};
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, watch};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::progress::Progress;
+use super::protocol::{Ask, Found, LOOKUP_TIME, Lookup};
+use super::setup::Setup;
+use crate::api::{ArchiveOrder, Digest, Goal, Policy};
+use crate::archive::{self, Catalogue};
+
+/// Each lists the store, and any viewer can begin one. The oldest gives way.
+const MOST_LOOKUPS: usize = 4;
+const TIME_TO_HURRY: Duration = Duration::from_millis(1500);
+
+/// What an archiver's tasks share.
+pub struct Desk {
+    pub setup: Setup,
+    pub order: ArchiveOrder,
+    pub policy: Policy,
+    pub progress: watch::Sender<Progress>,
+    pub hurry: Notify,
+    pub refresh: Notify,
+    pub lookups: Mutex<VecDeque<(String, Shared<BoxFuture<'static, Value>>)>>,
+}
+
+pub async fn serve(desk: Arc<Desk>, listener: TcpListener) -> std::io::Result<()> {
+    let routes = Router::new().route("/", axum::routing::post(answer));
+    axum::serve(listener, routes.with_state(desk)).await
+}
+
+async fn answer(
+    State(desk): State<Arc<Desk>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Result<Json<Value>, StatusCode> {
+    let token = desk
+        .setup
+        .token()
+        .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    let given = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok());
+    // Digests are compared, so that the time of a refusal tells nothing of the token.
+    if Digest::of(&given) != Digest::of(&format!("Bearer {token}")) {
+        return Err(StatusCode::UNAUTHORIZED);
+    }
+    Ok(Json(
+        match serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)? {
+            Ask::Status { asked } => {
+                desk.progress.send_if_modified(|progress| {
+                    let is_news = asked > progress.asked;
+                    progress.asked = progress.asked.max(asked);
+                    is_news
+                });
+                json!(desk.progress.borrow().report(&desk.policy))
+            }
+            Ask::Refresh => {
+                desk.refresh.notify_one();
+                Value::Null
+            }
+            Ask::Catalogue { ticket } => desk.look_up(ticket, desk.clone().list()).await,
+            Ask::Point { ticket, goal } => desk.look_up(ticket, desk.clone().find(goal)).await,
+        },
+    ))
+}
+
+impl Desk {
+    /// Begins `work` unless that was done under this ticket, and waits a moment for its result.
+    async fn look_up(
+        &self,
+        ticket: String,
+        work: impl Future<Output = anyhow::Result<Value>> + Send + 'static,
+    ) -> Value {
+        let result = {
+            let mut lookups = self.lookups.lock();
+            let known = lookups.iter().find(|(other, _)| *other == ticket);
+            known.map(|(_, result)| result.clone()).unwrap_or_else(|| {
+                let outcome = |ended| match ended {
+                    Ok(Ok(found)) => json!(Lookup::Done(found)),
+                    Ok(Err(error)) => json!(Lookup::<()>::Failed(format!("{error:#}"))),
+                    Err(_) => json!(Lookup::<()>::Failed(
+                        "the agent failed; see its log".to_owned()
+                    )),
+                };
+                let result = AbortOnDropHandle::new(tokio::spawn(work))
+                    .map(outcome)
+                    .boxed()
+                    .shared();
+                lookups.push_front((ticket, result.clone()));
+                lookups.truncate(MOST_LOOKUPS);
+                result
+            })
+        };
+        let pending = || json!(Lookup::<()>::Pending("the store".to_owned()));
+        timeout(LOOKUP_TIME, result)
+            .await
+            .unwrap_or_else(|_| pending())
+    }
+
+    async fn list(self: Arc<Self>) -> anyhow::Result<Value> {
+        let bucket = self.setup.bucket(&self.order.backup.store)?;
+        let mut catalogue = Catalogue::read(&bucket, Some(&self.order.timeline.lineage)).await?;
+        catalogue.abridge();
+        Ok(json!(catalogue))
+    }
+
+    async fn find(self: Arc<Self>, goal: Goal) -> anyhow::Result<Value> {
+        if self.policy.continuous {
+            // "Ten seconds ago" must be in the store before it is looked for there.
+            let (now, mut progress) = (Some(Timestamp::now()), self.progress.subscribe());
+            self.hurry.notify_one();
+            let _ = timeout(
+                TIME_TO_HURRY,
+                progress.wait_for(|it| it.archived_until >= now),
+            )
+            .await;
+        }
+        let (timeline, bucket) = (
+            &self.order.timeline,
+            self.setup.bucket(&self.order.backup.store)?,
+        );
+        let catalogue = Catalogue::read(&bucket, Some(&timeline.lineage)).await?;
+        let present = catalogue
+            .timeline(&timeline.id)
+            .and_then(|it| it.windows.last());
+        Ok(json!(Found {
+            latest: present.map(|window| window.last_revision),
+            point: archive::find(&bucket, &catalogue, &goal).await?,
+        }))
+    }
+}

@@ -1,0 +1,124 @@
+//! etcd's own programs, as the engine's image has them.
+
+use std::ffi::OsStr;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, ensure};
+use tokio::process::Command;
+
+use crate::engine::Version;
+use crate::text::shortened;
+
+pub struct Programs {
+    pub version: Version,
+}
+
+/// What a directory is restored as: the one member of a new cluster.
+pub struct Founder<'a> {
+    pub name: &'a str,
+    pub peer_url: &'a str,
+    pub token: &'a str,
+    /// Added to the revision, where this version can do that.
+    pub leap: Option<i64>,
+}
+
+/// Whether a restore with that version can raise the revision.
+pub fn raises_revision(version: Version) -> bool {
+    version >= Version::new(3, 5, 10) || (version.series() == (3, 4) && version.patch >= 27)
+}
+
+impl Programs {
+    pub async fn find() -> anyhow::Result<Self> {
+        let about = run(command("etcd").arg("--version")).await?;
+        let version = about.split_whitespace().nth(2).and_then(Version::parse);
+        let version = version.with_context(|| format!("etcd gives its version as {about:?}"))?;
+        Ok(Self { version })
+    }
+
+    pub fn check_can_open(&self, written_by: Option<Version>) -> anyhow::Result<()> {
+        let (major, minor) = written_by.unwrap_or(self.version).series();
+        ensure!(
+            (major, minor) <= self.version.series(),
+            "the data is from etcd {major}.{minor}, which is newer than the image's {}; use an \
+             image of {major}.{minor}",
+            self.version
+        );
+        Ok(())
+    }
+
+    /// `directory` must not exist. The caller has proved `database` whole.
+    pub async fn restore(
+        &self,
+        database: &Path,
+        directory: &Path,
+        founder: &Founder<'_>,
+    ) -> anyhow::Result<()> {
+        let Founder {
+            name,
+            peer_url,
+            token,
+            leap,
+        } = founder;
+        let mut restore = command(if self.version.series() < (3, 5) {
+            "etcdctl"
+        } else {
+            "etcdutl"
+        });
+        restore.args(["snapshot", "restore"]).arg(database);
+        restore.arg("--data-dir").arg(directory).args([
+            "--skip-hash-check".to_owned(),
+            format!("--name={name}"),
+            format!("--initial-cluster={name}={peer_url}"),
+            format!("--initial-advertise-peer-urls={peer_url}"),
+            format!("--initial-cluster-token={token}"),
+        ]);
+        if let Some(leap) = leap.filter(|_| raises_revision(self.version)) {
+            restore.args([&format!("--bump-revision={leap}"), "--mark-compacted"]);
+        }
+        run(&mut restore).await.map(drop)
+    }
+}
+
+/// etcd would take variables of the pod for flags, so it gets only the two that it may need.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let kept =
+        std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "ETCD_UNSUPPORTED_ARCH");
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .envs(kept)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    command
+}
+
+async fn run(command: &mut Command) -> anyhow::Result<String> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = command.output().await;
+    let output = output
+        .with_context(|| format!("cannot run {program}, which the engine's image must have"))?;
+    ensure!(
+        output.status.success(),
+        "{program} failed: {}",
+        last_words(&output.stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+/// The line of a Go program's log that most likely says why it ended.
+pub fn last_words(log: &[u8]) -> String {
+    let log = String::from_utf8_lossy(log);
+    let is_grave = |line: &&str| {
+        ["panic", "fatal", "Error:"]
+            .iter()
+            .any(|word| line.contains(word))
+    };
+    shortened(
+        log.lines()
+            .find(is_grave)
+            .or(log.lines().last())
+            .unwrap_or_default(),
+        400,
+    )
+}

@@ -1,0 +1,63 @@
+//! What an agent finds in its pod. Files are read at each use, since Kubernetes renews them.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use tonic::transport::{Certificate, ClientTlsConfig, Identity};
+
+use crate::api::Store;
+use crate::archive::{Bucket, Keys};
+use crate::engine::credential::CLIENT_FACING;
+
+/// The file with a JSON list of [`Address`]es, the nearest first.
+pub const BROKERS: &str = "brokers";
+/// The file with the word by which the operator's questions are known.
+pub const TOKEN: &str = "token";
+
+#[derive(Clone)]
+pub struct Setup {
+    /// `NAMESPACE/NAME`.
+    pub stretch_cluster: String,
+    /// Holds [`BROKERS`], [`TOKEN`] and, with TLS, a client's certificate.
+    pub credentials: PathBuf,
+    /// Holds the user's Secret for the store.
+    pub keys: PathBuf,
+    /// A folder to write in.
+    pub work: PathBuf,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    pub url: String,
+    /// The URL of its `/metrics`.
+    pub metrics: String,
+}
+
+impl Setup {
+    pub(super) fn bucket(&self, store: &Store) -> anyhow::Result<Bucket> {
+        Bucket::open(store, &Keys::in_folder(&self.keys, store))
+    }
+
+    pub(super) fn brokers(&self) -> anyhow::Result<Vec<Address>> {
+        Ok(serde_json::from_str(&self.read(BROKERS)?)?)
+    }
+
+    pub fn token(&self) -> anyhow::Result<String> {
+        self.read(TOKEN)
+    }
+
+    pub(super) fn tls(&self) -> anyhow::Result<ClientTlsConfig> {
+        let keys = CLIENT_FACING;
+        let identity = Identity::from_pem(self.read(keys.certificate)?, self.read(keys.key)?);
+        let authority = Certificate::from_pem(self.read(keys.authority)?);
+        Ok(ClientTlsConfig::new()
+            .ca_certificate(authority)
+            .identity(identity))
+    }
+
+    fn read(&self, file: &str) -> anyhow::Result<String> {
+        let path = self.credentials.join(file);
+        std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+}

@@ -1,0 +1,122 @@
+//! What an agent is told to do, and what it answers. A NodePool carries the orders to their member.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::backup::{Backup, Goal};
+use super::store::Store;
+use crate::names::Revision;
+
+/// Keep a store up to date with an engine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ArchiveOrder {
+    pub backup: Backup,
+    pub timeline: Timeline,
+}
+
+/// The life of one cluster id: from a founding or a restore until the next restore.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Timeline {
+    /// The engine's cluster id.
+    pub id: String,
+    /// The id of the timeline that began when the StretchCluster was founded.
+    pub lineage: String,
+    /// Counts the restores since then.
+    pub generation: u32,
+    /// The backup that it began from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Point>,
+}
+
+/// One state of an engine that a store can bring back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Point {
+    pub lineage: String,
+    pub timeline: String,
+    /// The snapshot to start from.
+    pub snapshot: String,
+    /// etcd's.
+    pub revision: i64,
+}
+
+/// Make the data directory from which one broker starts a new engine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SeedOrder {
+    pub broker: String,
+    /// Names the directory.
+    pub incarnation: Revision,
+    /// The new cluster id follows from it.
+    pub token: String,
+    pub stock: Stock,
+    /// Only find out whether it could be done.
+    pub check_only: bool,
+    /// The engine is known to have been at this revision, so the new one must begin above it.
+    pub floor: i64,
+    /// The bytes of the smallest volume that is to hold a copy.
+    pub smallest_volume: u64,
+    /// The store must first hold the present state of this engine, so that the restore can be undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub present: Option<ArchiveOrder>,
+}
+
+/// Where a seed's data comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub enum Stock {
+    /// A point that was found already, for a restore in place.
+    Point { store: Store, point: Point },
+    /// `spec.source.backup`.
+    Backup {
+        store: Store,
+        goal: Goal,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        lineage: Option<String>,
+    },
+    /// `spec.source.snapshot`.
+    File { store: Store },
+    /// The seed's own directory of that incarnation, once its broker has stopped.
+    Volume { incarnation: Revision },
+}
+
+impl Stock {
+    pub fn store(&self) -> Option<&Store> {
+        match self {
+            Self::Point { store, .. } | Self::Backup { store, .. } | Self::File { store } => {
+                Some(store)
+            }
+            Self::Volume { .. } => None,
+        }
+    }
+}
+
+impl fmt::Display for Stock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Point { store, point } => {
+                write!(f, "revision {} in {}", point.revision, store.url)
+            }
+            Self::Backup { store, goal, .. } => write!(f, "{goal} in {}", store.url),
+            Self::File { store } => write!(f, "the snapshot {}", store.url),
+            Self::Volume { .. } => f.write_str("its own volume"),
+        }
+    }
+}
+
+/// What a seed's directory holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Seeded {
+    /// The data is as it was at this revision.
+    pub revision: i64,
+    /// The revision that the new engine starts at.
+    pub first_revision: i64,
+    /// Of data that came from a backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Point>,
+}

@@ -1,0 +1,175 @@
+//! The names of the objects in a store, and the small ones that describe the others.
+//!
+//! All of this is a stored format. Readers pass over fields and files that they do not know.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Point, Timeline};
+
+/// The first folder under the URL. A layout that this version could misread gets another.
+pub const VERSION: &str = "v1";
+
+/// The objects of one timeline.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Folder(String);
+
+impl Folder {
+    pub fn new(lineage: &str, timeline: &str) -> Self {
+        Self(format!("{VERSION}/{lineage}/{timeline}"))
+    }
+
+    pub fn of(timeline: &Timeline) -> Self {
+        Self::new(&timeline.lineage, &timeline.id)
+    }
+
+    pub fn snapshots(&self) -> String {
+        format!("{}/snapshots", self.0)
+    }
+
+    pub fn database(&self, snapshot: &str) -> String {
+        format!("{}/{snapshot}.db.zst", self.snapshots())
+    }
+
+    pub fn manifest(&self, snapshot: &str) -> String {
+        format!("{}/{snapshot}.json", self.snapshots())
+    }
+
+    pub fn trials(&self) -> String {
+        format!("{}/trials", self.0)
+    }
+
+    pub fn trial(&self, name: &str) -> String {
+        format!("{}/{name}.json", self.trials())
+    }
+
+    /// It has a folder for each hour, so that a week of them can be listed side by side.
+    pub fn changes(&self) -> String {
+        format!("{}/changes", self.0)
+    }
+
+    pub fn hour(&self, hour: &str) -> String {
+        format!("{}/{hour}", self.changes())
+    }
+
+    /// A name that no other segment has.
+    pub fn new_segment(&self, span: &Span) -> String {
+        let hour = self.hour(&span.until.strftime("%Y%m%dT%HZ").to_string());
+        let (from, until) = (span.from.as_millisecond(), span.until.as_millisecond());
+        let (after, last, salt) = (span.after, span.last, rand::random::<u32>());
+        format!("{hour}/{after:019}-{last:019}-{from}-{until}-{salt:08x}.pb.zst")
+    }
+}
+
+/// For a snapshot or a trial. Such names sort by time.
+pub fn unique_name(time: Timestamp) -> String {
+    format!(
+        "{}-{:08x}",
+        time.strftime("%Y%m%dT%H%M%SZ"),
+        rand::random::<u32>()
+    )
+}
+
+pub fn time_in(unique_name: &str) -> Option<Timestamp> {
+    unique_name.split_once('-')?.0.parse().ok()
+}
+
+/// A snapshot's manifest. It is written last, so a snapshot without one does not count.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub name: String,
+    /// `NAMESPACE/NAME`.
+    pub stretch_cluster: String,
+    pub timeline: Timeline,
+    /// etcd does not say which revision a snapshot has. It is at least this one, and the changes
+    /// from here to `revision` are in the store before the manifest is.
+    pub base_revision: i64,
+    pub revision: i64,
+    /// When the engine was at `revision`, rounded up to a second.
+    pub time: Timestamp,
+    pub etcd_version: String,
+    /// Counts the changes of users and roles.
+    pub auth_revision: Option<u64>,
+    pub database_bytes: u64,
+    pub stored_bytes: u64,
+    /// Without continuous archiving, a trial cannot reach the live engine's revision. It compares
+    /// with this instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Proof>,
+}
+
+impl Snapshot {
+    /// The point that it leads to with the changes up to `revision`.
+    pub fn point(&self, revision: i64) -> Point {
+        Point {
+            lineage: self.timeline.lineage.clone(),
+            timeline: self.timeline.id.clone(),
+            snapshot: self.name.clone(),
+            revision,
+        }
+    }
+}
+
+/// etcd's own hash of all keys with their history, from its last compaction up to a revision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proof {
+    pub revision: i64,
+    pub compacted: i64,
+    pub hash: u32,
+}
+
+/// How a trial restore ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trial {
+    pub name: String,
+    pub time: Timestamp,
+    pub point: Point,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+}
+
+/// The revisions above `after` and up to `last`, which were seen between two times.
+///
+/// Where the two are equal it holds no change, and says that there had been none by `until`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub after: i64,
+    pub last: i64,
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Span {
+    pub fn of_segment(file: &str) -> Option<Self> {
+        let mut numbers = file
+            .strip_suffix(".pb.zst")?
+            .split('-')
+            .map(|it| it.parse().ok());
+        let (after, last) = (numbers.next()??, numbers.next()??);
+        let mut time = || Timestamp::from_millisecond(numbers.next()??).ok();
+        let (from, until) = (time()?, time()?);
+        (after <= last).then_some(Self {
+            after,
+            last,
+            from,
+            until,
+        })
+    }
+
+    /// Joins those that touch or overlap. What lies between two of the results is a gap.
+    pub fn join(spans: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut spans = Vec::from_iter(spans);
+        spans.sort();
+        spans.dedup_by(|next, run| {
+            let touches = next.after <= run.last;
+            if touches {
+                run.from = run.from.min(next.from);
+                (run.last, run.until) = (run.last, run.until).max((next.last, next.until));
+            }
+            touches
+        });
+        spans.shrink_to_fit();
+        spans
+    }
+}

@@ -1,0 +1,192 @@
+//! From what a person asks for to one point of one timeline.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail};
+use jiff::Timestamp;
+
+use super::Bucket;
+use super::catalogue::{Catalogue, History, Window};
+use super::layout::{Snapshot, Span};
+use super::segment::Segment;
+use crate::api::{Goal, Point};
+use crate::text::list;
+
+/// `catalogue` is of one lineage.
+///
+/// The newest timeline that has the goal wins. An older one can have the same moment too, if its
+/// brokers were cut off during a recovery and went on.
+pub async fn find(bucket: &Bucket, catalogue: &Catalogue, goal: &Goal) -> anyhow::Result<Point> {
+    let found = catalogue.timelines.iter().rev().find_map(|history| {
+        Some((
+            history,
+            history.windows.iter().rfind(|window| has(window, goal))?,
+        ))
+    });
+    let Some((history, window)) = found else {
+        bail!(why_not(catalogue, goal));
+    };
+    let (revision, latest) = match *goal {
+        Goal::Latest => (window.last_revision, Timestamp::MAX),
+        Goal::Revision(revision) => (revision, Timestamp::MAX),
+        Goal::Time(time) => (revision_at(bucket, history, window, time).await?, time),
+    };
+    // Users and roles change without a revision, so a later snapshot of the same one may differ.
+    let leads_there = |it: &&Snapshot| it.revision <= revision && it.time <= latest;
+    let snapshot = history.snapshots.iter().rfind(leads_there);
+    Ok(snapshot
+        .context("a window has no snapshot")?
+        .point(revision))
+}
+
+fn has(window: &Window, goal: &Goal) -> bool {
+    match goal {
+        Goal::Latest => true,
+        Goal::Revision(revision) => {
+            (window.first_revision..=window.last_revision).contains(revision)
+        }
+        Goal::Time(time) => (window.from..=window.until).contains(time),
+    }
+}
+
+/// The newest revision that had been seen by then. A change is seen only after it was made, so
+/// none from after `time` is ever included.
+async fn revision_at(
+    bucket: &Bucket,
+    history: &History,
+    window: &Window,
+    time: Timestamp,
+) -> anyhow::Result<i64> {
+    let snapshots = history.snapshots.iter().filter(|it| it.time <= time);
+    let runs = history.hours.iter().flat_map(|(_, runs)| runs);
+    let ended = runs.filter(|run| run.until <= time).map(|run| run.last);
+    let known = ended.chain(snapshots.map(|it| it.revision));
+    let mut newest = known.fold(window.first_revision, i64::max);
+
+    let floor = newest;
+    let may_tell_more = |span: &Span| span.from <= time && span.last > floor;
+    for (name, span) in history.segments(bucket, may_tell_more).await? {
+        if span.until <= time {
+            newest = newest.max(span.last);
+        } else {
+            let changes = Segment::read(bucket, &name, span)
+                .await?
+                .changes
+                .into_iter();
+            let seen = changes.filter(|change| change.seen <= time.as_millisecond());
+            newest = seen.map(|change| change.revision).fold(newest, i64::max);
+        }
+    }
+    Ok(newest.min(window.last_revision))
+}
+
+fn why_not(catalogue: &Catalogue, goal: &Goal) -> String {
+    let describe = |window: &Window| {
+        let Window {
+            first_revision,
+            last_revision,
+            from,
+            until,
+        } = window;
+        format!("revisions {first_revision} to {last_revision} ({from} to {until:.0})")
+    };
+    let is_earlier = |window: &&Window| match goal {
+        Goal::Latest => true,
+        Goal::Revision(revision) => window.last_revision < *revision,
+        Goal::Time(time) => window.until < *time,
+    };
+    let before = catalogue
+        .windows()
+        .filter(is_earlier)
+        .max_by_key(|it| it.until);
+    let after = catalogue
+        .windows()
+        .filter(|it| !is_earlier(it))
+        .min_by_key(|it| it.from);
+    let url = &catalogue.url;
+    let mut message = match (before.map(describe), after.map(describe)) {
+        (None, None) => format!("{url} holds no backup that can be restored"),
+        (None, Some(after)) => {
+            format!("{goal} is older than all that {url} holds, which starts with {after}")
+        }
+        (Some(before), None) => {
+            format!("{goal} is newer than all that {url} holds, which ends with {before}")
+        }
+        (Some(before), Some(after)) => {
+            format!(
+                "{goal} is in a gap of {url}: the changes between {before} and {after} are missing"
+            )
+        }
+    };
+    if let Some(damage) = catalogue.timelines.iter().flat_map(|it| &it.damage).last() {
+        message += &format!("; also, {damage}");
+    }
+    message
+}
+
+/// Whose backups a new StretchCluster called `name` means, among all that are under one URL.
+///
+/// Say that data/orders and a copy of it, staging/orders, both archive there. After a disaster,
+/// data/orders must come back from its own backups, though the copy's may be newer. If it has been
+/// founded from them once before, it has two lineages, and the later one carries the earlier on.
+/// In any other case we do not guess.
+pub fn choose_lineage(
+    catalogue: &Catalogue,
+    name: &str,
+    goal: &Goal,
+) -> anyhow::Result<Option<String>> {
+    let mut lineages = BTreeMap::<&str, Lineage<'_>>::new();
+    for history in &catalogue.timelines {
+        for (snapshot, window) in history
+            .snapshots
+            .first()
+            .into_iter()
+            .zip(history.windows.last())
+        {
+            let lineage = lineages.entry(&history.lineage).or_insert(Lineage {
+                first: snapshot,
+                until: window.until,
+                has_goal: false,
+            });
+            lineage.until = lineage.until.max(window.until);
+            lineage.has_goal |= history.windows.iter().any(|window| has(window, goal));
+        }
+    }
+    let preferences: [&dyn Fn(&Lineage<'_>) -> bool; 2] =
+        [&|it| it.first.stretch_cluster == name, &|it| it.has_goal];
+    for is_preferred in preferences {
+        if lineages.values().any(is_preferred) {
+            lineages.retain(|_, lineage| is_preferred(lineage));
+        }
+    }
+    let all = lineages.clone();
+    lineages.retain(|id, earlier| !all.values().any(|later| later.carries_on(id, earlier)));
+
+    if lineages.len() > 1 {
+        let describe = |(id, it): (&&str, &Lineage<'_>)| {
+            format!("{id} ({}, until {:.0})", it.first.stretch_cluster, it.until)
+        };
+        bail!(
+            "{} holds the backups of several engines; set spec.source.backup.lineage to one of {}",
+            catalogue.url,
+            list(lineages.iter().map(describe))
+        );
+    }
+    Ok(lineages.into_keys().next().map(str::to_owned))
+}
+
+#[derive(Clone)]
+struct Lineage<'a> {
+    first: &'a Snapshot,
+    until: Timestamp,
+    has_goal: bool,
+}
+
+impl Lineage<'_> {
+    fn carries_on(&self, id: &str, earlier: &Self) -> bool {
+        let parent = self.first.timeline.parent.as_ref();
+        parent.is_some_and(|parent| parent.lineage == id && self.first.timeline.lineage != id)
+            && self.first.stretch_cluster == earlier.first.stretch_cluster
+            && self.first.time >= earlier.until
+    }
+}

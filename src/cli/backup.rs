@@ -1,0 +1,232 @@
+//! `stretchplane backup`: takes a snapshot at once, or shows what can be restored.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::kubeconfig::Target;
+use super::screen::{
+    self, BAD, BOLD, DIM, DOUBTFUL, Format, GOOD, Output, PLAIN, hanging, heading, paint, table,
+};
+use super::subject::{Commentary, Subject, until_interrupted};
+use super::waiting::{announced, interruptible};
+use super::{WrongUsage, say, values};
+use crate::api::{ClusterName, Command, Plea, Reason, Store};
+use crate::archive::{Bucket, Catalogue, History, Keys, Snapshot, Window};
+use crate::text::size;
+
+const LIST_EXAMPLES: &str = "\
+Examples:
+  stretchplane backup list orders
+  AWS_ACCESS_KEY_ID=... AWS_SECRET_ACCESS_KEY=... \\
+    stretchplane backup list --url s3://backups/orders --region eu-west-1";
+
+/// A failure that a person has just mended is still told of for a moment.
+const TIME_TO_MEND: Duration = Duration::from_secs(20);
+
+/// Take a snapshot of an etcd, or show its backups
+#[derive(clap::Subcommand)]
+pub enum Args {
+    /// Take a snapshot at once, and wait until it is in the store
+    #[command(after_help = "Example:\n  stretchplane backup now orders")]
+    Now {
+        /// The StretchCluster. Its namespace goes here, and not in --namespace
+        #[arg(value_name = "[NAMESPACE/]NAME", value_parser = values::cluster_name)]
+        name: ClusterName,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Show the snapshots, and the times and revisions that can be restored
+    #[command(after_help = LIST_EXAMPLES)]
+    List(List),
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// The StretchCluster. Its namespace goes here, and not in --namespace
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = values::cluster_name, required_unless_present = "url", conflicts_with = "url")]
+    name: Option<ClusterName>,
+    /// Read this store, with no cluster. The keys come from the environment, under their names in the Secret
+    #[arg(long)]
+    url: Option<String>,
+    /// As in spec.backup
+    #[arg(long, requires = "url", conflicts_with = "name", value_name = "URL")]
+    endpoint: Option<String>,
+    /// As in spec.backup
+    #[arg(long, requires = "url", conflicts_with = "name")]
+    region: Option<String>,
+    /// The certificate of the store's private CA
+    #[arg(long, requires = "url", conflicts_with = "name", value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn execute(args: Args) -> anyhow::Result<()> {
+    match args {
+        Args::Now { name, target } => until_interrupted(now(name, &target)).await,
+        Args::List(list) => {
+            let catalogue = interruptible(list.read()).await??;
+            match list.output.format {
+                Format::Text => screen::show(&render(&catalogue)),
+                Format::Json => say(serde_json::to_string_pretty(&catalogue)?),
+            }
+        }
+    }
+}
+
+async fn now(name: ClusterName, target: &Target) -> anyhow::Result<()> {
+    let mut subject = Subject::find(target, name).await?;
+    let (id, began) = (subject.plead(Plea::BackUp).await?, Instant::now());
+    let mut commentary = Commentary::default();
+    loop {
+        let outlook = subject.look_again(id).await?;
+        let verdict = outlook
+            .backed_up
+            .as_ref()
+            .context("spec.backup has been taken out meanwhile")?;
+        if outlook.asked.is_none() {
+            return say(format!(
+                "A new snapshot of {} is in the store.",
+                outlook.cluster
+            ));
+        }
+        ensure!(
+            verdict.reason != Reason::BackupFailing || began.elapsed() < TIME_TO_MEND,
+            "no snapshot can be taken now: {}. One is taken as soon as that is mended",
+            verdict.message
+        );
+        commentary.tell("Taking a snapshot...".to_owned());
+    }
+}
+
+impl List {
+    async fn read(&self) -> anyhow::Result<Catalogue> {
+        if let Some(name) = &self.name {
+            let subject = Subject::find(&self.target, name.clone()).await?;
+            let (namespace, name) = (
+                subject.key().namespace.to_string(),
+                subject.key().name.to_string(),
+            );
+            return subject
+                .consult(|ticket| Command::ListBackups {
+                    namespace,
+                    name,
+                    ticket,
+                })
+                .await;
+        }
+        let store = Store {
+            url: self.url.clone().unwrap_or_default(),
+            endpoint: self.endpoint.clone(),
+            region: self.region.clone(),
+            ..Store::default()
+        };
+        store
+            .location()
+            .map_err(|why| WrongUsage(format!("--{why}")))?;
+        let read = |path: &PathBuf| {
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let keys = Keys::in_environment(self.ca_file.as_ref().map(read).transpose()?);
+        announced(
+            "the store",
+            Catalogue::read(&Bucket::open(&store, &keys)?, None),
+        )
+        .await
+    }
+}
+
+fn render(catalogue: &Catalogue) -> String {
+    let mut sections = Vec::from_iter(catalogue.timelines.iter().map(timeline));
+    if catalogue.windows().next().is_none() {
+        sections.push(format!(
+            "{} holds no backup that can be restored.\n",
+            paint(PLAIN, &catalogue.url)
+        ));
+    }
+    if catalogue.omitted > 0 {
+        let hint = format!(
+            "{} older entries are left out; --url shows them all.",
+            catalogue.omitted
+        );
+        sections.push(paint(DIM, hint) + "\n");
+    }
+    sections.join("\n")
+}
+
+fn timeline(history: &History) -> String {
+    let mut title = format!("lineage {}, cluster id {}", history.lineage, history.id);
+    let first = history.snapshots.first();
+    if let Some(parent) = first.and_then(|it| it.timeline.parent.as_ref()) {
+        title += &format!(
+            ", restored from revision {} of {}",
+            parent.revision, parent.timeline
+        );
+    }
+    let name = first.map_or("unknown", |it| &it.stretch_cluster);
+    let mut text = format!("{}  {}\n", paint(BOLD, name), paint(DIM, title));
+    for Window {
+        first_revision,
+        last_revision,
+        from,
+        until,
+    } in &history.windows
+    {
+        let (from, until) = (time(*from), time(*until));
+        text += &format!(
+            "  Restorable: {from} to {until}, revisions {first_revision} to {last_revision}\n"
+        );
+    }
+    let row = |snapshot: &Snapshot| {
+        let trial = history
+            .trials
+            .iter()
+            .rfind(|trial| trial.point.snapshot == snapshot.name);
+        vec![
+            time(snapshot.time),
+            snapshot.revision.to_string(),
+            size(snapshot.database_bytes),
+            size(snapshot.stored_bytes),
+            paint(PLAIN, &snapshot.etcd_version),
+            match trial.map(|trial| &trial.failure) {
+                None => paint(DIM, "-"),
+                Some(None) => paint(GOOD, "passed"),
+                Some(Some(why)) => paint(BAD, format!("failed: {why}")),
+            },
+        ]
+    };
+    let titles = heading(&[
+        "SNAPSHOT",
+        "REVISION",
+        "SIZE",
+        "STORED",
+        "ETCD",
+        "TRIAL RESTORE",
+    ]);
+    text += &table(
+        "  ",
+        &Vec::from_iter(
+            [titles]
+                .into_iter()
+                .chain(history.snapshots.iter().map(row)),
+        ),
+    );
+    text.extend(
+        history
+            .damage
+            .iter()
+            .map(|damage| hanging(&paint(DOUBTFUL, "  ! "), damage)),
+    );
+    text
+}
+
+/// As `restore --time` takes it.
+fn time(time: Timestamp) -> String {
+    format!("{time:.0}")
+}

@@ -1,0 +1,161 @@
+//! `stretchplane recover`: goes on from the newest data that is left, after an etcd has lost its quorum.
+
+use anyhow::Context;
+
+use super::kubeconfig::Target;
+use super::screen::{self, BOLD, PLAIN, heading, paint, table};
+use super::subject::{Subject, until_interrupted};
+use super::{say, values};
+use crate::api::{ClusterName, Command, Goal, Plea, Way};
+use crate::names::MemberName;
+use crate::operator::Survivor;
+
+const EXAMPLES: &str = "\
+Example, after west and north are lost:
+  stretchplane member recover --context prod-east  # first, if the operators have no leader
+  stretchplane recover orders --lost west north --context prod-east";
+
+const STORE: &str = "backup";
+
+/// Go on from the best survivor, after an etcd's quorum is lost for good
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The StretchCluster. Its namespace goes here, and not in --namespace
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = values::cluster_name)]
+    name: ClusterName,
+    /// Members that cannot be seen, and whose brokers you know to be off for good
+    #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',', value_parser = values::member)]
+    lost: Vec<MemberName>,
+    /// The broker to go on from, or `backup` [default: whichever has the highest revision]
+    #[arg(long, value_name = "POD")]
+    from: Option<String>,
+    /// Say what may be lost, but do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+/// Something to go on from.
+struct Candidate {
+    name: String,
+    place: String,
+    /// etcd's revision, or why that is not known.
+    revision: Result<i64, String>,
+    way: Option<Way>,
+}
+
+pub async fn execute(args: Args) -> anyhow::Result<()> {
+    until_interrupted(recover(args)).await
+}
+
+async fn recover(args: Args) -> anyhow::Result<()> {
+    let mut subject = Subject::find(&args.target, args.name).await?;
+    let (key, cluster_id) = (subject.key(), subject.outlook.cluster_id.clone());
+    let plea = |way| Plea::Restore {
+        cluster_id: cluster_id.clone(),
+        way,
+        recovery: true,
+        lost: args.lost.iter().cloned().collect(),
+    };
+    subject.try_out(plea(None)).await?;
+
+    let from = args.from.as_deref().map(str::trim);
+    let candidates = candidates(&subject, from.is_none_or(|from| from == STORE)).await?;
+    let chosen = choose(&candidates, from);
+    screen::show(&render(&candidates, chosen))?;
+    let (chosen, way) = chosen
+        .and_then(|it| Some((it, it.way.clone()?)))
+        .context(match from {
+            Some(_) => "nothing was done, as --from names nothing that can be gone on from",
+            None => "nothing was done, as nothing tells its revision; choose a broker with --from",
+        })?;
+    say(format!(
+        "\n{key} would go on from {}, as a new engine.\n  \
+         - Writes that were acknowledged and did not reach it are lost.\n  \
+         - Brokers that are only cut off go on taking writes, and nothing here can stop them. They\n    \
+           are stopped when their member returns, and those writes are lost too.\n  \
+         - Every old data directory stays on its volume.",
+        if chosen.name == STORE {
+            "its backup"
+        } else {
+            &chosen.name
+        },
+    ))?;
+    subject.warn_and_ask(args.yes).await?;
+    let id = subject.plead(plea(Some(way))).await?;
+    subject.follow_restore(id).await?;
+    say(format!(
+        "{key} serves again. The pools of lost members fill when those return; to have copies \
+         sooner, give their brokers to other members in the spec."
+    ))
+}
+
+async fn candidates(subject: &Subject, with_store: bool) -> anyhow::Result<Vec<Candidate>> {
+    let mut all = Vec::new();
+    // The store comes first, so that of two with one revision the broker is chosen.
+    if with_store && subject.outlook.backed_up.is_some() {
+        let point = subject
+            .find_point(Goal::Latest)
+            .await
+            .map(|found| found.point);
+        all.push(Candidate {
+            name: STORE.to_owned(),
+            place: "the store".to_owned(),
+            revision: match &point {
+                Ok(point)
+                    if subject
+                        .outlook
+                        .cluster_id
+                        .as_ref()
+                        .is_none_or(|id| *id == point.timeline) =>
+                {
+                    Ok(point.revision)
+                }
+                Ok(point) => Err(format!("{}, from before the last restore", point.revision)),
+                Err(error) => Err(format!("{error:#}")),
+            },
+            way: point.ok().map(Way::Backup),
+        });
+    }
+    let survivors: Vec<Survivor> = subject
+        .look_up(&Command::ListSurvivors {
+            cluster: subject.key(),
+        })
+        .await?;
+    all.extend(survivors.into_iter().map(|survivor| Candidate {
+        name: survivor.broker.clone(),
+        place: survivor.member.to_string(),
+        revision: survivor.revision.ok_or("it does not answer".to_owned()),
+        way: Some(Way::Survivor(survivor.broker)),
+    }));
+    Ok(all)
+}
+
+fn choose<'a>(candidates: &'a [Candidate], from: Option<&str>) -> Option<&'a Candidate> {
+    match from {
+        Some(name) => candidates.iter().find(|it| it.name == name),
+        None => (candidates.iter().filter(|it| it.revision.is_ok()))
+            .max_by_key(|it| it.revision.as_ref().ok()),
+    }
+}
+
+fn render(candidates: &[Candidate], chosen: Option<&Candidate>) -> String {
+    let row = |it: &Candidate| {
+        let style = if chosen.is_some_and(|chosen| chosen.name == it.name) {
+            BOLD
+        } else {
+            PLAIN
+        };
+        let revision = it
+            .revision
+            .as_ref()
+            .map_or_else(Clone::clone, ToString::to_string);
+        Vec::from([&it.name, &it.place, &revision].map(|cell| paint(style, cell)))
+    };
+    let rows = [heading(&["LEFT", "IN", "REVISION"])]
+        .into_iter()
+        .chain(candidates.iter().map(row));
+    table("", &Vec::from_iter(rows))
+}

@@ -1,0 +1,156 @@
+//! `stretchplane restore`: puts an etcd back to an earlier state, in place.
+
+use jiff::Timestamp;
+
+use super::kubeconfig::Target;
+use super::screen::count;
+use super::subject::{Subject, until_interrupted};
+use super::{say, values};
+use crate::agent::Found;
+use crate::api::{self, ClusterName, Goal, Plea, Way};
+use crate::names::MemberName;
+
+const EXAMPLES: &str = "\
+Examples:
+  stretchplane backup list orders                  # what can be restored
+  stretchplane restore orders --time '10m ago'
+  stretchplane restore data/orders --time 2027-01-05T09:30:00+01:00
+  stretchplane restore orders --revision 48211 --yes";
+
+/// Put an etcd back to an earlier moment or revision, from its backups
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The StretchCluster. Its namespace goes here, and not in --namespace
+    #[arg(value_name = "[NAMESPACE/]NAME", value_parser = values::cluster_name)]
+    name: ClusterName,
+    #[command(flatten)]
+    choice: Choice,
+    /// Members that cannot be seen, and whose brokers you know to be off for good
+    #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',', value_parser = values::member, conflicts_with = "cancel")]
+    lost: Vec<MemberName>,
+    /// Say what would be lost, but do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Choice {
+    /// The moment to go back to: RFC 3339 with a zone, or such as '10m ago'
+    #[arg(long, value_parser = |text: &str| moment(text, Timestamp::now()))]
+    time: Option<Timestamp>,
+    /// etcd's revision to go back to
+    #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
+    revision: Option<i64>,
+    /// The newest state that the store holds
+    #[arg(long)]
+    latest: bool,
+    /// Call off a restore or a recovery whose new engine has not been started yet
+    #[arg(long)]
+    cancel: bool,
+}
+
+pub async fn execute(args: Args) -> anyhow::Result<()> {
+    until_interrupted(restore(args)).await
+}
+
+async fn restore(args: Args) -> anyhow::Result<()> {
+    let mut subject = Subject::find(&args.target, args.name).await?;
+    let (key, cluster_id) = (subject.key(), subject.outlook.cluster_id.clone());
+    if args.choice.cancel {
+        subject.plead(Plea::CallOffRestore).await?;
+        return say(format!(
+            "It is called off. {key} goes on with the data that it had."
+        ));
+    }
+    let plea = |way| Plea::Restore {
+        cluster_id: cluster_id.clone(),
+        way,
+        recovery: false,
+        lost: args.lost.iter().cloned().collect(),
+    };
+    subject.try_out(plea(None)).await?;
+    let goal = (args.choice.time.map(Goal::Time)).or(args.choice.revision.map(Goal::Revision));
+    let found = subject.find_point(goal.unwrap_or(Goal::Latest)).await?;
+
+    let revision = found.point.revision;
+    say(format!(
+        "{key} would go back to revision {revision}.\n  \
+         - {}\n  \
+         - Every broker is stopped for a moment, once the restored data is ready.\n  \
+         - The present state stays in the store and on the volumes, so this can be undone.",
+        loss(&found, cluster_id.as_ref())
+    ))?;
+    subject.warn_and_ask(args.yes).await?;
+    let id = subject.plead(plea(Some(Way::Backup(found.point)))).await?;
+    subject.follow_restore(id).await?;
+    say(format!(
+        "{key} has the data of revision {revision}, and serves."
+    ))?;
+    found
+        .latest
+        .filter(|latest| *latest != revision)
+        .map_or(Ok(()), |latest| {
+            say(format!(
+                "To undo this, run `stretchplane restore {key} --revision {latest}`."
+            ))
+        })
+}
+
+fn loss(found: &Found, cluster_id: Option<&String>) -> String {
+    let is_of_this_engine = Some(&found.point.timeline) == cluster_id;
+    match found.latest.filter(|_| is_of_this_engine) {
+        Some(latest) => format!(
+            "That takes back {}, up to revision {latest}, and whatever is written until the brokers stop.",
+            count(
+                (latest - found.point.revision).try_into().unwrap_or(0),
+                "change"
+            )
+        ),
+        None => "That is from before the last restore, and takes back all that was written since."
+            .to_owned(),
+    }
+}
+
+fn moment(text: &str, now: Timestamp) -> Result<Timestamp, String> {
+    let lowercase = text.trim().to_ascii_lowercase();
+    let Some(length) = lowercase.strip_suffix("ago") else {
+        return api::moment(text).map_err(|why| format!("{why}, or say such as '10m ago'"));
+    };
+    let time = humantime::parse_duration(length.trim())
+        .ok()
+        .and_then(|it| now.checked_sub(it).ok());
+    time.ok_or_else(|| {
+        "write a length of time with its unit, such as '10m ago' or '2h 30m ago'".to_owned()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_taken_as_people_type_it() {
+        let read =
+            |text| moment(text, "2027-01-05T10:00:00Z".parse().unwrap()).map(|it| it.to_string());
+        for text in [
+            "90m ago",
+            " 1h30m Ago",
+            "1 hour 30 minutes ago",
+            "2027-01-05T09:30:00+01:00",
+        ] {
+            assert_eq!(read(text).as_deref(), Ok("2027-01-05T08:30:00Z"), "{text}");
+        }
+        for (text, words) in [
+            ("10 ago", "with its unit"),
+            ("99999y ago", "with its unit"),
+            ("10m", "'10m ago'"),
+            ("2027-01-05 09:30", "no zone"),
+        ] {
+            assert!(read(text).unwrap_err().contains(words), "{text}");
+        }
+    }
+}

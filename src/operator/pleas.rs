@@ -1,0 +1,76 @@
+//! Gets a person's plea for a whole engine into its record.
+
+use anyhow::Context;
+use jiff::Timestamp;
+
+use super::named;
+use super::relay::{Petition, Question, Receipt, Relay};
+use crate::engine;
+use crate::names::{MemberName, Revision};
+use crate::plan::journal::{Asker, Moment};
+use crate::plan::{Records, plea};
+
+#[derive(Clone)]
+pub struct Pleas {
+    pub relay: Relay,
+    pub records: Records,
+}
+
+impl Pleas {
+    /// Returns the id under which it was noted.
+    pub async fn plead(&self, petition: Petition) -> anyhow::Result<Revision> {
+        let here = || self.note(&self.relay.member, &petition);
+        self.relay
+            .ask_leader(Question::Plead(petition.clone()), here)
+            .await
+    }
+
+    /// The leader's part.
+    pub async fn note(&self, from: &MemberName, petition: &Petition) -> Receipt<Revision> {
+        Receipt::of(self.try_to_note(from, petition).await.transpose())
+    }
+
+    async fn try_to_note(
+        &self,
+        from: &MemberName,
+        petition: &Petition,
+    ) -> anyhow::Result<Option<Revision>> {
+        let Some(status) = self.relay.status_as_leader(from)? else {
+            return Ok(None);
+        };
+        let (key, stored) = (
+            &petition.cluster,
+            named::get(&self.records, &petition.cluster)?,
+        );
+        let (read, record) = (stored.revision, named::readable(&stored)?);
+        let traits = engine::of(
+            record
+                .spec()
+                .context("no spec of it has been accepted")?
+                .engine,
+        )
+        .traits();
+        let asker = Asker {
+            member: from.clone(),
+            ..petition.asker.clone()
+        };
+        let moment = Moment {
+            read,
+            time: Timestamp::now(),
+        };
+        let next = plea::note(
+            record,
+            &petition.plea,
+            (traits, status.format()),
+            asker,
+            moment,
+        );
+        let next = next.with_context(|| format!("nothing was done to {key}"))?;
+        let is_noted = petition.dry_run
+            || self
+                .relay
+                .amend(&self.records, &status, (key, read), &next)
+                .await?;
+        Ok(is_noted.then_some(read))
+    }
+}

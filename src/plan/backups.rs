@@ -1,0 +1,105 @@
+//! Chooses the pool beside which the backups are taken, and another when that one cannot.
+
+use jiff::SignedDuration;
+
+use super::editor::Editor;
+use super::look::Look;
+use super::record::Assignment;
+use crate::api::{Reason, Store};
+
+/// How long an agent may fail before another member gets to try.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(1);
+
+impl Editor<'_> {
+    pub fn assign_backups(&mut self) {
+        let Some(backup) = (self.spec.backup.as_ref()).filter(|_| self.fleet.timeline().is_some())
+        else {
+            *self.assignment = None;
+            return;
+        };
+        let store = &backup.store;
+        self.hear_agent(store);
+
+        let present = self.assignment.as_ref().map(|it| it.pool.as_str());
+        let unfitness = present.map_or(Some("spec.backup asks for them".to_owned()), |pool| {
+            self.unfitness(pool, store)
+        });
+        if unfitness.is_none() && !self.has_failed_for_long() {
+            return;
+        }
+        // With nobody to take over, the last assignee goes on as well as it can.
+        let Some(pool) = self.next_assignee(present, store) else {
+            return;
+        };
+        // A store that is down sends the assignment round and round, which would flood the history.
+        if let Some(why) = unfitness {
+            let member = &self.fleet.pools[&pool].member;
+            let entry = self.decision(format!("having {member} take the backups"));
+            self.journal.note(entry.because(why));
+        }
+        let before = self.assignment.take();
+        *self.assignment = Some(Box::new(Assignment {
+            pool,
+            troubled_since: None,
+            asked: before.as_ref().and_then(|it| it.asked),
+            known: before.map(|it| it.known).unwrap_or_default(),
+            url: store.url.clone(),
+        }));
+    }
+
+    fn hear_agent(&mut self, store: &Store) {
+        let Some(mut assignment) = self.assignment.take() else {
+            return;
+        };
+        if assignment.url != store.url {
+            (assignment.url, assignment.known) = (store.url.clone(), Default::default());
+        }
+        let heard = self.orders().archiving(&assignment.pool, self.now);
+        if let Some(heard) = heard {
+            assignment.known = heard.known.clone().unwrap_or(assignment.known);
+            assignment
+                .asked
+                .take_if(|asked| heard.answered >= Some(*asked));
+        }
+        // No agent anywhere could read an engine that has no quorum.
+        let is_excused =
+            || heard.is_some_and(|it| it.known.is_some()) && !self.survey().has_quorum();
+        let is_troubled =
+            heard.is_none_or(|it| it.verdict.reason == Reason::BackupFailing) && !is_excused();
+        assignment.troubled_since =
+            is_troubled.then(|| assignment.troubled_since.unwrap_or(self.now.time));
+        *self.assignment = Some(assignment);
+    }
+
+    fn has_failed_for_long(&self) -> bool {
+        let since = self.assignment.as_ref().and_then(|it| it.troubled_since);
+        since.is_some_and(|since| self.now.time.duration_since(since) >= PATIENCE)
+    }
+
+    fn unfitness(&self, pool: &str, store: &Store) -> Option<String> {
+        let Some(pool) = self.spec.pool(pool).filter(|pool| pool.replicas > 0) else {
+            return Some(format!("the spec has no brokers in pool {pool}"));
+        };
+        let member = &pool.member;
+        match self.now.report(member) {
+            None => Some(format!("{member} cannot be seen")),
+            Some(report) => (store.secret())
+                .filter(|_| report.has_keys_to(store) == Some(false))
+                .map(|secret| format!("{member} has no Secret {secret}")),
+        }
+    }
+
+    /// The pools take turns by name. One with a healthy voter to read from comes before the rest.
+    fn next_assignee(&self, present: Option<&str>, store: &Store) -> Option<String> {
+        let survey = self.survey();
+        let candidates = self.spec.pools.iter().filter(|pool| {
+            let has_keys = (self.now.report(&pool.member)).and_then(|it| it.has_keys_to(store));
+            pool.replicas > 0 && has_keys == Some(true) && Some(&*pool.name) != present
+        });
+        let turn = |name: &str| {
+            let has_voter = survey.with_pods_in(name).any(Look::is_healthy_voter);
+            (!has_voter, Some(name) < present, name.to_owned())
+        };
+        Some(candidates.min_by_key(|pool| turn(&pool.name))?.name.clone())
+    }
+}

@@ -1,0 +1,236 @@
+//! A person's plea for a whole engine: a snapshot now, a restore, or the end of one.
+//!
+//! It is judged by the record's summary, which is what that person has been shown.
+
+use std::collections::BTreeSet;
+
+use super::record::fleet::{Fleet, Phase};
+use super::record::journal::{Asker, Entry, Kind, Moment};
+use super::record::restore::{Leg, Purpose, Restore};
+use super::record::{Life, Record};
+use super::view::Traits;
+use crate::api::{ConditionType, Plea, Spec, Stock, Store, Way};
+use crate::consensus::Format;
+use crate::names::MemberName;
+use crate::text::list;
+
+/// The first format that has restores.
+const RESTORES: Format = Format(2);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the StretchCluster is being deleted")]
+    Deleting,
+    #[error("it has no engine yet")]
+    NoEngine,
+    #[error("backups, restores and recovery are for etcd alone")]
+    NoAgent,
+    #[error("it has no spec.backup")]
+    NoBackup,
+    #[error("no member takes its backups: {0}")]
+    NoAssignee(String),
+    #[error("some member runs an operator that is too old for this; upgrade it")]
+    OperatorTooOld,
+    #[error("spec.paused is set; take it off")]
+    Paused,
+    #[error("it is being founded from spec.source; change that instead")]
+    BeingFounded,
+    #[error("a restore is under way; wait for it, or call it off with `restore --cancel`")]
+    UnderWay,
+    #[error("no restore is under way")]
+    NoRestore,
+    #[error(
+        "the new engine has been started, so it is too late; restore the earlier state instead"
+    )]
+    TooLate,
+    #[error("it has been restored since you were asked; look again")]
+    OtherEngine,
+    #[error("the engine has a quorum, so there is nothing to recover from")]
+    HasQuorum,
+    #[error("{0} answers, so it is not lost; take it out of --lost")]
+    NotLost(MemberName),
+    #[error("{0} has no broker of this StretchCluster; take it out of --lost")]
+    NoBrokers(MemberName),
+    #[error(
+        "the brokers in {members} cannot be seen, and may still be taking writes. Make sure that \
+         they are off, or that no client reaches them, and then pass --lost {}",
+        members.replace(',', "")
+    )]
+    Unaccounted { members: String },
+    #[error("{0} has no data that can be gone on from")]
+    NoSurvivor(String),
+}
+
+/// The record with the plea noted under the id `moment.read`.
+pub fn note(
+    record: &Record,
+    plea: &Plea,
+    (traits, format): (Traits, Format),
+    asker: Asker,
+    moment: Moment,
+) -> Result<Record, Refusal> {
+    require(record.teardown().is_none(), Refusal::Deleting)?;
+    require(traits.has_agent, Refusal::NoAgent)?;
+    let (spec, mut next) = (record.spec().ok_or(Refusal::NoEngine)?, record.clone());
+    let Life::Running(_, engine) = &mut next.life else {
+        return Err(Refusal::NoEngine);
+    };
+    let fleet = &mut engine.fleet;
+    let is_founding = fleet
+        .pending_restore()
+        .is_some_and(|it| it.purpose == Purpose::Founding);
+    require(!is_founding, Refusal::BeingFounded)?;
+    let entry = |what: &str| Entry::new(moment, Kind::Command, what).asked_by(asker.clone());
+
+    match plea {
+        Plea::BackUp => {
+            assigned_pool(record, &spec)?;
+            next.assignment
+                .iter_mut()
+                .for_each(|it| it.asked = Some(moment.read));
+            next.journal.note(entry("backup now"));
+        }
+        Plea::CallOffRestore => {
+            let restore = fleet.restore.as_ref().ok_or(Refusal::NoRestore)?;
+            require(!restore.has_switched(), Refusal::TooLate)?;
+            fleet.end_restore(Some(format!("it was called off by {asker}")));
+            next.journal.decide(entry("restore --cancel"));
+        }
+        Plea::Restore {
+            cluster_id,
+            way,
+            recovery,
+            lost,
+        } => {
+            require(format >= RESTORES, Refusal::OperatorTooOld)?;
+            require(fleet.pending_restore().is_none(), Refusal::UnderWay)?;
+            require(
+                fleet.cluster_id() == cluster_id.as_ref(),
+                Refusal::OtherEngine,
+            )?;
+            require(!spec.is_paused(), Refusal::Paused)?;
+            require(
+                !recovery || !record.summary.holds(ConditionType::Available),
+                Refusal::HasQuorum,
+            )?;
+            check_lost(record, fleet, lost, *recovery)?;
+            let (stock, seed) = match way {
+                Some(way) => stock_and_seed(record, fleet, &spec, way)?,
+                None if *recovery => return Ok(record.clone()),
+                None => return assigned_pool(record, &spec).map(|_| record.clone()),
+            };
+            let restore = Restore {
+                id: moment.read,
+                purpose: if *recovery {
+                    Purpose::Recovering
+                } else {
+                    Purpose::Restoring
+                },
+                stock,
+                seed,
+                lost: lost.clone(),
+                leg: Leg::Preparing,
+            };
+            let mut what = format!(
+                "{} from {}",
+                if *recovery { "recover" } else { "restore" },
+                restore.origin()
+            );
+            if !lost.is_empty() {
+                what += &format!(", with {} lost", list(lost));
+            }
+            fleet.end_restore(Some("another has taken its place".to_owned()));
+            fleet.restore = Some(restore.into());
+            next.journal.decide(entry(&what));
+        }
+    }
+    Ok(next)
+}
+
+/// A recovery needs a word on every voter that cannot be seen. A restore can do without one on a
+/// minority, since that can take no write.
+fn check_lost(
+    record: &Record,
+    fleet: &Fleet,
+    lost: &BTreeSet<MemberName>,
+    is_recovery: bool,
+) -> Result<(), Refusal> {
+    for member in lost {
+        require(!is_seen(record, member), Refusal::NotLost(member.clone()))?;
+        let has_pool = fleet.pools.values().any(|pool| pool.member == *member);
+        require(has_pool, Refusal::NoBrokers(member.clone()))?;
+    }
+    let is_accounted_for = |member: &MemberName| is_seen(record, member) || lost.contains(member);
+    let mut unaccounted = fleet.unconfirmed_quorum(is_accounted_for);
+    if is_recovery {
+        let voters = fleet.brokers.iter().filter(|(_, broker)| broker.votes());
+        let members = voters.filter_map(|(name, _)| fleet.member_of(name));
+        unaccounted.extend(members.filter(|member| !is_accounted_for(member)));
+    }
+    let members = list(&unaccounted | &lost.iter().collect());
+    require(unaccounted.is_empty(), Refusal::Unaccounted { members })
+}
+
+/// A backup is read beside the pool that takes them, which is known to have the keys.
+fn stock_and_seed(
+    record: &Record,
+    fleet: &Fleet,
+    spec: &Spec,
+    way: &Way,
+) -> Result<(Stock, String), Refusal> {
+    match way {
+        Way::Backup(point) => {
+            let (pool, store) = assigned_pool(record, spec)?;
+            let seeds = fleet.brokers_of(pool);
+            let seed = seeds
+                .min_by_key(|(name, it)| (!record.summary.answering.contains(*name), it.ordinal));
+            let (seed, _) =
+                seed.ok_or_else(|| Refusal::NoAssignee(format!("pool {pool} has no broker")))?;
+            let (store, point) = (store.clone(), point.clone());
+            Ok((Stock::Point { store, point }, seed.clone()))
+        }
+        Way::Survivor(name) => {
+            let survivor = fleet
+                .brokers
+                .get(name)
+                .filter(|_| survivors(record).iter().any(|it| it.0 == name));
+            let incarnation = survivor
+                .ok_or_else(|| Refusal::NoSurvivor(name.clone()))?
+                .incarnation;
+            Ok((Stock::Volume { incarnation }, name.clone()))
+        }
+    }
+}
+
+/// The brokers that hold data of the engine, in members that can be seen.
+pub fn survivors(record: &Record) -> Vec<(&String, &MemberName)> {
+    let Some(fleet) = record.fleet() else {
+        return Vec::new();
+    };
+    let with_data = fleet
+        .brokers
+        .iter()
+        .filter(|(_, it)| matches!(it.phase, Phase::Voter | Phase::Learner | Phase::Leaving));
+    let placed = with_data.filter_map(|(name, _)| Some((name, fleet.member_of(name)?)));
+    placed
+        .filter(|(_, member)| is_seen(record, member))
+        .collect()
+}
+
+fn assigned_pool<'a>(record: &'a Record, spec: &'a Spec) -> Result<(&'a str, &'a Store), Refusal> {
+    let backup = spec.backup.as_ref().ok_or(Refusal::NoBackup)?;
+    let assignment = record.assignment.as_ref().ok_or_else(|| {
+        let verdict = record.summary.verdicts.get(&ConditionType::BackedUp);
+        Refusal::NoAssignee(verdict.map(|it| it.message.clone()).unwrap_or_default())
+    })?;
+    Ok((&assignment.pool, &backup.store))
+}
+
+fn is_seen(record: &Record, member: &MemberName) -> bool {
+    let mut members = record.summary.status.members.iter().flatten();
+    members.any(|it| it.name == member.as_str() && it.reachable)
+}
+
+fn require(holds: bool, refusal: Refusal) -> Result<(), Refusal> {
+    holds.then_some(()).ok_or(refusal)
+}

@@ -1,0 +1,98 @@
+//! A restore that is under way, and what an engine remembers of the ones before it.
+//!
+//! All of this is in the fleet, and so in the shared Secret. A new group can finish a restore that
+//! the old one had begun.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Point, Reason, Seeded, Stock, Timeline};
+use crate::names::{MemberName, Revision};
+
+/// Makes a new engine from one broker, the *seed*, whose data directory an agent has prepared.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Restore {
+    /// The revision at which it was decided on, and the incarnation of all the new brokers.
+    pub id: Revision,
+    pub purpose: Purpose,
+    pub stock: Stock,
+    pub seed: String,
+    /// The members whose brokers a person has declared to be off for good.
+    pub lost: BTreeSet<MemberName>,
+    pub leg: Leg,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Purpose {
+    /// `spec.source`.
+    Founding,
+    /// The command `restore`.
+    Restoring,
+    /// The command `recover`.
+    Recovering,
+}
+
+/// How far a restore has got. Until `Growing`, the old engine is as it was, and can be gone back to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub enum Leg {
+    /// The agent makes the directory, while the old engine serves. A survivor's data cannot be
+    /// copied while it runs, so there the agent only checks that it could be.
+    Preparing,
+    /// The old brokers are being stopped. It holds what the directory has, if that is made.
+    Stopping(Option<Seeded>),
+    /// The agent makes the directory from the survivor's old one.
+    Copying,
+    /// The seed starts, clients are let in, and the other brokers join as any new broker does.
+    Growing,
+}
+
+impl Restore {
+    pub fn has_switched(&self) -> bool {
+        self.leg == Leg::Growing
+    }
+
+    pub fn reason(&self) -> Reason {
+        match self.purpose {
+            Purpose::Founding | Purpose::Restoring => Reason::Restoring,
+            Purpose::Recovering => Reason::Recovering,
+        }
+    }
+
+    pub fn noun(&self) -> &'static str {
+        match self.purpose {
+            Purpose::Founding | Purpose::Restoring => "restore",
+            Purpose::Recovering => "recovery",
+        }
+    }
+
+    /// Where the data comes from, for a person.
+    pub fn origin(&self) -> String {
+        match &self.stock {
+            Stock::Volume { .. } => format!("the volume of {}", self.seed),
+            stock => stock.to_string(),
+        }
+    }
+}
+
+/// How the last restore ended, for the command that waits for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct EndedRestore {
+    pub id: Revision,
+    /// Why it was called off, if it was.
+    pub failure: Option<String>,
+}
+
+/// Of an engine that began from a seed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Ancestry {
+    /// The timeline whose place it took. A founding takes the place of none.
+    pub replaced: Option<Timeline>,
+    pub parent: Option<Point>,
+    pub first_revision: i64,
+}

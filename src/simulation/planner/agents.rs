@@ -1,0 +1,171 @@
+//! The agents and their store, and the person who asks for a restore.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::member::Link;
+use super::world::World;
+use crate::api::{
+    ArchiveOrder, BackupStatus, Digest, Plea, Point, Reason, SeedOrder, Seeded, Stock, Verdict, Way,
+};
+use crate::plan::plea::{self, Refusal};
+use crate::plan::{Archiving, Seeding};
+
+#[derive(Default)]
+pub struct Store {
+    pub is_broken: bool,
+    /// The newest point of each timeline, by its generation and id.
+    points: BTreeMap<(u32, String), Point>,
+}
+
+/// What one member's agents last said.
+#[derive(Default)]
+pub struct Agents {
+    pub archiving: Option<Box<(Digest, Archiving)>>,
+    pub seeding: Option<Box<(Digest, Seeding)>>,
+}
+
+impl Store {
+    pub fn latest(&self) -> Option<Point> {
+        self.points.values().next_back().cloned()
+    }
+}
+
+impl World {
+    pub fn run_agents(&mut self, member: usize) {
+        let sets = || (self.members[member].pools.values()).flat_map(|pool| &pool.rendered);
+        let archive = sets().find_map(|set| set.archive.clone());
+        let seed = sets().find_map(|set| set.seed.clone());
+
+        self.members[member].agents.archiving =
+            archive.map(|order| Box::new((Digest::of(&order), self.archive(member, &order))));
+        let earlier = self.members[member].agents.seeding.take();
+        let Some(order) = seed else { return };
+        let digest = Digest::of(&order);
+        self.members[member].agents.seeding = match earlier.filter(|it| it.0 == digest) {
+            // Its pod has ended.
+            Some(done) if matches!(done.1, Seeding::Done(_)) => Some(done),
+            _ if self.dice.chance(30) => Some(Box::new((digest, self.seed(member, &order)))),
+            earlier => earlier,
+        };
+    }
+
+    fn archive(
+        &mut self,
+        member: usize,
+        ArchiveOrder { timeline, .. }: &ArchiveOrder,
+    ) -> Archiving {
+        let mut views = self
+            .engine
+            .processes
+            .keys()
+            .filter_map(|it| self.engine.probe(member, it));
+        let has_broker = views.any(|it| it.view.healthy && it.view.cluster_id == timeline.id);
+        let known = (!self.store.is_broken).then(BackupStatus::default);
+        if self.store.is_broken || !has_broker {
+            let verdict = Verdict::no(Reason::BackupFailing, "no store, or no broker");
+            return Archiving {
+                verdict,
+                known,
+                answered: None,
+            };
+        }
+        let point = Point {
+            lineage: timeline.lineage.clone(),
+            timeline: timeline.id.clone(),
+            snapshot: "first".to_owned(),
+            revision: 1,
+        };
+        self.store
+            .points
+            .insert((timeline.generation, timeline.id.clone()), point);
+        Archiving {
+            verdict: Verdict::yes(Reason::AsExpected, "all is archived"),
+            known,
+            answered: (self.members[member].record()).and_then(|it| it.assignment.as_ref()?.asked),
+        }
+    }
+
+    fn seed(&mut self, member: usize, order: &SeedOrder) -> Seeding {
+        let has = |directory: String| {
+            let volume = self.engine.volumes.get(&order.broker);
+            volume
+                .and_then(|it| it.get(&directory))
+                .is_some_and(|data| data.filled)
+        };
+        let failure = match &order.stock {
+            _ if has(order.incarnation.directory()) => return Seeding::Done(Seeded::default()),
+            Stock::Volume { incarnation } if !has(incarnation.directory()) => "its volume is empty",
+            Stock::Volume { .. } if order.check_only => return Seeding::Done(Seeded::default()),
+            Stock::Volume { .. } if self.engine.processes.contains_key(&order.broker) => {
+                "it still runs"
+            }
+            stock if stock.store().is_some() && self.store.is_broken => "the store is down",
+            _ => {
+                self.members[member].claims.insert(order.broker.clone());
+                self.engine
+                    .plant(&order.broker, order.incarnation.directory(), &order.token);
+                return Seeding::Done(Seeded::default());
+            }
+        };
+        Seeding::Failed(failure.to_owned())
+    }
+
+    pub fn plead(&mut self, plea: &Plea) -> Result<(), Refusal> {
+        let traits = crate::engine::of(self.engine.kind).traits();
+        let record = plea::note(
+            &self.record(),
+            plea,
+            (traits, self.format()),
+            self.asker(),
+            self.moment(),
+        )?;
+        self.log(format_args!("a plea: {plea:?}"));
+        if let Plea::Restore { .. } = plea {
+            self.ledger.restores.asked.insert(self.moment().read);
+        }
+        self.commit(Some(&record));
+        Ok(())
+    }
+
+    pub fn restore(&mut self) -> Result<(), Refusal> {
+        let point = self.store.latest().ok_or(Refusal::NoBackup)?;
+        self.ask_for(Way::Backup(point), false)
+    }
+
+    /// From a broker that has its data, or else from the store.
+    pub fn recover(&mut self) -> Result<(), Refusal> {
+        let record = self.record();
+        let mut survivors = plea::survivors(&record).into_iter().map(|(name, _)| name);
+        let survivor = survivors.find(|name| {
+            let identity = self.engine.identity(name);
+            identity.is_some_and(|(cluster, id)| self.engine.holds_data(cluster, id))
+        });
+        let way = survivor
+            .cloned()
+            .map(Way::Survivor)
+            .or(self.store.latest().map(Way::Backup));
+        self.ask_for(way.ok_or(Refusal::NoBackup)?, true)
+    }
+
+    /// The person gives up every member whose brokers are out of reach, as the command advises.
+    fn ask_for(&mut self, way: Way, recovery: bool) -> Result<(), Refusal> {
+        let record = self.record();
+        let fleet = record.fleet().ok_or(Refusal::NoEngine)?;
+        let away = self
+            .members
+            .iter()
+            .filter(|it| matches!(it.link, Link::Down | Link::Isolated));
+        let mut lost = BTreeSet::from_iter(away.map(|member| member.name.clone()));
+        lost.retain(|member| fleet.pools.values().any(|pool| pool.member == *member));
+        let mut plead = |lost| {
+            let (cluster_id, way) = (fleet.cluster_id().cloned(), Some(way.clone()));
+            self.plead(&Plea::Restore {
+                cluster_id,
+                way,
+                recovery,
+                lost,
+            })
+        };
+        plead(BTreeSet::new()).or_else(|_| plead(lost))
+    }
+}

@@ -1,0 +1,54 @@
+//! What must hold of restores, checked at each plan.
+
+use std::collections::BTreeSet;
+
+use super::world::World;
+use crate::api::NodePoolSpec;
+use crate::names::Revision;
+use crate::plan::Record;
+
+/// What these checks remember.
+#[derive(Default)]
+pub struct Restores {
+    /// The ids of those that a person has asked for.
+    pub asked: BTreeSet<Revision>,
+    /// One has got as far as stopping the brokers.
+    has_stopped: bool,
+    /// The clusters whose place another has taken.
+    pub superseded: BTreeSet<usize>,
+}
+
+impl Restores {
+    /// Whether a StatefulSet has no pods because of a restore, and not because its brokers have left.
+    pub fn explain(&self, set: &NodePoolSpec, broker: &str) -> bool {
+        self.has_stopped && set.replicas == 0 && set.peers.iter().any(|peer| peer == broker)
+    }
+}
+
+impl World {
+    /// An engine is put back only by request, and the old one is then beyond taking writes.
+    pub fn check_restore(&mut self, last: Option<&Record>, next: &Record) {
+        let (Some(before), Some(after)) = (last.and_then(Record::engine), next.engine()) else {
+            return;
+        };
+        let restores = &mut self.ledger.restores;
+        restores.has_stopped |= after.fleet.is_stopped();
+        let is_switch = before.secrets.token != after.secrets.token;
+        let Some(old) = self.ledger.open.filter(|_| is_switch) else {
+            return;
+        };
+        let restore = after.fleet.restore.as_ref().unwrap();
+        assert!(
+            restores.asked.contains(&restore.id),
+            "an engine in use is put back unasked"
+        );
+        // A person who gives a member up is told that its brokers may go on.
+        assert!(
+            !restore.lost.is_empty()
+                || restores.superseded.contains(&old)
+                || !self.engine.could_take_writes(old),
+            "a new engine starts while the old one can take writes"
+        );
+        restores.superseded.insert(old);
+    }
+}

@@ -1,0 +1,191 @@
+//! Backups, restores and recoveries, in the cases that we designed for.
+
+use serde_json::json;
+
+use super::member::Link;
+use super::operate::{PROGRESS_DEADLINE, store};
+use super::world::{Turn, World};
+use super::{EAST, NORTH, WEST};
+use crate::api::ConditionType::{Available, BackedUp, Progressing, Stalled};
+use crate::api::EngineKind::Etcd;
+use crate::api::{Plea, Reason, Way};
+use crate::plan::plea::Refusal;
+
+fn backed_up(pools: &[u32]) -> World {
+    let mut world = World::running(Etcd, pools);
+    world.set("backup", store());
+    world.until_reason(BackedUp, Reason::AsExpected);
+    assert_eq!(
+        world.settle(),
+        [""; 0],
+        "turning backups on touches no broker"
+    );
+    world
+}
+
+impl World {
+    fn cluster_id(&self) -> Option<String> {
+        self.record().fleet()?.cluster_id().cloned()
+    }
+
+    fn leg(&self) -> Option<String> {
+        let leg = format!("{:?}", self.record().fleet()?.restore.as_ref()?.leg);
+        leg.split('(').next().map(str::to_owned)
+    }
+
+    /// Returns why it was called off, if it was.
+    fn finish_restore(&mut self) -> Option<String> {
+        self.until("the restore ends", |world| world.leg().is_none());
+        self.record().fleet()?.last_restore.clone().unwrap().failure
+    }
+
+    fn assignee(&self) -> String {
+        self.record().assignment.unwrap().pool
+    }
+}
+
+#[test]
+fn backups_cost_no_write_at_rest_and_move_when_their_member_is_lost() {
+    let mut world = backed_up(&[1, 1, 1]);
+    world.assert_at_rest();
+    assert_eq!(world.assignee(), "east");
+    world.set_link(EAST, Link::Down);
+    world.until("another takes over", |it| it.assignee() != "east");
+    world.until_reason(BackedUp, Reason::AsExpected);
+    world.set_link(EAST, Link::Up);
+    world.settle();
+    assert_ne!(world.assignee(), "east");
+}
+
+#[test]
+fn a_broken_store_holds_up_no_rollout_and_no_repair() {
+    let mut world = backed_up(&[1, 1, 1]);
+    world.store.is_broken = true;
+    world.set("image", world.image(1));
+    world.until_reason(Progressing, Reason::RollingUpdate);
+    assert_eq!(world.settle().len(), 3);
+    world.wipe("db-west-0");
+    assert!(world.settle().contains(&"promote db-west-0".to_owned()));
+    assert_eq!(world.verdict(BackedUp).reason, Reason::BackupFailing);
+}
+
+#[test]
+fn a_restore_outlives_its_leader_and_all_raft_state_at_every_leg() {
+    for leg in ["Preparing", "Stopping", "Growing"] {
+        for accident in [World::kill_leader, World::lose_raft_state] {
+            let mut world = backed_up(&[2, 2, 1]);
+            let old = world.cluster_id();
+            world.restore().unwrap();
+            let is_written_down = |world: &World| {
+                let mut fleets = world
+                    .members
+                    .iter()
+                    .flat_map(|it| &it.shared)
+                    .map(|it| &it.1.fleet);
+                fleets.any(|fleet| fleet.restore.is_some())
+            };
+            world.until(leg, |it| {
+                it.leg().as_deref() == Some(leg) && is_written_down(it)
+            });
+            accident(&mut world);
+            world.until("a new engine", |it| {
+                it.cluster_id().is_some_and(|id| Some(id) != old)
+            });
+            assert_eq!(world.finish_restore(), None);
+            world.settle();
+        }
+    }
+}
+
+#[test]
+fn a_restore_that_fails_or_is_called_off_leaves_the_old_engine() {
+    let mut world = backed_up(&[1, 1, 1]);
+    let (old, pods) = (world.cluster_id(), world.pods_made);
+    world.store.is_broken = true;
+    world.restore().unwrap();
+    assert_eq!(world.finish_restore().unwrap(), "the store is down");
+    assert_eq!(world.pods_made, pods);
+
+    world.store.is_broken = false;
+    world.restore().unwrap();
+    assert_eq!(world.restore(), Err(Refusal::UnderWay));
+    world.until("a broker stops", |it| it.engine.processes.len() < 3);
+    world.plead(&Plea::CallOffRestore).unwrap();
+    world.run(20);
+    world.settle();
+    assert_eq!(world.cluster_id(), old);
+}
+
+#[test]
+fn a_repeated_plea_does_nothing() {
+    let mut world = backed_up(&[1, 1, 1]);
+    let plea = Plea::Restore {
+        cluster_id: world.cluster_id(),
+        way: world.store.latest().map(Way::Backup),
+        recovery: false,
+        lost: [].into(),
+    };
+    world.plead(&plea).unwrap();
+    assert_eq!(world.finish_restore(), None);
+    assert_eq!(world.plead(&plea), Err(Refusal::OtherEngine));
+}
+
+#[test]
+fn recovery_needs_a_lost_quorum_and_a_word_on_every_unseen_voter() {
+    // The two members without brokers keep the operators' quorum.
+    let mut world = backed_up(&[1, 1, 1, 0, 0]);
+    assert_eq!(world.recover(), Err(Refusal::HasQuorum));
+    world.set_link(WEST, Link::CutOff);
+    world.set_link(NORTH, Link::Down);
+    world.evict("db-west-0");
+    world.members[WEST].lagging.insert(Turn::Kubelet, u64::MAX);
+    world.until("the loss is seen", |it| {
+        !it.record().summary.holds(Available)
+    });
+    world.run(20);
+    let members = "north, west".to_owned();
+    assert_eq!(world.recover(), Err(Refusal::Unaccounted { members }));
+
+    world.set_link(WEST, Link::Down);
+    world.recover().unwrap();
+    world.until_reason(Progressing, Reason::Recovering);
+    assert_eq!(world.finish_restore(), None);
+    assert!(world.engine.is_healthy("db-east-0"));
+
+    world.members[WEST].lagging.clear();
+    [WEST, NORTH]
+        .into_iter()
+        .for_each(|it| world.set_link(it, Link::Up));
+    world.settle();
+    assert_eq!(
+        world.engine.volumes["db-north-0"].len(),
+        2,
+        "its old directory stays"
+    );
+}
+
+#[test]
+fn a_source_that_cannot_be_read_is_never_an_empty_one() {
+    let mut world = World::new(Etcd, &[1, 1, 1]);
+    world.store.is_broken = true;
+    world.manifest["source"] = json!({"backup": store()});
+    world.apply(EAST);
+    assert!(
+        world
+            .until_reason(Stalled, Reason::SourceUnusable)
+            .contains("the store is down")
+    );
+    world.run(PROGRESS_DEADLINE);
+    world.assert_at_rest();
+    assert_eq!(world.pods_made, 0);
+    world.store.is_broken = false;
+    world.settle();
+
+    // Retained volumes win over it.
+    let founded = world.cluster_id();
+    world.delete(EAST);
+    world.until("it is gone", |it| !it.has_record());
+    world.apply(EAST);
+    world.settle();
+    assert_eq!(world.cluster_id(), founded);
+}

@@ -1,0 +1,104 @@
+//! Backups when their member is lost, and `recover` when a majority is.
+
+use anyhow::ensure;
+
+use super::{archived, backed_up, says, tells};
+use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
+
+pub fn tests() -> Vec<Test> {
+    lab::tests![backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down]
+}
+
+async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
+    lab: Lab,
+) -> Result {
+    let world = lab.world().await?;
+    let (s3, [east, west, north]) = (
+        world.store().await?,
+        ["east", "west", "north"].map(|it| &world[it]),
+    );
+    let orders = backed_up(&world, &s3).await?;
+    let copy = orders.copy(east).await?;
+    let message = lab::condition(&copy, "BackedUp")["message"].to_string();
+    let assignee = [east, west, north]
+        .into_iter()
+        .find(|it| message.contains(&format!("in {}:", it.name)));
+    let assignee = assignee.ok_or_else(|| anyhow::anyhow!("{message} names no member"))?;
+    let witness = world.others(assignee)[0];
+    let client = orders.client(witness).await?.only(&witness.name)?;
+
+    assignee.kill().await?;
+    client.put("order", "shipped").await?;
+    let (keys, revision) = client.dump("order").await?;
+    eventually(
+        "another member to take the backups",
+        PATIENCE * 2,
+        async || archived(witness, "orders", revision).await,
+    )
+    .await?;
+    assignee.boot().await?;
+    orders.ready().await?;
+    world.settled().await?;
+
+    world.isolate(east).await?;
+    let old_majority = orders.client(west).await?.only("west")?;
+    old_majority
+        .put("order", "written where nobody will look")
+        .await?;
+    let recover = "recover orders --yes";
+    eventually("east to miss its leader", PATIENCE, async || {
+        says(east, recover, 1, "member recover").await
+    })
+    .await?;
+    says(east, "member recover --yes", 0, "stretchplane recover").await?;
+    eventually("east to miss the others", PATIENCE, async || {
+        says(east, recover, 1, "--lost north west").await
+    })
+    .await?;
+    says(
+        east,
+        &format!("{recover} --lost north"),
+        1,
+        "--lost north west",
+    )
+    .await?;
+    let said = says(
+        east,
+        &format!("{recover} --lost north west --from orders-east-0"),
+        0,
+        "serves again",
+    )
+    .await?;
+    ensure!(said.contains("go on taking writes"), "{said}");
+
+    let client = orders.client(east).await?.only("east")?;
+    let (recovered, first_revision) = client.dump("order").await?;
+    ensure!(
+        recovered == keys && first_revision > revision,
+        "{recovered} at {first_revision}"
+    );
+    client.put("after", "the recovery").await?;
+    old_majority
+        .put("order", "and it still takes writes")
+        .await?;
+
+    world.heal().await?;
+    world.settled().await?;
+    orders.ready().await?;
+    for node in [west, north] {
+        let client = orders.client(node).await?.only(&node.name)?;
+        assert_eq!(client.dump("order").await?.0, keys);
+        assert_eq!(client.get("after").await?, "the recovery");
+        let volume = node
+            .volume(&world.namespace, &format!("orders-{}-0", node.name))
+            .await?;
+        let directories = volume
+            .read_dir()?
+            .flatten()
+            .filter(|it| it.path().join("member").exists());
+        assert_eq!(directories.count(), 2, "the old directory stays");
+    }
+    tells(&orders, west, "BackedUp", "every change is archived")
+        .await
+        .map(drop)
+}

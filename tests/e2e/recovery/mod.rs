@@ -1,0 +1,85 @@
+//! Getting data back: after a mistake, after the loss of a quorum, and after the loss of everything.
+
+mod founding;
+mod in_place;
+mod lost_quorum;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+
+use crate::lab::full::{Node, Stretch, World};
+use crate::lab::{Output, PATIENCE, Result, Run, S3, Test, condition, eventually};
+
+pub fn tests() -> Vec<Test> {
+    [founding::tests(), in_place::tests(), lost_quorum::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Founds `orders` in east, with backups, in a namespace at the `restricted` level of Pod Security.
+async fn backed_up<'a>(world: &'a World, s3: &S3) -> Result<Stretch<'a>> {
+    let restricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    for node in &world.nodes {
+        node.patch("namespaces", "", &world.namespace, &restricted)
+            .await?;
+    }
+    let mut orders = world.etcd("orders");
+    orders.spec["backup"] = s3.at("orders");
+    orders.apply(&world["east"]).await?;
+    orders.ready().await?;
+    orders.reaches(&world["east"], "BackedUp=True").await?;
+    Ok(orders)
+}
+
+async fn attempt(node: &Node, line: &str) -> Result<Output> {
+    node.stretchplane().args(line.split(' ')).attempt().await
+}
+
+/// Fails unless the command ends with that code and says those words. Returns all that it said.
+async fn says(node: &Node, line: &str, code: i32, words: &str) -> Result<String> {
+    let output = attempt(node, line).await?;
+    let said = format!("{}{}", output.stdout, output.stderr);
+    ensure!(
+        output.code == Some(code) && said.contains(words),
+        "`{line}` gave {output:?}, and not {words:?}"
+    );
+    Ok(said)
+}
+
+/// Waits until the message of one member's condition holds `words`, and returns that copy.
+async fn tells(orders: &Stretch<'_>, node: &Node, kind: &str, words: &str) -> Result<Value> {
+    eventually(
+        &format!("{kind} to say {words}"),
+        PATIENCE * 2,
+        async || {
+            let copy = orders.copy(node).await?;
+            let message = &condition(&copy, kind)["message"];
+            ensure!(message.to_string().contains(words), "it says {message}");
+            Ok(copy)
+        },
+    )
+    .await
+}
+
+/// Waits until the store offers that revision.
+async fn archived(node: &Node, name: &str, revision: i64) -> Result {
+    eventually("the store to catch up", PATIENCE, async || {
+        let listed = attempt(node, &format!("backup list {name} -o json")).await?;
+        let catalogue: Value =
+            serde_json::from_str(&listed.stdout).map_err(|_| anyhow::anyhow!("{listed:?}"))?;
+        let newest = |list: &Value| {
+            list.as_array()
+                .and_then(|it| it.last().cloned())
+                .unwrap_or_default()
+        };
+        let window = newest(&newest(&catalogue["timelines"])["windows"]);
+        ensure!(
+            window["lastRevision"].as_i64() >= Some(revision),
+            "it has {window}"
+        );
+        Ok(())
+    })
+    .await
+}
