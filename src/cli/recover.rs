@@ -8,7 +8,7 @@ use super::subject::{Subject, until_interrupted};
 use super::{say, values};
 use crate::api::{ClusterName, Command, Goal, Plea, Way};
 use crate::names::MemberName;
-use crate::operator::Survivor;
+use crate::operator::Survivors;
 
 const EXAMPLES: &str = "\
 Example, after west and north are lost:
@@ -119,12 +119,12 @@ async fn candidates(subject: &Subject, with_store: bool) -> anyhow::Result<Vec<C
             way: point.ok().map(Way::Backup),
         });
     }
-    let survivors: Vec<Survivor> = subject
+    let survivors: Survivors = subject
         .look_up(&Command::ListSurvivors {
             cluster: subject.key(),
         })
         .await?;
-    all.extend(survivors.into_iter().map(|survivor| Candidate {
+    all.extend(survivors.brokers.into_iter().map(|survivor| Candidate {
         name: survivor.broker.clone(),
         place: survivor.member.to_string(),
         revision: survivor.revision.ok_or("it does not answer".to_owned()),

@@ -14,7 +14,7 @@ use crate::agent::{self, Found, Lookup};
 use crate::api::{ClusterName, Command, Goal, Plea};
 use crate::engine::Version;
 use crate::names::{ClusterKey, Revision};
-use crate::operator::Outlook;
+use crate::operator::{Noted, Outlook};
 
 const LOOK_AGAIN: Duration = Duration::from_millis(400);
 /// Long enough for another member to be given the backups, and for its agent to start.
@@ -56,20 +56,20 @@ impl Subject {
     }
 
     /// Fails as the plea would, and does nothing.
-    pub async fn try_out(&self, plea: Plea) -> anyhow::Result<Revision> {
-        self.look_up(&Command::Plead {
-            cluster: self.key(),
-            plea,
-            dry_run: true,
-        })
-        .await
+    pub async fn try_out(&self, plea: Plea) -> anyhow::Result<()> {
+        self.send(plea, true).await.map(drop)
     }
 
+    /// Returns the id under which it was noted.
     pub async fn plead(&self, plea: Plea) -> anyhow::Result<Revision> {
+        Ok(self.send(plea, false).await?.id)
+    }
+
+    async fn send(&self, plea: Plea, dry_run: bool) -> anyhow::Result<Noted> {
         self.look_up(&Command::Plead {
             cluster: self.key(),
             plea,
-            dry_run: false,
+            dry_run,
         })
         .await
     }

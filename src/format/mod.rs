@@ -131,6 +131,17 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
     serde_json::from_value(json).unwrap_or(value)
 }
 
+/// As [`lower`], but `value` stays whole if `format` could not read it even then.
+///
+/// Say that a member goes back to its earlier version in the middle of a restore. It cannot read the
+/// record whatever is left out, and the others need all of it to finish.
+pub fn lower_if_enough<T: Shared>(value: T, format: Format) -> T {
+    match needed_beyond(&value, format) {
+        Some(_) => value,
+        None => lower(value, format),
+    }
+}
+
 fn newest_beyond<T: Shared>(
     value: &T,
     format: Format,

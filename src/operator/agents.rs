@@ -27,6 +27,11 @@ pub struct Agents {
     pub records: Records,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Survivors {
+    pub brokers: Vec<Survivor>,
+}
+
 /// A broker whose data a recovery could go on from.
 #[derive(Serialize, Deserialize)]
 pub struct Survivor {

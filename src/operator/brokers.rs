@@ -81,7 +81,7 @@ impl Brokers {
             read,
             time: Timestamp::now(),
         };
-        let next = format::lower(
+        let next = format::lower_if_enough(
             request::note(record, pod, kind, asker, moment)?,
             status.format(),
         );

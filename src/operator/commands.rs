@@ -9,14 +9,14 @@ use flate2::write::GzEncoder;
 use prometheus::{Registry, TextEncoder};
 use serde_json::{Value, json};
 
-use super::agents::Agents;
+use super::agents::{Agents, Survivors};
 use super::brokers::Brokers;
 use super::callers;
 use super::description::Describer;
 use super::group_view::GroupView;
 use super::history::History;
 use super::outlook::Outlook;
-use super::pleas::Pleas;
+use super::pleas::{Noted, Pleas};
 use super::previews::Previews;
 use super::relay::{BrokerRequest, Petition, Relay, Whereabouts};
 use crate::agent::Ask;
@@ -42,6 +42,7 @@ pub struct Commands {
 
 pub struct Answer {
     pub message: String,
+    /// An object, since the CRD takes nothing else.
     pub result: Option<Value>,
 }
 
@@ -148,7 +149,9 @@ impl Commands {
                 format!("This is what the agent of {cluster} says.")
             }
             Command::ListSurvivors { cluster } => {
-                result = Some(json!(self.agents.survivors(&cluster).await?));
+                result = Some(json!(Survivors {
+                    brokers: self.agents.survivors(&cluster).await?
+                }));
                 format!("These brokers of {cluster} have data.")
             }
             Command::Plead {
@@ -157,16 +160,15 @@ impl Commands {
                 dry_run,
             } => {
                 let asker = callers::identify(&self.client, &self.describer.member, caller).await;
-                result = Some(json!(
-                    self.pleas
-                        .plead(Petition {
-                            cluster,
-                            plea,
-                            dry_run,
-                            asker
-                        })
-                        .await?
-                ));
+                let petition = Petition {
+                    cluster,
+                    plea,
+                    dry_run,
+                    asker,
+                };
+                result = Some(json!(Noted {
+                    id: self.pleas.plead(petition).await?
+                }));
                 if dry_run {
                     "It would be noted."
                 } else {

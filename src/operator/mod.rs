@@ -38,12 +38,13 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use self::active::Active;
-pub use self::agents::Survivor;
+pub use self::agents::Survivors;
 use self::description::Describer;
 pub use self::description::{Description, Group, PeerState};
 pub use self::group_view::GroupView;
 pub use self::history::History;
 pub use self::outlook::Outlook;
+pub use self::pleas::Noted;
 pub use self::relay::Whereabouts;
 use self::tasks::Tasks;
 use crate::cluster::{self, Lease};

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::named;
 use super::relay::{Petition, Question, Receipt, Relay};
@@ -14,6 +15,11 @@ use crate::plan::{Records, plea};
 pub struct Pleas {
     pub relay: Relay,
     pub records: Records,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Noted {
+    pub id: Revision,
 }
 
 impl Pleas {

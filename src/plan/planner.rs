@@ -13,7 +13,7 @@ use crate::format;
 
 /// The next record, which at rest equals the last; `None` once there is nothing to remember.
 pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
-    let mut record = format::lower(decide(last, now)?, now.format());
+    let mut record = format::lower_if_enough(decide(last, now)?, now.format());
     let mut written = check_writable(&record, last, now);
     // The history must never be what keeps a record from being written.
     let is_too_large = matches!(&written, Err(it) if it.reason == Reason::RecordTooLarge);

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::doorway::Doorway;
-use crate::lab::full::{MEMBERS, Node, Site, World, http_address};
+use crate::lab::full::{EtcdClient, MEMBERS, Node, Site, World, http_address};
 use crate::lab::monitoring::rule_file;
 use crate::lab::{Lab, Prometheus, Result, Run, free_address};
 use crate::narrator::{Narrator, compare};
@@ -31,6 +31,8 @@ pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>) -> Result {
     ));
 
     let mut orders = world.etcd("orders");
+    orders.spec["backup"] = world.store().await?.at("orders");
+    say.done("Started an S3 server for backups");
     orders.apply(doomed).await?;
     orders.ready().await?;
     say.done(format!(
@@ -80,7 +82,11 @@ pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>) -> Result {
     world.settled().await?;
     say.done(format!("Booted {lost} again; Ready is back in all three"));
 
-    let (client, old) = (orders.client(witness).await?, orders.containers().await?);
+    let client = orders.client(witness).await?;
+    undo_a_delete(&mut say, &client, witness).await?;
+    orders.ready().await?;
+
+    let old = orders.containers().await?;
     let writer = client.keep_writing();
     orders.spec["image"] = json!(world.images.next_etcd);
     orders.apply(doomed).await?;
@@ -101,9 +107,41 @@ pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>) -> Result {
 
     compare(&witness.name, &before, &after);
     match doorway {
-        Some(doorway) => keep(&lab, site, &world, doorway).await,
+        Some(doorway) => {
+            // The S3 server ends with this process.
+            orders.spec["backup"].take();
+            orders.apply(doomed).await?;
+            keep(&lab, site, &world, doorway).await
+        }
         None => Ok(()),
     }
+}
+
+async fn undo_a_delete(say: &mut Narrator, client: &EtcdClient, node: &Node) -> Result {
+    client.put_leased("order-2", "packing").await?;
+    let (before, revision) = client.dump("order-").await?;
+    client
+        .etcdctl()
+        .args(["del", "--prefix", "order-"])
+        .run()
+        .await?;
+    ensure!(client.dump("order-").await?.0.is_null());
+    say.done("Wrote order-2 under a lease, and then deleted every order by mistake");
+
+    let line = format!("restore orders --revision {revision} --yes");
+    let screen = node.stretchplane().args(line.split(' ')).run().await?;
+    say.done("Put the engine back to just before that");
+    say.show(&format!("$ stretchplane {line}\n{screen}"));
+    let (after, _) = client.dump("order-").await?;
+    ensure!(after == before, "{after} is not {before}");
+    let (created, lease) = (
+        &after[0]["create_revision"],
+        after[1]["lease"].as_i64().unwrap_or_default(),
+    );
+    say.done(format!(
+        "Read order-1 with its revision {created}, and order-2 with its lease {lease:x}"
+    ));
+    Ok(())
 }
 
 async fn table(node: &Node) -> Result<String> {

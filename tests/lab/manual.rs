@@ -15,7 +15,15 @@ pub fn examples(name: &str, language: &str) -> Result<Vec<String>> {
     let page = page(name)?;
     let blocks = page.split("```").skip(1).step_by(2);
     let chosen = blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
-    Ok(chosen.map(String::from).collect())
+    // One in a list is indented, up to its closing fence.
+    let dedent = |block: &str| {
+        let indent = block.rsplit('\n').next().unwrap_or_default();
+        let lines = block
+            .lines()
+            .map(|line| line.strip_prefix(indent).unwrap_or(line));
+        Vec::from_iter(lines).join("\n").trim_end().to_owned() + "\n"
+    };
+    Ok(chosen.map(dedent).collect())
 }
 
 /// The first of them that holds `words`.

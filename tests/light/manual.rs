@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use crate::lab::gitops::kstatus;
-use crate::lab::{self, Lab, Result, Test, manual};
+use crate::lab::{self, Lab, Result, Run, Test, manual};
 
 const PAGE: &str = "stretchcluster.md";
 
@@ -21,6 +21,17 @@ async fn the_examples_apply_and_every_field_is_described(lab: Lab) -> Result {
     // In order, so that each is also a change that the one before allows.
     for example in manual::examples(PAGE, "yaml")? {
         east.apply(&example).await?;
+    }
+
+    let pages =
+        ["deleted-keys", "everything-lost", "moving-in"].map(|it| format!("recovery/{it}.md"));
+    for page in pages.iter().map(String::as_str).chain(["backup.md"]) {
+        let mut create = east.tool("kubectl")?;
+        create.args(["create", "--dry-run=server", "--filename=-"]);
+        let example = manual::example(page, "yaml", "s3://")?;
+        create
+            .run_with(&example.replace("name: orders,", "name: another,"))
+            .await?;
     }
 
     let unseen = east.get("stretchclusters", "data", "orders").await?;

@@ -295,7 +295,9 @@ fn a_group_that_meets_its_own_successor_stands_down_and_joins_it() {
             statuses
                 .all(|it| it.group == successor && it.voters.len() == 3 && it.notices.is_empty())
         });
-        has_refused_the_old_leader |= world.members[survivor].refused.contains(&Refusal::OtherGroup);
+        has_refused_the_old_leader |= world.members[survivor]
+            .refused
+            .contains(&Refusal::OtherGroup);
     }
     assert!(has_refused_the_old_leader);
 }
@@ -326,9 +328,7 @@ fn two_groups_of_which_neither_descends_from_the_other_never_merge_and_say_so() 
 
     // The remedy that the notice gives.
     world.members[rebel].disk.delete_head();
-    world.until("the rebel joins", |it| {
-        it.status(rebel).group == it.status(leader).group
-    });
+    world.until("the rebel joins", |it| it.status(leader).voters.len() == 2);
     world.mend_links();
     world.settle();
     world.until("the notice goes", |it| it.status(leader).notices.is_empty());

@@ -122,7 +122,7 @@ impl World {
 
     pub fn request(&mut self, broker: &str, kind: RequestKind) -> Result<(), Refusal> {
         let record = request::note(&self.record(), broker, kind, self.asker(), self.moment())?;
-        let record = format::lower(record, self.format());
+        let record = format::lower_if_enough(record, self.format());
         self.log(format_args!("a request to {kind:?} {broker}"));
         if kind == RequestKind::Replace {
             self.ledger.to_replace.insert(broker.to_owned());

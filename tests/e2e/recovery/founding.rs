@@ -42,7 +42,7 @@ async fn a_new_group_that_knows_only_the_bucket_gets_keys_and_users_back(lab: La
     .await?;
     client.put_leased("order", "shipped").await?;
     let (keys, revision) = client.dump("order").await?;
-    archived(east, "orders", revision).await?;
+    archived(&orders, east, revision).await?;
 
     // The operators go first, so nothing of ours sees the rest go.
     world.dissolve_group().await?;
@@ -76,7 +76,7 @@ async fn a_new_group_that_knows_only_the_bucket_gets_keys_and_users_back(lab: La
     ensure!(status.contains("Status: true"), "{status}");
     orders.reaches(east, "BackedUp=True").await?;
     eventually("a trial with authentication on", PATIENCE, async || {
-        says(east, "backup list orders", 0, "passed").await
+        says(&orders, east, "backup list orders", 0, "passed").await
     })
     .await?;
     Ok(())

@@ -58,7 +58,7 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
     let lease = client.put_leased("app/lock", "held").await?;
     watcher_has(&["order"]).await?;
     let (keys, revision) = client.dump("app/").await?;
-    archived(west, "orders", revision).await?;
+    archived(&orders, west, revision).await?;
 
     let moment = jiff::Timestamp::now();
     tenant.delete("configmaps", "default", "order").await?;
@@ -74,8 +74,8 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
     let (_, highest) = client.dump("app/").await?;
 
     let restore = format!("restore orders --time {moment}");
-    says(west, &restore, 1, "pass --yes").await?;
-    let said = says(west, &format!("{restore} --yes"), 0, "and serves").await?;
+    says(&orders, west, &restore, 1, "pass --yes").await?;
+    let said = says(&orders, west, &format!("{restore} --yes"), 0, "and serves").await?;
     let (restored, first_revision) = client.dump("app/").await?;
     ensure!(
         restored == keys && first_revision > highest,
@@ -112,16 +112,24 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
             ],
         )
         .await?;
-    says(west, "history orders", 0, "restore from revision").await?;
-    says(west, "backup now orders", 0, "is in the store").await?;
-    says(west, "backup list orders", 0, "restored from revision").await?;
-    says(west, "status", 0, "last snapshot").await?;
+    says(&orders, west, "history orders", 0, "restore from revision").await?;
+    says(&orders, west, "backup now orders", 0, "is in the store").await?;
+    says(
+        &orders,
+        west,
+        "backup list orders",
+        0,
+        "restored from revision",
+    )
+    .await?;
+    says(&orders, west, "status", 0, "last snapshot").await?;
 
     let undo = said
         .split('`')
         .nth(1)
         .and_then(|it| it.strip_prefix("stretchplane "));
     says(
+        &orders,
         west,
         &format!("{} --yes", undo.context(said.clone())?),
         0,
@@ -147,14 +155,23 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
     );
 
     says(
+        &orders,
         east,
         "restore orders --revision 9999 --yes",
         1,
         "is newer than all",
     )
     .await?;
-    says(east, "recover orders --yes", 1, "nothing to recover from").await?;
     says(
+        &orders,
+        east,
+        "recover orders --yes",
+        1,
+        "nothing to recover from",
+    )
+    .await?;
+    says(
+        &orders,
         east,
         "restore orders --cancel",
         1,
@@ -174,7 +191,7 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
         .context("no snapshot")?;
     let whole = s3.read(&name).await?;
     s3.write(&name, vec![0; whole.len()]).await?;
-    says(east, &restore, 1, "is damaged").await?;
+    says(&orders, east, &restore, 1, "is damaged").await?;
     s3.write(&name, whole).await?;
     assert_eq!(orders.containers().await?, before);
 
@@ -203,7 +220,7 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
             .await?;
         kill_leader(&world).await
     };
-    tokio::try_join!(says(east, &restore, 0, "and serves"), accidents)?;
+    tokio::try_join!(says(&orders, east, &restore, 0, "and serves"), accidents)?;
     orders.ready().await?;
     for pool in ["east", "west", "north"] {
         assert_eq!(client.only(pool)?.dump("order").await?.0, keys);

@@ -33,7 +33,7 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
     eventually(
         "another member to take the backups",
         PATIENCE * 2,
-        async || archived(witness, "orders", revision).await,
+        async || archived(&orders, witness, revision).await,
     )
     .await?;
     assignee.boot().await?;
@@ -47,15 +47,23 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
         .await?;
     let recover = "recover orders --yes";
     eventually("east to miss its leader", PATIENCE, async || {
-        says(east, recover, 1, "member recover").await
-    })
-    .await?;
-    says(east, "member recover --yes", 0, "stretchplane recover").await?;
-    eventually("east to miss the others", PATIENCE, async || {
-        says(east, recover, 1, "--lost north west").await
+        says(&orders, east, recover, 1, "member recover").await
     })
     .await?;
     says(
+        &orders,
+        east,
+        "member recover --yes",
+        0,
+        "stretchplane recover",
+    )
+    .await?;
+    eventually("east to miss the others", PATIENCE, async || {
+        says(&orders, east, recover, 1, "--lost north west").await
+    })
+    .await?;
+    says(
+        &orders,
         east,
         &format!("{recover} --lost north"),
         1,
@@ -63,6 +71,7 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
     )
     .await?;
     let said = says(
+        &orders,
         east,
         &format!("{recover} --lost north west --from orders-east-0"),
         0,

@@ -33,13 +33,26 @@ async fn backed_up<'a>(world: &'a World, s3: &S3) -> Result<Stretch<'a>> {
     Ok(orders)
 }
 
-async fn attempt(node: &Node, line: &str) -> Result<Output> {
-    node.stretchplane().args(line.split(' ')).attempt().await
+async fn attempt(orders: &Stretch<'_>, node: &Node, line: &str) -> Result<Output> {
+    let words = line.split(' ').map(|word| {
+        if word == orders.name {
+            orders.key()
+        } else {
+            word.to_owned()
+        }
+    });
+    node.stretchplane().args(words).attempt().await
 }
 
 /// Fails unless the command ends with that code and says those words. Returns all that it said.
-async fn says(node: &Node, line: &str, code: i32, words: &str) -> Result<String> {
-    let output = attempt(node, line).await?;
+async fn says(
+    orders: &Stretch<'_>,
+    node: &Node,
+    line: &str,
+    code: i32,
+    words: &str,
+) -> Result<String> {
+    let output = attempt(orders, node, line).await?;
     let said = format!("{}{}", output.stdout, output.stderr);
     ensure!(
         output.code == Some(code) && said.contains(words),
@@ -64,9 +77,9 @@ async fn tells(orders: &Stretch<'_>, node: &Node, kind: &str, words: &str) -> Re
 }
 
 /// Waits until the store offers that revision.
-async fn archived(node: &Node, name: &str, revision: i64) -> Result {
+async fn archived(orders: &Stretch<'_>, node: &Node, revision: i64) -> Result {
     eventually("the store to catch up", PATIENCE, async || {
-        let listed = attempt(node, &format!("backup list {name} -o json")).await?;
+        let listed = attempt(orders, node, "backup list orders -o json").await?;
         let catalogue: Value =
             serde_json::from_str(&listed.stdout).map_err(|_| anyhow::anyhow!("{listed:?}"))?;
         let newest = |list: &Value| {

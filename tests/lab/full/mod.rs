@@ -37,7 +37,7 @@ pub const MEMBERS: [&str; 3] = ["east", "west", "north"];
 /// Where the chart is installed.
 pub const OPERATOR_NAMESPACE: &str = "stretchplane";
 /// The test's own address in the lab's network, as in `lab.sh`.
-const HUB: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 254);
+pub const HUB: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 254);
 /// Marks the namespaces of tests.
 const TEST_LABEL: &str = "stretchplane.dev/lab";
 

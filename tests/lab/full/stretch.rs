@@ -36,6 +36,11 @@ impl World {
 }
 
 impl Stretch<'_> {
+    /// `NAMESPACE/NAME`. The group still knows those of earlier tests, which have the same name.
+    pub fn key(&self) -> String {
+        format!("{}/{}", self.world.namespace, self.name)
+    }
+
     /// Its manifest.
     pub fn manifest(&self) -> Value {
         json!({

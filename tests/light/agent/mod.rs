@@ -61,8 +61,7 @@ impl Scene {
     async fn archived(&self) -> Result<Value> {
         let (_, revision) = self.etcd.dump().await?;
         eventually("the store to catch up", PATIENCE * 2, async || {
-            let catalogue: Value =
-                serde_json::from_str(&self.list().arg("-o=json").run().await?)?;
+            let catalogue: Value = serde_json::from_str(&self.list().arg("-o=json").run().await?)?;
             let history = catalogue["timelines"][0].clone();
             let last = history["windows"].as_array().and_then(|it| it.last());
             ensure!(

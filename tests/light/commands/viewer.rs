@@ -44,12 +44,21 @@ async fn a_viewer_sees_all_and_every_change_is_refused(lab: Lab) -> Result {
     for line in [
         "broker restart orders-east-0",
         "broker replace orders-east-0 --yes",
+        "backup now orders",
+        "restore orders --latest --yes",
+        "restore orders --cancel",
+        "recover orders --yes",
         &format!("leader transfer {other}"),
         &format!("member remove {other} --yes"),
         &format!("member readmit {other}"),
     ] {
         says(&view(line).await?, 1, &["forbidden", "operatorrequests"])?;
     }
+    says(
+        &view("backup list orders").await?,
+        1,
+        &["has no spec.backup"],
+    )?;
     says(&view("member recover --yes").await?, 1, &[])?;
 
     // The command does not send these as queries, but a viewer could write one by hand.
