@@ -159,3 +159,29 @@ fn render(candidates: &[Candidate], chosen: Option<&Candidate>) -> String {
         .chain(candidates.iter().map(row));
     table("", &Vec::from_iter(rows))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_is_chosen_unless_the_person_names_another() {
+        let chosen = |revisions: [Option<i64>; 3], from| {
+            let candidate = |(name, revision): (&str, Option<i64>)| Candidate {
+                name: name.to_owned(),
+                place: String::new(),
+                revision: revision.ok_or_else(String::new),
+                way: None,
+            };
+            let names = [STORE, "east-0", "east-1"].into_iter();
+            let all = Vec::from_iter(names.zip(revisions).map(candidate));
+            choose(&all, from).map_or("nothing".to_owned(), |it| it.name.clone())
+        };
+        assert_eq!(chosen([Some(9), Some(8), None], None), STORE);
+        assert_eq!(chosen([Some(9), Some(9), Some(7)], None), "east-0");
+        assert_eq!(chosen([None, None, Some(7)], None), "east-1");
+        assert_eq!(chosen([None; 3], None), "nothing");
+        assert_eq!(chosen([Some(9), None, None], Some("east-0")), "east-0");
+        assert_eq!(chosen([Some(9); 3], Some("west-0")), "nothing");
+    }
+}

@@ -195,24 +195,31 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
     s3.write(&name, whole).await?;
     assert_eq!(orders.containers().await?, before);
 
-    // The brokers would be stopped too quickly to kill a leader meanwhile.
+    // The brokers would be stopped too quickly to call it off, or to kill a leader, meanwhile.
     let hold = async |finalizers| {
         let patch = json!({"metadata": {"finalizers": finalizers}});
         world["north"]
             .patch("pods", &world.namespace, "orders-north-0", &patch)
             .await
     };
+    let stopping = async || tells(&orders, east, "Progressing", "north-0 has yet to stop").await;
+
+    hold(json!(["example.com/hold"])).await?;
+    let change_of_mind = async {
+        stopping().await?;
+        says(&orders, east, "restore orders --cancel", 0, "called off").await
+    };
+    let called_off = says(&orders, east, &restore, 1, "no data was changed");
+    tokio::try_join!(called_off, change_of_mind)?;
+    hold(json!(null)).await?;
+    orders.ready().await?;
+    assert_eq!(client.get("order").await?, "lost");
+
     hold(json!(["example.com/hold"])).await?;
     let accidents = async {
         tells(&orders, east, "Progressing", "preparing").await?;
         kill_leader(&world).await?;
-        tells(
-            &orders,
-            east,
-            "Progressing",
-            "orders-north-0 has yet to stop",
-        )
-        .await?;
+        stopping().await?;
         kill_leader(&world).await?;
         hold(json!(null)).await?;
         orders
