@@ -206,7 +206,7 @@ async fn everything(lab: &Lab, mut monitoring: Value) -> Result<Vec<Value>> {
 
 fn ensure_every_series_is_matched_by(objects: &[Value], matchers: &str) -> Result {
     let file = &object(objects, "PrometheusRule", "stretchplane")?["spec"];
-    assert_eq!(rules(file).count(), 4 + 18);
+    assert_eq!(rules(file).count(), 4 + 21);
     rules(file).try_for_each(|rule| ensure_matched_by(&rule["expr"], matchers))
 }
 

@@ -66,7 +66,9 @@ async fn a_change_to_several_copies_takes_effect_after_the_last(lab: Lab) -> Res
         })
         .await?;
 
-    let events = north.cluster.list("events", NAMESPACE, "").await?;
+    // A busy API server writes events of its own about Services.
+    let mut events = north.cluster.list("events", NAMESPACE, "").await?;
+    events.retain(|event| event["involvedObject"]["kind"] == "StretchCluster");
     let reasons = Vec::from_iter(events.iter().filter_map(|event| event["reason"].as_str()));
     assert_eq!(reasons, ["SpecAccepted", "DriftDetected", "SpecAccepted"]);
     Ok(())
