@@ -111,8 +111,13 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         leader: &leader,
         vouched,
     };
-    let nodepool =
-        nodepool::Controller::new(cache.clone(), fence.clone(), trials, parts.agent_image);
+    let nodepool = nodepool::Controller::new(
+        cache.clone(),
+        fence.clone(),
+        trials,
+        reporter.reprieves(),
+        parts.agent_image,
+    );
     let pools = Queue::new(settings("nodepool", 8), &metrics);
     let projection = Projection {
         member: &member,
@@ -197,5 +202,5 @@ fn retry_a_conflict(error: anyhow::Error) -> anyhow::Result<Next> {
 #[cfg(test)]
 pub mod internals {
     pub use super::nodepool::step;
-    pub use super::reporter::probes;
+    pub use super::reporter::{Reprieves, probes};
 }

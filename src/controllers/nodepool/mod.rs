@@ -24,6 +24,7 @@ use super::retry_a_conflict;
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
 use crate::cluster::trial::Trials;
 use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
+use crate::controllers::reporter::Reprieves;
 use crate::engine::Site;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Secrets;
@@ -38,6 +39,7 @@ pub struct Controller {
     cache: Cache,
     fence: Fence,
     trials: Trials,
+    reprieves: Reprieves,
     agent_image: Option<Image>,
     /// The pods that their StatefulSets have yet to make.
     missing: Troubles,
@@ -76,11 +78,18 @@ pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
 }
 
 impl Controller {
-    pub fn new(cache: Cache, fence: Fence, trials: Trials, agent_image: Option<Image>) -> Self {
+    pub fn new(
+        cache: Cache,
+        fence: Fence,
+        trials: Trials,
+        reprieves: Reprieves,
+        agent_image: Option<Image>,
+    ) -> Self {
         Self {
             cache,
             fence,
             trials,
+            reprieves,
             agent_image,
             missing: Troubles::default(),
             vouched: Mutex::default(),
@@ -161,7 +170,11 @@ impl Controller {
         let revision = pool.revision.unwrap_or_default();
         let mut repair = Repair::new(self, &rendered, revision);
         repair.run().await?;
-        let mut place = Repaired { repair, is_vouched };
+        let mut place = Repaired {
+            repair,
+            is_vouched,
+            reprieves: &self.reprieves,
+        };
         let step = match &spec.step {
             Some(order) => Some(step::advance(&mut place, order, earlier.step).await?),
             None => None,

@@ -24,6 +24,9 @@ pub trait Workplace: Send + Sync {
     /// `None` if the pod is gone or going.
     fn is_running(&self, pod: &str) -> Option<bool>;
 
+    /// Whether the pod has been healthy since this was last asked.
+    fn spend_reprieve(&self, pod: &str) -> bool;
+
     async fn is_healthy(&self, pod: &str) -> anyhow::Result<bool>;
 
     async fn delete(&self, pod: &str) -> anyhow::Result<Outcome>;
@@ -91,7 +94,7 @@ async fn restart(
         };
         // The leader may have another broker down. The step ends here for good, or one probe that
         // failed later would cost a broker that works.
-        if broken && place.is_healthy(pod).await? {
+        if broken && (place.is_healthy(pod).await? || is_running && place.spend_reprieve(pod)) {
             tracing::info!("the pod {pod} has become healthy, so it stays");
             return anyhow::Ok(Some(DONE));
         }

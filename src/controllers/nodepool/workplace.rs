@@ -9,6 +9,7 @@ use super::repair::Repair;
 use super::step::Workplace;
 use crate::api::{Action, Outcome, Problem};
 use crate::cluster::Fence;
+use crate::controllers::reporter::Reprieves;
 use crate::engine::{self, Halt, Mandate, Reach};
 use crate::names::BrokerId;
 
@@ -19,6 +20,7 @@ const SECOND_CHANCE: Duration = Duration::from_secs(2);
 pub struct Repaired<'a> {
     pub repair: Repair<'a>,
     pub is_vouched: bool,
+    pub reprieves: &'a Reprieves,
 }
 
 impl Repaired<'_> {
@@ -47,6 +49,10 @@ impl Workplace for Repaired<'_> {
 
     fn is_running(&self, pod: &str) -> Option<bool> {
         self.pod(pod).map(Pod::is_running)
+    }
+
+    fn spend_reprieve(&self, pod: &str) -> bool {
+        self.reprieves.spend(&self.repair.pool.site.cluster, pod)
     }
 
     async fn is_healthy(&self, pod: &str) -> anyhow::Result<bool> {

@@ -8,6 +8,7 @@ mod look;
 mod outbox;
 mod pod;
 pub mod probes;
+mod reprieves;
 mod sender;
 mod vetting;
 
@@ -25,6 +26,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::agents::{Agents, Sources};
 pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
+pub use self::reprieves::Reprieves;
 pub use self::sender::Sender;
 use self::vetting::Vetting;
 pub use self::vetting::vet;
@@ -57,6 +59,7 @@ struct Shared {
     records: Records,
     outbox: Arc<Outbox>,
     trials: Trials,
+    reprieves: Reprieves,
     lookouts: Mutex<Lookouts>,
     hired: Notify,
 }
@@ -76,9 +79,14 @@ impl Reporter {
             records,
             outbox,
             trials,
+            reprieves: Reprieves::default(),
             lookouts: Mutex::default(),
             hired: Notify::new(),
         }))
+    }
+
+    pub fn reprieves(&self) -> Reprieves {
+        self.0.reprieves.clone()
     }
 
     pub fn wake(&self, key: &ClusterKey) {
@@ -175,6 +183,7 @@ impl Lookout {
                 continue;
             };
             let targets = probes::targets(&report);
+            (self.shared.reprieves).grant(&self.key, &targets, &round.answers);
             // No watch tells that a pod has been terminating for too long.
             let has_brokers = !targets.is_empty() || report.pods.values().any(|it| it.terminating);
             let is_one_awaited =
@@ -286,6 +295,7 @@ impl Lookout {
         if is_over {
             lookouts.posts.remove(&self.key);
             self.shared.outbox.put(&self.key, None);
+            (self.shared.reprieves).grant(&self.key, &[], &Answers::default());
         }
         is_over
     }

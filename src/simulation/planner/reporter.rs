@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::member::{Member, Pool};
 use super::world::World;
 use crate::api::NodePoolStatus;
+use crate::controllers::internals::Reprieves;
 use crate::controllers::internals::probes::{self, Answers};
 use crate::names::Revision;
 use crate::plan::{CopyReport, Holdings, PodReport, Report};
@@ -15,6 +16,7 @@ pub struct Reporter {
     /// The revision that had been acted on when the brokers were last asked.
     acted_on: Option<Revision>,
     answers: Answers,
+    pub reprieves: Reprieves,
     pub asked_at: u64,
     pub outbox: Option<Arc<Report>>,
 }
@@ -29,6 +31,7 @@ impl World {
             let has_acted = member.pools.values().all(|pool| pool.is_observed);
             let acted_on = (member.written).filter(|_| has_acted && member.record().is_some());
             let reporter = &mut member.reporter;
+            (reporter.reprieves).grant(&self.key, &probes::targets(&report), &answers);
             reporter.acted_on = acted_on.or(reporter.acted_on);
             (reporter.asked_at, reporter.answers) = (self.now, answers);
         }

@@ -28,11 +28,11 @@ impl Restores {
 impl World {
     /// An engine is put back only by request, and the old one is then beyond taking writes.
     pub fn check_restore(&mut self, last: Option<&Record>, next: &Record) {
+        let restores = &mut self.ledger.restores;
+        restores.has_stopped |= next.fleet().is_some_and(|fleet| fleet.is_stopped());
         let (Some(before), Some(after)) = (last.and_then(Record::engine), next.engine()) else {
             return;
         };
-        let restores = &mut self.ledger.restores;
-        restores.has_stopped |= after.fleet.is_stopped();
         let is_switch = before.secrets.token != after.secrets.token;
         let Some(old) = self.ledger.open.filter(|_| is_switch) else {
             return;

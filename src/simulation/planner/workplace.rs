@@ -12,9 +12,10 @@ use super::kubelet::Pod;
 use super::member::Pool;
 use super::world::World;
 use crate::api::{Action, NodePoolSpec, Outcome, Problem, Reason};
+use crate::controllers::internals::Reprieves;
 use crate::controllers::internals::step::{self, Workplace};
 use crate::engine::Halt;
-use crate::names::BrokerId;
+use crate::names::{BrokerId, ClusterKey};
 
 impl World {
     /// What the `nodepool` controller does for each pool of a member.
@@ -35,6 +36,8 @@ impl World {
                 is_vouched: member.written.is_some(),
                 pool,
                 pods: &member.pods,
+                reprieves: &member.reporter.reprieves,
+                key: &self.key,
                 engine: Mutex::new(&mut self.engine),
                 doomed: Mutex::default(),
             };
@@ -69,6 +72,8 @@ struct Place<'a> {
     is_vouched: bool,
     pool: &'a Pool,
     pods: &'a BTreeMap<String, Pod>,
+    reprieves: &'a Reprieves,
+    key: &'a ClusterKey,
     engine: Mutex<&'a mut Engine>,
     /// The broker whose pod the step has deleted.
     doomed: Mutex<Option<String>>,
@@ -100,6 +105,10 @@ impl Workplace for Place<'_> {
 
     fn is_running(&self, pod: &str) -> Option<bool> {
         Some((self.engine.lock().processes).contains_key(self.broker_in(pod)?))
+    }
+
+    fn spend_reprieve(&self, pod: &str) -> bool {
+        self.reprieves.spend(self.key, pod)
     }
 
     async fn is_healthy(&self, pod: &str) -> anyhow::Result<bool> {
