@@ -15,7 +15,7 @@ use crate::text::shortened;
 
 /// A store takes 10,000 parts, so an object may have 50 GiB.
 const PART_BYTES: usize = 5 << 20;
-const PARTS_AT_ONCE: usize = 3;
+const PARTS_AT_ONCE: usize = 2;
 
 /// A name here is relative to the URL, and the empty name is the object at the URL itself.
 #[derive(Clone)]
@@ -123,7 +123,8 @@ impl Bucket {
                     .await
                     .map_err(&failure)?;
                 bytes += piece.len() as u64;
-                upload.put(piece);
+                // This copies into blocks of one size, which the allocator can use again.
+                upload.write(&piece);
             }
             Ok(bytes)
         };
