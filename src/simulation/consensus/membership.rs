@@ -291,7 +291,7 @@ fn a_group_that_meets_its_own_successor_stands_down_and_joins_it() {
         let successor = world.status(survivor).group;
         world.mend_links();
         world.until("all vote in the successor", |it| {
-            let mut statuses = it.everybody().into_iter().map(|member| it.status(member));
+            let mut statuses = it.everybody().map(|member| it.status(member));
             statuses
                 .all(|it| it.group == successor && it.voters.len() == 3 && it.notices.is_empty())
         });
