@@ -288,17 +288,17 @@ impl<'a> Survey<'a> {
             self.check_no_predecessor()?;
             self.check_none_is_leaving()?;
         }
-        // One whose predecessor still runs may be waiting for the vote that this one would bring.
-        let joining = self
-            .those(|look| look.broker.is_joining() && !look.runs_predecessor())
-            .next();
+        // One whose predecessor still runs may be waiting for the vote that this one would bring,
+        // or for the room that it would give to the data of a broker that is leaving.
+        let others = || self.those(|look| !look.runs_predecessor());
+        let joining = others().find(|look| look.broker.is_joining());
         unless(joining.filter(|_| !self.is_expected(target)), |look| {
             Blocker::Joining(look.name)
         })?;
         // A new broker gets the new template, which a restarted one has yet to prove.
-        let mut restarted =
-            self.those(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus());
-        let restarted = restarted.next().filter(|_| !target.broker.replacing);
+        let restarted = others()
+            .find(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus())
+            .filter(|_| !target.broker.replacing);
         unless(restarted, |look| Blocker::Returning(look.name))
     }
 
