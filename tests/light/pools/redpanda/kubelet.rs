@@ -74,6 +74,7 @@ impl Kubelet {
     /// Ends only on an error.
     pub async fn run(&self, cluster: &Cluster) -> Result {
         let mut by_uid = BTreeMap::<String, Option<Running>>::new();
+        let mut unseen = self.addresses.keys().peekable();
         loop {
             let pods = cluster.list("pods", NAMESPACE, "").await?;
             let uid = |pod: &Value| pod["metadata"]["uid"].to_string();
@@ -86,7 +87,12 @@ impl Kubelet {
             self.let_time_pass();
             tokio::time::sleep(TICK).await;
             for pod in &pods {
-                if let Entry::Vacant(new) = by_uid.entry(uid(pod)) {
+                // A StatefulSet makes several pods at once. Each first starts after those before
+                // it, so that a test knows which broker gets which id.
+                let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+                unseen.next_if(|next| *next == name);
+                let is_in_turn = unseen.peek().is_none_or(|next| name < next.as_str());
+                if is_in_turn && let Entry::Vacant(new) = by_uid.entry(uid(pod)) {
                     new.insert(self.start(cluster, pod).await?);
                 }
             }
