@@ -290,13 +290,13 @@ impl<'a> Survey<'a> {
         }
         // One whose predecessor still runs may be waiting for the vote that this one would bring,
         // or for the room that it would give to the data of a broker that is leaving.
-        let others = || self.those(|look| !look.runs_predecessor());
-        let joining = others().find(|look| look.broker.is_joining());
+        let without_predecessor = || self.those(|look| !look.runs_predecessor());
+        let joining = without_predecessor().find(|look| look.broker.is_joining());
         unless(joining.filter(|_| !self.is_expected(target)), |look| {
             Blocker::Joining(look.name)
         })?;
         // A new broker gets the new template, which a restarted one has yet to prove.
-        let restarted = others()
+        let restarted = without_predecessor()
             .find(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus())
             .filter(|_| !target.broker.replacing);
         unless(restarted, |look| Blocker::Returning(look.name))

@@ -202,7 +202,15 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
             .patch("pods", &world.namespace, "orders-north-0", &patch)
             .await
     };
-    let stopping = async || tells(&orders, east, "Progressing", "north-0 has yet to stop").await;
+    let stopping = async || {
+        tells(
+            &orders,
+            east,
+            "Progressing",
+            "orders-north-0 has yet to stop",
+        )
+        .await
+    };
 
     hold(json!(["example.com/hold"])).await?;
     let change_of_mind = async {
