@@ -33,10 +33,10 @@ ifneq ($(REDPANDA_IMAGE),)
 endif
 	cargo test --locked --test e2e -- $(ONLY)
 
-soak: ## Simulate faults, ONLY=consensus, planner or restores: SEEDS=N of them from FIRST_SEED, or replay SEED=N
+soak: ## Simulate faults, ONLY=consensus, planner, restores or upkeep: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
 		cargo test --locked --lib $(if $(SEED),,--release) -- --nocapture \
-		$(subst restores::seeds::random,planner::seeds::restores,$(foreach name,$(or $(ONLY),consensus planner restores),simulation::$(name)::seeds::random))
+		$(foreach name,$(or $(ONLY),consensus planner restores upkeep),$(if $(filter restores upkeep,$(name)),planner::seeds::$(name),$(name)::seeds::random))
 
 lint: ## Check formatting, Clippy, rustdoc, shell, Lua, the chart, and that the wrapper builds alone
 	@$(INSTALL) clusters lint

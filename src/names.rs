@@ -91,6 +91,19 @@ impl ClusterKey {
         format!("{}-{pool}", self.name)
     }
 
+    /// Those of a pool's brokers, and of its agents.
+    pub fn pool_secret_names(&self, pool: &str) -> [String; 2] {
+        ["credentials", "agent"].map(|holder| format!("{}-{holder}", self.pool_name(pool)))
+    }
+
+    pub fn client_secret_name(&self, client: &str) -> String {
+        format!("{}-client-{client}", self.name)
+    }
+
+    pub fn external_service_name(&self) -> String {
+        format!("{}-external", self.name)
+    }
+
     /// The name of a broker, its pod and its Service.
     pub fn broker_name(&self, pool: &str, ordinal: u32) -> String {
         format!("{}-{pool}-{ordinal}", self.name)

@@ -50,6 +50,8 @@ pub enum Reason {
     GrowingVolumes,
     Restoring,
     Recovering,
+    Defragmenting,
+    RotatingCertificates,
     Paused,
     Deleting,
 

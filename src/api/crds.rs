@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Command, NodePool, OperatorQuery, OperatorRequest, StretchCluster};
+use super::{Client, Command, NodePool, OperatorQuery, OperatorRequest, StretchCluster};
 
 /// CEL's own `format.qualifiedName()` came only with Kubernetes 1.32.
 const QUALIFIED_NAME: &str =
@@ -93,6 +93,12 @@ fn constrain_spec(spec: &mut Value) {
             ),
         );
     }
+    constrain_clients(spec);
+    validate(
+        &mut spec["properties"]["preferredLeaders"],
+        "self.all(a, self.exists_one(b, a == b))",
+        "name each member once",
+    );
     validate(
         &mut spec["properties"]["source"],
         "has(self.backup) != has(self.snapshot)",
@@ -120,6 +126,30 @@ fn constrain_spec(spec: &mut Value) {
     forbid_null(spec);
 }
 
+fn constrain_clients(spec: &mut Value) {
+    validate(
+        spec,
+        "self.?tls.?enabled.orValue(true) || \
+         (size(self.?clients.orValue([])) == 0 && self.?sharedClient.orValue(true))",
+        "clients and sharedClient need TLS, as a client is known by its certificate",
+    );
+    let clients = &mut spec["properties"]["clients"];
+    validate(
+        clients,
+        "self.all(a, self.exists_one(b, a.name == b.name))",
+        "each client needs a name of its own",
+    );
+    validate(
+        &mut clients["items"]["properties"]["name"],
+        &format!(
+            "self != '{}' && self != '{}'",
+            Client::OPERATOR,
+            Client::SHARED
+        ),
+        "root and client are reserved names",
+    );
+}
+
 /// The fields that both the spec and a pool have.
 fn constrain_overridable(parent: &mut Value) {
     let fields = &mut parent["properties"];
@@ -134,6 +164,14 @@ fn constrain_overridable(parent: &mut Value) {
     for amounts in ["requests", "limits"] {
         allow_fractions(&mut fields["resources"]["properties"][amounts]["additionalProperties"]);
     }
+
+    let annotations = &mut fields["externalService"]["properties"]["annotations"];
+    constrain_keys(annotations);
+    validate(
+        annotations,
+        "self.all(key, !key.startsWith('stretchplane.dev/'))",
+        "annotations under stretchplane.dev/ are set by the operator",
+    );
 
     let pod = &mut fields["podTemplate"]["properties"];
     for field in pod
@@ -154,17 +192,21 @@ fn constrain_overridable(parent: &mut Value) {
             json!("^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$");
     }
     for field in ["labels", "annotations", "nodeSelector"] {
-        pod[field]["maxProperties"] = json!(64);
-        validate(
-            &mut pod[field],
-            &format!("self.all(key, key.matches('{QUALIFIED_NAME}'))"),
-            "a key must be a name of up to 63 characters, with an optional DNS prefix and '/'",
-        );
+        constrain_keys(&mut pod[field]);
     }
     validate(
         &mut pod["labels"],
         "self.all(key, !key.startsWith('stretchplane.dev/'))",
         "labels under stretchplane.dev/ are set by the operator",
+    );
+}
+
+fn constrain_keys(map: &mut Value) {
+    map["maxProperties"] = json!(64);
+    validate(
+        map,
+        &format!("self.all(key, key.matches('{QUALIFIED_NAME}'))"),
+        "a key must be a name of up to 63 characters, with an optional DNS prefix and '/'",
     );
 }
 

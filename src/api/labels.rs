@@ -8,6 +8,10 @@ pub const POOL: &str = "stretchplane.dev/pool";
 pub const TEMPLATE: &str = "stretchplane.dev/template";
 /// On a broker's pod: `true` while clients may be sent to it.
 pub const SERVING: &str = "stretchplane.dev/serving";
+/// On a broker's pod, beside an external Service: `true` while it has a quorum and answers.
+pub const ANSWERING: &str = "stretchplane.dev/answering";
+/// On a client's Secret: the client's name.
+pub const CLIENT: &str = "stretchplane.dev/client";
 /// On an agent's pod: `archive` or `seed`.
 pub const AGENT: &str = "stretchplane.dev/agent";
 /// On an agent's pod: the digest of its order.
@@ -28,6 +32,10 @@ pub const HOME: &str = "stretchplane.dev/namespace";
 pub const REVISION: &str = "stretchplane.dev/revision";
 /// Annotation: the digest of what we wrote, which shows that a field has since been dropped.
 pub const DIGEST: &str = "stretchplane.dev/digest";
+/// Annotation: the keys of the annotations that the spec asked for, so that one can be taken off.
+pub const ASKED_ANNOTATIONS: &str = "stretchplane.dev/annotations";
+/// Annotation on a broker's pod: which CAs it was started with, once they have ever been replaced.
+pub const TRUST: &str = "stretchplane.dev/trust";
 /// Annotation on a StretchCluster that is being deleted: its UID, once the API server has said that
 /// it was deleted by itself, and not along with its namespace or its CRD.
 pub const DELETION_REQUESTED: &str = "stretchplane.dev/deletion-requested";

@@ -6,11 +6,14 @@
 )]
 
 mod backup;
+mod clients;
 mod condition;
 mod crds;
+mod external;
 pub mod labels;
 mod node_pool;
 mod orders;
+mod pod_template;
 mod quantity;
 mod raw_spec;
 mod request;
@@ -21,22 +24,25 @@ mod status;
 mod store;
 
 pub use backup::{Backup, Goal, Policy, Source, moment};
+pub use clients::{Access, Account, Accounts, Client, Grant};
 pub use condition::{ConditionType, Reason, Verdict};
 pub use crds::{crds, crds_yaml};
+pub use external::ExternalService;
 pub use node_pool::{
     Action, BrokerTemplate, NodePool, NodePoolSpec, NodePoolStatus, Outcome, Permit, PoolBroker,
     Problem, StepOrder, StepStatus,
 };
 pub use orders::{ArchiveOrder, Point, SeedOrder, Seeded, Stock, Timeline};
+pub use pod_template::PodTemplate;
 pub use quantity::Quantity;
 pub use raw_spec::{Difference, Digest, RawSpec};
 pub use request::{
     BrokerName, ClusterName, Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec,
-    OperatorRequestStatus, Plea, RequestPhase, Way,
+    OperatorRequestStatus, Plea, RequestPhase, Rotate, Way,
 };
 pub use spec::{
-    DeletionPolicy, EngineKind, NetworkMode, PodTemplate, Pool, Resources, Settings, Shape, Spec,
-    Storage, StretchCluster,
+    DeletionPolicy, EngineKind, NetworkMode, Pool, Resources, Settings, Shape, Spec, Storage,
+    StretchCluster,
 };
-pub use status::{BackupStatus, BrokerStatus, MemberStatus, Status};
+pub use status::{BackupStatus, BrokerStatus, DatabaseStatus, MemberStatus, Status};
 pub use store::{Provider, Store};

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::schema::{any_string, free_form};
 use super::{
-    ArchiveOrder, Digest, PodTemplate, Reason, Resources, SeedOrder, Settings, Shape, Storage,
+    Accounts, ArchiveOrder, Digest, PodTemplate, Reason, Resources, SeedOrder, Settings, Shape,
+    Storage,
 };
 use crate::names::{self, BrokerId, MemberName, Revision};
 
@@ -74,6 +75,10 @@ pub struct NodePoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "free_form::<SeedOrder>")]
     pub seed: Option<SeedOrder>,
+    /// Stands for the stage that a rotation of the CAs is at. No step is done until the engine's
+    /// Secret has reached it too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<Digest>,
 }
 
 impl NodePoolSpec {
@@ -139,7 +144,7 @@ pub struct StepOrder {
 
 /// What a step does. Each is safe to do twice, and names its target by pod UID or engine id.
 ///
-/// Only `Restart` needs its broker to be in the pool that does the step.
+/// Only `Restart` and `Defragment` need their broker to be in the pool that does the step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     rename_all = "camelCase",
@@ -185,6 +190,26 @@ pub enum Action {
         set: Settings,
         unset: Vec<String>,
     },
+    /// Makes the engine's users and roles of ours just these, and turns its authentication on.
+    Authorize {
+        accounts: Accounts,
+    },
+    /// Drops the history from before that revision of the engine's.
+    Compact {
+        revision: i64,
+    },
+    /// Rewrites a broker's database without its free space. The broker answers nothing meanwhile.
+    Defragment {
+        broker: String,
+        id: BrokerId,
+    },
+    /// Ends the alarm of a full database.
+    Disarm {},
+    /// Makes that broker the engine's leader.
+    Lead {
+        broker: String,
+        id: BrokerId,
+    },
 }
 
 impl Action {
@@ -200,8 +225,13 @@ impl Action {
             | Self::Add { broker }
             | Self::Promote { broker, .. }
             | Self::Remove { broker, .. }
-            | Self::Reinstate { broker, .. } => Some(broker),
-            Self::Configure { .. } => None,
+            | Self::Reinstate { broker, .. }
+            | Self::Defragment { broker, .. }
+            | Self::Lead { broker, .. } => Some(broker),
+            Self::Configure { .. }
+            | Self::Authorize { .. }
+            | Self::Compact { .. }
+            | Self::Disarm {} => None,
         }
     }
 }

@@ -17,7 +17,7 @@ use serde_json::{Map, Value, json};
 
 use super::schema::free_form;
 use super::{Goal, Point};
-use crate::names::{ClusterKey, Epoch, MemberName};
+use crate::names::{ClusterKey, Epoch, MemberName, Revision};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -224,6 +224,17 @@ pub enum Plea {
         lost: BTreeSet<MemberName>,
     },
     CallOffRestore,
+    Rotate(Rotate),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Rotate {
+    /// Gives that client a new key.
+    Client(String),
+    /// Begins to replace both CAs, unless that is under way.
+    Authorities,
+    /// The applications have the certificates of the rotation with this id.
+    DropOld(Revision),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -6,16 +6,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{
-    Affinity, EnvVar, LocalObjectReference, PodSecurityContext, SecurityContext, Toleration,
-    TopologySpreadConstraint,
-};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::free_form;
-use super::{Backup, Quantity, Source, Status};
+use super::{Backup, Client, ExternalService, PodTemplate, Quantity, Source, Status};
 use crate::names::MemberName;
 
 /// An engine's own settings, by name.
@@ -131,6 +127,27 @@ pub struct Spec {
     /// For etcd: what a new engine starts with. It is read only when an empty one would be founded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
+    /// For etcd: the applications, each with its own certificate and keys. It turns authentication on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub clients: Vec<Client>,
+    /// For etcd: false retires the Secret NAME-client, which may use every key. True if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shared_client: Option<bool>,
+    /// For etcd: the Service NAME-external, in each member with brokers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    external_service: Option<ExternalService>,
+    /// For etcd: the members in which its leader should be, the best first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        with = "Vec<String>",
+        length(max = 64),
+        inner(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
+    )]
+    pub preferred_leaders: Vec<MemberName>,
+    /// For etcd: the upkeep of its database.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    maintenance: Option<Maintenance>,
 }
 
 impl Spec {
@@ -207,6 +224,59 @@ impl Spec {
     pub fn deletion_policy(&self) -> DeletionPolicy {
         self.deletion_policy.unwrap_or(DeletionPolicy::Retain)
     }
+
+    pub fn has_shared_client(&self) -> bool {
+        self.shared_client.unwrap_or(true)
+    }
+
+    pub fn needs_authentication(&self) -> bool {
+        !self.clients.is_empty() || !self.has_shared_client()
+    }
+
+    pub fn defragments(&self) -> bool {
+        let defragment = self.maintenance.as_ref().and_then(|it| it.defragment);
+        defragment.unwrap_or(true)
+    }
+
+    pub fn external_service_in(&self, member: &MemberName) -> Option<ExternalService> {
+        let mut pools = self.pools.iter();
+        self.external_service_of(pools.find(|it| it.member == *member && it.replicas > 0)?)
+    }
+
+    fn external_service_of(&self, pool: &Pool) -> Option<ExternalService> {
+        let layers = pool.external_service.iter().chain(&self.external_service);
+        layers.cloned().reduce(ExternalService::over)
+    }
+
+    /// A member has one such Service, so its pools must agree on it.
+    pub fn check_external_services(&self) -> Result<(), String> {
+        let mut with_brokers = self.pools.iter().filter(|pool| pool.replicas > 0);
+        with_brokers.try_for_each(|pool| {
+            let (own, member) = (self.external_service_of(pool), &pool.member);
+            let checked = match own == self.external_service_in(member) {
+                true => own.iter().try_for_each(ExternalService::check),
+                false => Err(format!(
+                    "differs from that of another pool in {member}; they share one Service"
+                )),
+            };
+            checked.map_err(|fault| format!("externalService of pool {} {fault}", pool.name))
+        })
+    }
+
+    /// The first field that it sets, of those that not every engine has.
+    pub fn field_for_etcd(&self) -> Option<&'static str> {
+        let mut external = self.pools.iter().map(|pool| self.external_service_of(pool));
+        let fields = [
+            ("backup", self.backup.is_some()),
+            ("source", self.source.is_some()),
+            ("clients", !self.clients.is_empty()),
+            ("sharedClient", self.shared_client.is_some()),
+            ("externalService", external.any(|it| it.is_some())),
+            ("preferredLeaders", !self.preferred_leaders.is_empty()),
+            ("maintenance", self.maintenance.is_some()),
+        ];
+        (fields.into_iter()).find_map(|(field, is_set)| is_set.then_some(field))
+    }
 }
 
 /// What is fixed for the life of an engine, because its brokers' addresses depend on it.
@@ -262,6 +332,16 @@ pub struct Pool {
     resources: Option<Resources>,
     /// Overrides the fields that it sets in spec.podTemplate; labels and annotations are merged.
     pod_template: Option<PodTemplate>,
+    /// Overrides the fields that it sets in spec.externalService; annotations are merged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    external_service: Option<ExternalService>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Maintenance {
+    /// Gives free space back to the quota, one broker at a time. True if absent.
+    defragment: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -320,98 +400,6 @@ pub struct Resources {
     /// As in a container.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: BTreeMap<String, Quantity>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct PodTemplate {
-    /// Labels for the pods.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-    /// Annotations for the pods.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, String>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_selector: Option<BTreeMap<String, String>>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub affinity: Option<Affinity>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tolerations: Option<Vec<Toleration>>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub priority_class_name: Option<String>,
-    /// As in a pod. The account's token is still not mounted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(
-        length(max = 253),
-        pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
-    )]
-    pub service_account_name: Option<String>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(
-        length(max = 253),
-        pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
-    )]
-    pub runtime_class_name: Option<String>,
-    /// How long a broker has to stop. The engine's own need if absent.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 86_400))]
-    pub termination_grace_period_seconds: Option<u32>,
-    /// Variables for the broker's container.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub env: Option<Vec<EnvVar>>,
-    /// Always, IfNotPresent or Never.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(pattern("^(Always|IfNotPresent|Never)$"))]
-    pub image_pull_policy: Option<String>,
-    /// As in a pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
-    /// Replaces the pod's security context, which otherwise meets the restricted level.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub security_context: Option<PodSecurityContext>,
-    /// Replaces the security context of the broker's container.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub container_security_context: Option<SecurityContext>,
-}
-
-impl PodTemplate {
-    fn over(self, base: Self) -> Self {
-        Self {
-            labels: base.labels.into_iter().chain(self.labels).collect(),
-            annotations: base
-                .annotations
-                .into_iter()
-                .chain(self.annotations)
-                .collect(),
-            node_selector: self.node_selector.or(base.node_selector),
-            affinity: self.affinity.or(base.affinity),
-            tolerations: self.tolerations.or(base.tolerations),
-            topology_spread_constraints: self
-                .topology_spread_constraints
-                .or(base.topology_spread_constraints),
-            priority_class_name: self.priority_class_name.or(base.priority_class_name),
-            service_account_name: self.service_account_name.or(base.service_account_name),
-            runtime_class_name: self.runtime_class_name.or(base.runtime_class_name),
-            termination_grace_period_seconds: self
-                .termination_grace_period_seconds
-                .or(base.termination_grace_period_seconds),
-            env: self.env.or(base.env),
-            image_pull_policy: self.image_pull_policy.or(base.image_pull_policy),
-            image_pull_secrets: self.image_pull_secrets.or(base.image_pull_secrets),
-            security_context: self.security_context.or(base.security_context),
-            container_security_context: self
-                .container_security_context
-                .or(base.container_security_context),
-        }
-    }
 }
 
 #[cfg(test)]

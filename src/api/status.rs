@@ -51,6 +51,12 @@ pub struct Status {
     /// What the store of spec.backup was last seen to hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<BackupStatus>,
+    /// The fullest database among the brokers that answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<DatabaseStatus>,
+    /// What the engine has raised, such as NOSPACE.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<String>,
     /// Ready, Available, Progressing, Degraded, Stalled, SpecSynced and FaultTolerant; and with
     /// spec.backup, BackedUp.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -111,4 +117,14 @@ pub struct BackupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub recoverable_from: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DatabaseStatus {
+    /// The size of its file, rounded up by 2% or a MiB, so that status is seldom written.
+    pub size_bytes: u64,
+    /// The size at which writes are refused. Absent if there is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_bytes: Option<u64>,
 }

@@ -20,6 +20,7 @@ mod plan;
 mod recover;
 mod request;
 mod restore;
+mod rotate;
 mod run;
 mod screen;
 mod status;
@@ -67,6 +68,7 @@ enum Command {
     Backup(backup::Args),
     Restore(restore::Args),
     Recover(recover::Args),
+    Rotate(rotate::Args),
     Check(check::Args),
     Bundle(bundle::Args),
     Run(run::Args),
@@ -154,6 +156,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Backup(args) => backup::execute(args).await,
             Command::Restore(args) => restore::execute(args).await,
             Command::Recover(args) => recover::execute(args).await,
+            Command::Rotate(args) => rotate::execute(args).await,
             Command::Agent(args) => agent::execute(args).await,
             Command::Check(args) => check::execute(args).await,
             Command::Bundle(args) => bundle::execute(args).await,

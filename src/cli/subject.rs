@@ -1,4 +1,4 @@
-//! The StretchCluster that `backup`, `restore` or `recover` is about: pleading for it, and waiting.
+//! The StretchCluster that `backup`, `restore`, `recover` or `rotate` is about: pleading for it, and waiting.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
@@ -128,26 +128,41 @@ impl Subject {
         }
     }
 
-    /// Returns once the restore `id` is done.
-    pub async fn follow_restore(&mut self, id: Revision) -> anyhow::Result<()> {
+    /// Tells of the progress of the plea `id` until it `is_done`.
+    pub async fn follow(
+        &mut self,
+        id: Revision,
+        is_done: impl Fn(&Outlook) -> bool,
+    ) -> anyhow::Result<()> {
         let mut commentary = Commentary::default();
-        loop {
-            let outlook = self.look_again(id).await?;
-            if outlook.restore != Some(id) {
-                return match outlook.last_restore.as_ref().filter(|last| last.id == id) {
-                    None => {
-                        bail!("another restore has taken its place; see `stretchplane history`")
-                    }
-                    Some(last) => match &last.failure {
-                        None => Ok(()),
-                        Some(why) => bail!("it was called off, and no data was changed: {why}"),
-                    },
-                };
-            }
-            let stall = outlook.stall.as_ref().map(|why| format!("stalled: {why}"));
-            if let Some(news) = stall.or(outlook.progress.clone()) {
+        while !is_done(self.look_again(id).await?) {
+            let stall = self
+                .outlook
+                .stall
+                .as_ref()
+                .map(|why| format!("stalled: {why}"));
+            if let Some(news) = stall.or(self.outlook.progress.clone()) {
                 commentary.tell(format!("  {news}"));
             }
+        }
+        Ok(())
+    }
+
+    /// Returns once the restore `id` is done.
+    pub async fn follow_restore(&mut self, id: Revision) -> anyhow::Result<()> {
+        self.follow(id, |outlook| outlook.restore != Some(id))
+            .await?;
+        match self
+            .outlook
+            .last_restore
+            .as_ref()
+            .filter(|last| last.id == id)
+        {
+            None => bail!("another restore has taken its place; see `stretchplane history`"),
+            Some(last) => match &last.failure {
+                None => Ok(()),
+                Some(why) => bail!("it was called off, and no data was changed: {why}"),
+            },
         }
     }
 
@@ -163,6 +178,11 @@ impl Subject {
                 "The revision is raised past any that a client has seen, so watchers start afresh.\n",
             ),
         }?;
+        self.ask(yes).await
+    }
+
+    /// Fails unless the person agrees, or has done so with `yes`.
+    pub async fn ask(&self, yes: bool) -> anyhow::Result<()> {
         if yes {
             return Ok(());
         }

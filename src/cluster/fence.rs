@@ -396,9 +396,11 @@ fn pinned(live: &Object, mut body: Value) -> Value {
 
 /// Meshes, load balancers and backup tools mark objects that they did not make.
 fn keep_what_others_added(live: &Value, wanted: &mut Value) {
+    let asked = live["annotations"][labels::ASKED_ANNOTATIONS].as_str();
+    let was_ours = |key: &str| asked.is_some_and(|keys| keys.split(", ").any(|it| it == key));
     for part in ["labels", "annotations"] {
         for (key, value) in live[part].as_object().into_iter().flatten() {
-            if wanted[part].get(key).is_none() {
+            if wanted[part].get(key).is_none() && !was_ours(key) {
                 wanted[part][key] = value.clone();
             }
         }

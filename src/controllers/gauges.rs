@@ -1,15 +1,18 @@
 //! The StretchCluster gauges, read from the committed records at each scrape.
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use prometheus::Registry;
 use tokio::sync::watch;
 
+use super::expiries::Expiries;
 use super::standing::Standing;
 use super::succession::leader_too_old_for;
 use crate::api::{ConditionType, MemberStatus};
+use crate::cluster::Cache;
 use crate::consensus::NodeStatus;
 use crate::names::ClusterKey;
-use crate::observability::metrics::{
+use crate::observability::stretch_clusters::{
     BackupSample, MemberSample, StretchClusterSample, register_stretch_clusters,
 };
 use crate::plan::{Record, Records};
@@ -17,9 +20,11 @@ use crate::plan::{Record, Records};
 pub fn register(
     registry: &Registry,
     records: Records,
+    cache: Cache,
     status: watch::Receiver<NodeStatus>,
     standing: watch::Receiver<Standing>,
 ) -> prometheus::Result<()> {
+    let expiries = Mutex::new(Expiries::default());
     register_stretch_clusters(registry, move || {
         if *standing.borrow() != Standing::Informed {
             return Vec::new();
@@ -30,11 +35,15 @@ pub fn register(
             .iter()
             .filter_map(|(key, stored)| Some((key, stored.record().ok()?)));
         let planned = readable.filter(|(_, record)| leader_too_old_for(record, &status).is_none());
-        planned.map(|(key, record)| sample(key, record)).collect()
+        let mut expiries = expiries.lock();
+        expiries.begin_scrape();
+        Vec::from_iter(
+            planned.map(|(key, record)| sample(key, record, expiries.earliest(&cache, key))),
+        )
     })
 }
 
-fn sample(key: &ClusterKey, record: &Record) -> StretchClusterSample {
+fn sample(key: &ClusterKey, record: &Record, expiry: Option<Timestamp>) -> StretchClusterSample {
     let member = |status: &MemberStatus| {
         Some(MemberSample {
             name: status.name.parse().ok()?,
@@ -59,6 +68,10 @@ fn sample(key: &ClusterKey, record: &Record) -> StretchClusterSample {
             .filter_map(member)
             .collect(),
         backup: backup(record),
+        has_alarm: !summary.status.alarms.is_empty(),
+        database_bytes: summary.status.database.map(|it| it.size_bytes),
+        quota_bytes: summary.status.database.and_then(|it| it.quota_bytes),
+        certificate_expiry: expiry.map(Timestamp::as_second),
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod claims;
 mod copy;
+mod expiries;
 mod gauges;
 mod nodepool;
 mod previews;
@@ -82,6 +83,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
     gauges::register(
         &parts.registry,
         records.clone(),
+        cache.clone(),
         consensus.status(),
         current_standing.clone(),
     )?;
@@ -111,11 +113,19 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         leader: &leader,
         vouched,
     };
+    let ordered = {
+        let (records, status) = (records.clone(), consensus.status());
+        move |key: &ClusterKey| {
+            let stored = records.get(key).filter(|_| status.borrow().caught_up)?;
+            Some(stored.record().ok()?.step.as_ref()?.order.id)
+        }
+    };
     let nodepool = nodepool::Controller::new(
         cache.clone(),
         fence.clone(),
         trials,
-        reporter.reprieves(),
+        &reporter,
+        Box::new(ordered),
         parts.agent_image,
     );
     let pools = Queue::new(settings("nodepool", 8), &metrics);
@@ -165,6 +175,13 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
             }
         }
     };
+    let follow_answers = async {
+        loop {
+            for key in reporter.answering().changes().await {
+                (nodepool::pools_of(&cache, &key).into_iter()).for_each(|key| pools.add(key));
+            }
+        }
+    };
     let follow_standing =
         standing::keep(consensus.status(), &records, is_vouched, standing, || {
             records
@@ -180,6 +197,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         never = projections.run(|key| projection.reconcile(key)) => match never {},
         never = pools.run(|key| nodepool.reconcile(key)) => match never {},
         never = follow_records => never,
+        never = follow_answers => never,
         error = reporter.run() => Err(error),
         () = leader.run() => bail!("consensus has ended"),
         never = leader.serve(parts.inbox) => match never {},

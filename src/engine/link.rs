@@ -17,13 +17,12 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::{Error, LEAF_LIFETIME, Site, open_authority};
+use crate::api::Client;
 use crate::pki::{self, Identity, Leaf, Trust, Usage};
-use crate::plan::Secrets;
+use crate::plan::{Holder, Secrets};
 
 /// For DNS, TCP and TLS together.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Once a user turns on etcd's authentication, a certificate's common name is its user.
-const COMMON_NAME: &str = "root";
 
 /// How to reach the brokers of one engine: by name, unless an address is given.
 pub struct Reach {
@@ -49,11 +48,11 @@ pub type Stream = TokioIo<Either<TcpStream, TlsStream<TcpStream>>>;
 
 impl Reach {
     pub fn new(site: Site, secrets: &Secrets) -> Result<Self, pki::Error> {
-        let authority = secrets.authorities.as_ref().map(|both| &both.clients);
+        let authority = secrets.authority_for(Holder::Client);
         let access = Access {
             site,
             password: secrets.password.clone(),
-            authority: authority.map(open_authority).transpose()?,
+            authority: authority.as_ref().map(open_authority).transpose()?,
         };
         Ok(Self {
             access: Arc::new(access),
@@ -107,7 +106,7 @@ impl Link {
 
         // Issuing a certificate costs less than the handshake, and leaves none to be renewed.
         let leaf = Leaf {
-            common_name: COMMON_NAME.to_owned(),
+            common_name: Client::OPERATOR.to_owned(),
             names: Vec::new(),
             usage: Usage::Client,
             lifetime: LEAF_LIFETIME,

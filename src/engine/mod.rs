@@ -27,7 +27,9 @@ pub use self::version::Version;
 pub use self::workload::{
     CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, Workload, credential,
 };
-use crate::api::{Action, BrokerTemplate, EngineKind, NodePoolSpec, Resources, Settings, Shape};
+use crate::api::{
+    Accounts, Action, BrokerTemplate, EngineKind, NodePoolSpec, Resources, Settings, Shape,
+};
 use crate::names::{BrokerId, ClusterKey};
 use crate::pki;
 use crate::plan::{BrokerView, Exit, Identity, Rules, Secrets};
@@ -113,6 +115,11 @@ pub trait Admin: Send + Sync {
     async fn strayed(&self, _given: &Settings) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
+
+    /// Whether an engine that was given these accounts still has just them.
+    async fn has_accounts(&self, _accounts: &Accounts) -> Result<bool, Error> {
+        Ok(true)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,6 +127,8 @@ pub struct Probe {
     pub view: BrokerView,
     /// Only from a healthy voter, so never out of date.
     pub membership: Option<Vec<Identity>>,
+    /// Of an engine that numbers its changes.
+    pub revision: Option<i64>,
 }
 
 /// Our right to change an engine, which knows nothing of revisions and cannot refuse a stale one.

@@ -193,6 +193,7 @@ mod tests {
                 needs_restart: false,
                 under_replicated: false,
                 alarms: Vec::new(),
+                database: None,
             },
         });
         let poll = Poll::new(Some(membership.collect()), answers.collect())?;

@@ -10,7 +10,7 @@ use crate::pki;
 use crate::plan::{Authorities, Authority, Secrets};
 
 pub const LEAF_LIFETIME: Duration = Duration::from_hours(365 * 24);
-/// Brokers read their authorities only when they start, so these outlast the engine.
+/// Replacing them takes two rollouts and a person's word, so they are made to outlast the engine.
 const AUTHORITY_LIFETIME: Duration = Duration::from_hours(20 * 365 * 24);
 
 pub fn fresh_secrets(shape: Shape) -> Result<Secrets, pki::Error> {
@@ -35,6 +35,7 @@ pub fn fresh_secrets(shape: Shape) -> Result<Secrets, pki::Error> {
         token,
         password: random(32),
         authorities,
+        rotation: None,
     })
 }
 

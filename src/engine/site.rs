@@ -41,6 +41,14 @@ impl Site {
         format!("{service}{}", self.suffix)
     }
 
+    pub fn url(&self, host: &str, port: u16) -> String {
+        let scheme = if self.shape.tls { "https" } else { "http" };
+        match host.contains(':') {
+            true => format!("{scheme}://[{host}]:{port}"),
+            false => format!("{scheme}://{host}:{port}"),
+        }
+    }
+
     pub fn broker_at(&self, host: &str) -> Option<String> {
         let broker = host.trim_end_matches('.').strip_suffix(&self.suffix)?;
         Some(broker.to_owned())

@@ -10,6 +10,8 @@ pub(crate) mod metrics;
 mod pass;
 mod sampled;
 mod series;
+#[cfg(feature = "operator")]
+pub(crate) mod stretch_clusters;
 
 pub use health::{ControllerHealth, ReconcileHealth};
 pub use layer::{ReconcileHealthLayer, ReconcileHealthService};

@@ -1,4 +1,6 @@
-//! How the backups and any restore of one StretchCluster stand, for a command that waits on them.
+//! How the backups, and any restore or rotation, of one StretchCluster stand, for a command that waits on them.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +8,7 @@ use super::named;
 use crate::api::{ClusterName, ConditionType, Verdict};
 use crate::engine;
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::{EndedRestore, Records};
+use crate::plan::{EndedRestore, Records, RotationStage};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +25,11 @@ pub struct Outlook {
     /// The restore that is under way.
     pub restore: Option<Revision>,
     pub last_restore: Option<EndedRestore>,
+    /// The replacement of the CAs that is under way, by its id.
+    pub rotation: Option<(Revision, RotationStage)>,
+    /// The key that the engine has been given for each client.
+    #[serde(default)]
+    pub keys: BTreeMap<String, Revision>,
     /// The messages of `Progressing` and `Stalled`, while those hold.
     pub progress: Option<String>,
     pub stall: Option<String>,
@@ -57,6 +64,10 @@ impl Outlook {
             asked: record.assignment.as_ref().and_then(|it| it.asked),
             restore: fleet.and_then(|fleet| Some(fleet.restore.as_ref()?.id)),
             last_restore: fleet.and_then(|fleet| fleet.last_restore.clone()),
+            rotation: (record.engine().and_then(|it| it.secrets.rotation.as_ref()))
+                .map(|it| (it.id, it.stage)),
+            keys: (fleet.and_then(|it| Some(it.clients.as_ref()?.issued.clone())))
+                .unwrap_or_default(),
             progress: message(ConditionType::Progressing),
             stall: message(ConditionType::Stalled),
         })

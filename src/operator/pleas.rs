@@ -8,8 +8,9 @@ use super::named;
 use super::relay::{Petition, Question, Receipt, Relay};
 use crate::engine;
 use crate::names::{MemberName, Revision};
+use crate::plan::Records;
 use crate::plan::journal::{Asker, Moment};
-use crate::plan::{Records, plea};
+use crate::plan::plea::{self, Circumstances};
 
 #[derive(Clone)]
 pub struct Pleas {
@@ -49,13 +50,12 @@ impl Pleas {
             named::get(&self.records, &petition.cluster)?,
         );
         let (read, record) = (stored.revision, named::readable(&stored)?);
-        let traits = engine::of(
-            record
-                .spec()
-                .context("no spec of it has been accepted")?
-                .engine,
-        )
-        .traits();
+        let shape = (record.spec().context("no spec of it has been accepted")?).shape();
+        let circumstances = Circumstances {
+            traits: engine::of(shape.engine).traits(),
+            format: status.format(),
+            fresh: engine::fresh_secrets(shape)?.authorities,
+        };
         let asker = Asker {
             member: from.clone(),
             ..petition.asker.clone()
@@ -64,15 +64,10 @@ impl Pleas {
             read,
             time: Timestamp::now(),
         };
-        let next = plea::note(
-            record,
-            &petition.plea,
-            (traits, status.format()),
-            asker,
-            moment,
-        );
+        let next = plea::note(record, &petition.plea, circumstances, asker, moment);
         let next = next.with_context(|| format!("nothing was done to {key}"))?;
         let is_noted = petition.dry_run
+            || next == *record
             || self
                 .relay
                 .amend(&self.records, &status, (key, read), &next)

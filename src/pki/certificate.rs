@@ -12,6 +12,7 @@ use super::{Error, pem};
 pub struct Certificate {
     pub not_before: Timestamp,
     pub not_after: Timestamp,
+    pub common_name: Option<String>,
     /// Its DNS names and IP addresses, in the certificate's order.
     pub names: Vec<String>,
     pub is_authority: bool,
@@ -34,6 +35,8 @@ impl Certificate {
             not_before: timestamp(parsed.validity().not_before).map_err(damaged)?,
             // RFC 5280 writes "never" as the last second of 9999, which is past jiff's range.
             not_after: timestamp(parsed.validity().not_after).unwrap_or(Timestamp::MAX),
+            common_name: (parsed.subject().iter_common_name())
+                .find_map(|name| Some(name.as_str().ok()?.to_owned())),
             names: alternatives
                 .iter()
                 .flat_map(|extension| &extension.value.general_names)

@@ -8,8 +8,9 @@ use super::record::fleet::Fleet;
 use super::report::{CopyReport, Withheld};
 use super::situation::Situation;
 use super::{limits, mixed, settings};
-use crate::api::{Pool, Problem, Quantity, RawSpec, Reason, Spec};
+use crate::api::{Client, Pool, Problem, Quantity, RawSpec, Reason, Spec};
 use crate::pki;
+use crate::text::list;
 
 pub fn admit<'a>(
     copy: &'a CopyReport,
@@ -34,6 +35,9 @@ pub fn admit<'a>(
         pki::check_name(name).map_err(|it| invalid(format!("in spec.tls.extraNames, {it}")))?;
     }
     rules.check_spec(&spec).map_err(invalid)?;
+    check_clients(&spec, now)?;
+    spec.check_external_services().map_err(invalid)?;
+    check_preferred_leaders(&spec, record, now)?;
     settings::check(&spec, record, now)?;
     if let Some(refusal) = &copy.refusal {
         return Err(invalid(refusal.clone()));
@@ -52,6 +56,51 @@ pub fn admit<'a>(
         check_version(&spec, fleet, running, now)?;
     }
     Ok(raw)
+}
+
+fn check_clients(spec: &Spec, now: &Situation<'_>) -> Result<(), Problem> {
+    if spec.needs_authentication() && !spec.shape().tls {
+        let message =
+            "spec.clients and spec.sharedClient need TLS, as a client is known by its certificate";
+        return Err(invalid(message.to_owned()));
+    }
+    Client::check_all(&spec.clients).map_err(invalid)?;
+    for (client, pool) in
+        (spec.clients.iter()).flat_map(|it| spec.pools.iter().map(move |pool| (it, pool)))
+    {
+        let secret = now.key.client_secret_name(&client.name);
+        if now.key.pool_secret_names(&pool.name).contains(&secret) {
+            return Err(invalid(format!(
+                "the client {} and the pool {} would both need the Secret {secret}; rename the client",
+                client.name, pool.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A member that has been lost may stay in the list, or the spec that takes its pools out would be refused.
+fn check_preferred_leaders(
+    spec: &Spec,
+    record: &Record,
+    now: &Situation<'_>,
+) -> Result<(), Problem> {
+    let in_force = record
+        .spec()
+        .map(|it| it.preferred_leaders)
+        .unwrap_or_default();
+    let is_known = |member| {
+        now.members.contains_key(member)
+            || in_force.contains(member)
+            || spec.pools.iter().any(|pool| pool.member == *member)
+    };
+    match spec.preferred_leaders.iter().find(|it| !is_known(it)) {
+        Some(unknown) => Err(invalid(format!(
+            "spec.preferredLeaders has {unknown}, which is not a member of the group ({})",
+            list(now.members.keys())
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn check_volumes(spec: &Spec) -> Result<(), Problem> {

@@ -27,6 +27,7 @@ pub enum Blocker<'a> {
     TemplateOnTrial(&'a str),
     /// This broker was started or restarted, and is not yet healthy.
     Returning(&'a str),
+    Defragmenting(&'a str),
     Joining(&'a str),
     Leaving(&'a str),
     /// The identity that this broker had before is still in the engine.
@@ -82,6 +83,12 @@ impl fmt::Display for Blocker<'_> {
                 write!(f, "{broker} has yet to show that the new template works")
             }
             Self::Returning(broker) => write!(f, "{broker} has yet to be healthy after its start"),
+            Self::Defragmenting(broker) => {
+                write!(
+                    f,
+                    "{broker} has yet to be healthy after its defragmentation"
+                )
+            }
             Self::Joining(broker) => write!(f, "{broker} has to join first"),
             Self::Leaving(broker) => write!(f, "{broker} has to leave first"),
             Self::Predecessor(broker) => {

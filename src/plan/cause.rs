@@ -2,7 +2,8 @@
 
 use super::look::Look;
 use super::record::fleet::Request;
-use crate::text::list;
+use crate::api::{BrokerTemplate, labels};
+use crate::text::{list, size};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -20,6 +21,12 @@ pub enum Cause {
     DataLost,
     MakesWay,
     GivenUp,
+    NewClients,
+    Strayed,
+    FreeSpace,
+    Full,
+    HasRoom,
+    Preferred,
 }
 
 impl Cause {
@@ -63,6 +70,13 @@ impl Cause {
                     wanted => format!("the spec asks for {wanted} brokers in pool {}", broker.pool),
                 };
             }
+            (Self::FreeSpace, Some(look)) if let Some(database) = look.database() => {
+                return format!(
+                    "{} of its {} are free",
+                    size(database.free()),
+                    size(database.bytes)
+                );
+            }
             (Self::PoolSize, None) => "the spec has no place for it",
             (Self::RolloutRestart, _) => "`kubectl rollout restart` was run on its StatefulSet",
             (Self::Requested, _) => "a command calls for it",
@@ -77,6 +91,12 @@ impl Cause {
             (Self::DataLost, _) => "its data is gone",
             (Self::MakesWay, _) => "it is down and surplus, and holds up another removal",
             (Self::GivenUp, _) => "no broker will use that identity again",
+            (Self::NewClients, _) => "the engine is not known to have these clients",
+            (Self::Strayed, _) => "someone has changed their users or roles",
+            (Self::FreeSpace, _) => "much of its database is free",
+            (Self::Full, _) => "the database is full",
+            (Self::HasRoom, _) => "every database has room again",
+            (Self::Preferred, _) => "its member comes earlier in spec.preferredLeaders",
         };
         words.to_owned()
     }
@@ -88,18 +108,28 @@ fn change_of_template(look: &Look<'_>) -> Option<String> {
         templates.get(look.last_template()?)?,
         templates.get(&look.pool.target)?,
     );
+    let split = |template: &BrokerTemplate| {
+        let mut asked = template.pod_template.clone();
+        (asked.annotations.remove(labels::TRUST), asked)
+    };
+    let ((old_trust, old_pod), (new_trust, new_pod)) = (split(old), split(new));
     let changes = [
         (old.config != new.config, "config".to_owned()),
         (old.resources != new.resources, "resources".to_owned()),
-        (
-            old.pod_template != new.pod_template,
-            "podTemplate".to_owned(),
-        ),
+        (old_pod != new_pod, "podTemplate".to_owned()),
         (
             old.image != new.image,
             format!("image from {} to {}", old.image, new.image),
         ),
     ];
     let changes = (changes.into_iter()).filter_map(|(differs, what)| differs.then_some(what));
-    Some(format!("the spec changes its {}", list(changes)))
+    let of_spec = Some(list(changes)).filter(|it| !it.is_empty());
+    let causes = [
+        of_spec.map(|changes| format!("the spec changes its {changes}")),
+        (old_trust != new_trust).then(|| "it is to trust other CAs".to_owned()),
+    ];
+    causes
+        .into_iter()
+        .flatten()
+        .reduce(|a, b| format!("{a}, and {b}"))
 }

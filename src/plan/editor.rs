@@ -3,10 +3,11 @@
 use super::orders::Orders;
 use super::record::fleet::{Broker, Fleet, PoolState};
 use super::record::journal::{Entry, Journal, Kind};
-use super::record::{Assignment, Life, Record, Sightings, Step};
+use super::record::upkeep::Upkeep;
+use super::record::{Assignment, Entrances, Life, Record, Sightings, Step};
+use super::secrets::Secrets;
 use super::situation::Situation;
 use super::survey::Survey;
-use super::view::Secrets;
 use crate::api::{Action, Spec};
 
 pub struct Editor<'a> {
@@ -17,6 +18,8 @@ pub struct Editor<'a> {
     pub sightings: &'a mut Sightings,
     pub step: &'a mut Option<Step>,
     pub assignment: &'a mut Option<Box<Assignment>>,
+    pub upkeep: &'a mut Upkeep,
+    pub entrances: &'a mut Entrances,
     pub journal: &'a mut Journal,
 }
 
@@ -33,13 +36,16 @@ impl<'a> Editor<'a> {
             sightings: &mut record.sightings,
             step: &mut record.step,
             assignment: &mut record.assignment,
+            upkeep: &mut record.upkeep,
+            entrances: &mut record.entrances,
             journal: &mut record.journal,
         })
     }
 
     /// Of the record as it is now. After a decision, no report in it is fresh.
     pub fn survey(&self) -> Survey<'_> {
-        Survey::new(self.fleet, self.sightings, self.journal.barrier(), self.now)
+        let barrier = self.journal.barrier();
+        Survey::new(self.fleet, self.sightings, self.upkeep, barrier, self.now)
     }
 
     pub fn orders(&self) -> Orders<'_> {

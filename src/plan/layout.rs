@@ -1,13 +1,16 @@
 //! What one member should hold for one StretchCluster, as read from its record.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::orders::Orders;
-use super::record::Record;
 use super::record::fleet::{Broker, Fleet, Phase, PoolState};
-use super::view::Secrets;
-use crate::api::{BrokerTemplate, ConditionType, NodePoolSpec, PoolBroker, Shape, Spec};
-use crate::names::{ClusterKey, MemberName};
+use super::record::{Entrance, Record};
+use super::secrets::Secrets;
+use crate::api::{
+    BrokerTemplate, ConditionType, ExternalService, NodePoolSpec, PoolBroker, Shape, Spec,
+};
+use crate::names::{ClusterKey, MemberName, Revision};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
@@ -22,6 +25,12 @@ pub struct Layout {
     pub pools: Vec<NodePoolSpec>,
     /// How many of this member's brokers a node drain must leave running; `None` for no budget.
     pub min_available: Option<u32>,
+    /// The clients that are to have a Secret, each with its key.
+    pub clients: BTreeMap<String, Revision>,
+    pub has_shared_client: bool,
+    pub external_service: Option<ExternalService>,
+    /// Those of every member.
+    pub entrances: Vec<Entrance>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +83,12 @@ impl Layout {
             brokers: fleet.brokers.iter().filter_map(endpoint).collect(),
             pools,
             min_available: (spec.has_disruption_budget() && pods > 0).then(|| pods - evictable),
+            clients: (fleet.clients.iter().flat_map(|it| it.issued.clone()))
+                .filter(|(name, _)| spec.clients.iter().any(|client| client.name == *name))
+                .collect(),
+            has_shared_client: spec.has_shared_client(),
+            external_service: spec.external_service_in(member),
+            entrances: record.entrances.values().flatten().cloned().collect(),
         })
     }
 }
@@ -118,12 +133,14 @@ fn node_pool(
     let step = record.step.as_ref().filter(|step| step.pool == *name);
     let is_assigned = (record.assignment.as_ref()).is_some_and(|it| it.pool == *name);
     let has_broker = |broker: &str| fleet.brokers.get(broker).is_some_and(|it| it.pool == *name);
+    // Every member's, since a client may check each endpoint against the name of its first.
+    let hosts = record.entrances.values().flatten().map(|it| &it.host);
     NodePoolSpec {
         cluster: key.name.to_string(),
         pool: name.clone(),
         member: pool.member.clone(),
         shape: fleet.shape,
-        extra_names: spec.extra_names().to_vec(),
+        extra_names: spec.extra_names().iter().chain(hosts).cloned().collect(),
         replicas: fleet.replicas(name),
         storage: pool.storage.clone(),
         template: pool.template.clone(),
@@ -139,5 +156,8 @@ fn node_pool(
         heirs: step.map(|step| step.heirs.clone()).unwrap_or_default(),
         archive: orders.archive().filter(|_| is_assigned),
         seed: orders.seed().filter(|order| has_broker(&order.broker)),
+        rotation: record
+            .engine()
+            .and_then(|it| it.secrets.stage_of_rotation()),
     }
 }

@@ -3,7 +3,7 @@
 use super::record::Sighting;
 use super::record::fleet::{Absence, Broker, Fleet, Phase, PoolState};
 use super::report::PodReport;
-use super::view::BrokerView;
+use super::view::{BrokerView, Database};
 use crate::api::Digest;
 
 pub struct Look<'a> {
@@ -138,13 +138,17 @@ impl<'a> Look<'a> {
         self.pod.is_some_and(|pod| match &self.broker.absence {
             Some(Absence::Restarted { pod: deleted }) => pod.uid != *deleted,
             Some(Absence::Podless) => true,
-            Some(Absence::Starting) | None => false,
+            Some(Absence::Starting | Absence::Defragmenting) | None => false,
         })
     }
 
     /// Its pod was made from that template.
     pub fn has(&self, template: &Digest) -> bool {
         self.pod.and_then(|pod| pod.template.as_ref()) == Some(template)
+    }
+
+    pub fn database(&self) -> Option<Database> {
+        self.view?.database
     }
 
     /// What the last pod that we saw of it was made from.

@@ -10,6 +10,9 @@ use crate::consensus::Format;
 use crate::format::{self, Shared};
 use crate::text::list;
 
+/// The first format that has clients, upkeep and rotation.
+pub const UPKEEP: Format = Format(2);
+
 /// The situation with each member unseen that has not read `record`.
 ///
 /// Such a member finds nothing to report. If it alone holds the volumes of an earlier engine,

@@ -6,6 +6,7 @@
 //! To read it, start with `record`, which is what is decided, and `situation`, which is what it is
 //! decided from. `planner` then shows one pass in order. `wants` lists what is left to do, `safety`
 //! and `trial` say what must wait and why, and `steps` starts and ends one step at a time.
+//! `clients`, `space` and `leadership` add wants of their own, and `rotation` causes rollouts.
 //! `backups` and `restore` work beside the steps, and give their `orders` to agents.
 
 mod admission;
@@ -13,16 +14,19 @@ mod agreement;
 mod backups;
 mod blocker;
 mod cause;
+mod clients;
 mod copy_status;
 mod editor;
 mod founding;
 mod identities;
 mod layout;
+mod leadership;
 mod limits;
 mod load;
 mod look;
 mod machine;
 mod mixed;
+mod model;
 mod observation;
 mod orders;
 mod planner;
@@ -35,9 +39,12 @@ mod rehearsal;
 mod report;
 pub mod request;
 mod restore;
+mod rotation;
 mod safety;
+mod secrets;
 mod settings;
 mod situation;
+mod space;
 mod steps;
 mod summary;
 mod survey;
@@ -45,6 +52,7 @@ mod teardown;
 mod template;
 mod trial;
 mod view;
+mod want;
 mod wants;
 
 pub use copy_status::LocalCopy;
@@ -55,14 +63,13 @@ pub use planner::{next_deadline, plan};
 pub use preview::{Foreseen, Margin, Preview, Proposal, preview};
 pub use quorum::Quorum;
 pub use record::restore::EndedRestore;
-pub use record::{Engine, Record, journal};
+pub use record::{Engine, Entrance, Record, journal};
 pub use report::{Archiving, CopyReport, Holdings, PodReport, Report, Seeding, Withheld};
+pub use secrets::{Authorities, Authority, Holder, RotationStage, Secrets};
 pub use settings::warnings;
 pub use situation::{Member, Presence, Situation};
 pub use template::template_of;
-pub use view::{
-    Authorities, Authority, BrokerView, Exit, Identity, Rules, Secrets, Setting, Traits,
-};
+pub use view::{BrokerView, Database, Exit, Identity, Retention, Rules, Setting, Traits};
 #[cfg(test)]
 pub use {
     load::Load,

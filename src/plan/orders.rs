@@ -6,8 +6,8 @@ use super::record::Engine;
 use super::record::fleet::Fleet;
 use super::record::restore::Leg;
 use super::report::{Archiving, Seeding};
+use super::secrets::Secrets;
 use super::situation::Situation;
-use super::view::Secrets;
 use crate::api::{ArchiveOrder, Digest, SeedOrder, Spec, Stock};
 
 pub struct Orders<'a> {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::editor::Editor;
 use super::look::Look;
 use super::record::{Operation, Record, Summary};
@@ -24,10 +26,13 @@ pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
 }
 
 /// How soon to plan again though no report changes, for a record whose barrier has stood for `idle`.
-pub fn next_deadline(record: &Record, idle: Duration) -> Option<Duration> {
+pub fn next_deadline(record: &Record, idle: Duration, time: Timestamp) -> Option<Duration> {
     let is_timed = record.summary.holds(ConditionType::Progressing) && !record.overdue;
-    let spec = is_timed.then(|| record.spec())??;
-    Some(spec.progress_deadline().saturating_sub(idle))
+    let spec = is_timed.then(|| record.spec()).flatten();
+    let for_progress = spec.map(|spec| spec.progress_deadline().saturating_sub(idle));
+    let for_upkeep =
+        (record.upkeep.next_time(time)).map(|it| it.duration_since(time).unsigned_abs());
+    for_progress.into_iter().chain(for_upkeep).min()
 }
 
 /// The next record, whether or not every member could read it.
@@ -78,18 +83,23 @@ impl Editor<'_> {
         }
         self.advance_restore();
         self.assign_backups();
+        self.note_entrances();
     }
 
     fn tend_brokers(&mut self) {
         self.finish_step();
         self.observe();
         self.follow_spec();
+        self.follow_clients();
         self.take_back_untried_templates();
         if !self.spec.is_paused() {
             self.call_off_joins();
             self.give_up_identities();
             self.move_idle_pool();
+            self.advance_rotation();
         }
+        self.tend_space();
+        self.tend_leadership();
         self.steer();
         self.confirm_templates();
         self.prune();

@@ -1,4 +1,4 @@
-//! A person's plea for a whole engine: a snapshot now, a restore, or the end of one.
+//! A person's plea for a whole engine: a snapshot now, a restore, the end of one, or a rotation.
 //!
 //! It is judged by the record's summary, which is what that person has been shown.
 
@@ -8,6 +8,8 @@ use super::record::fleet::{Fleet, Phase};
 use super::record::journal::{Asker, Entry, Kind, Moment};
 use super::record::restore::{Leg, Purpose, Restore};
 use super::record::{Life, Record};
+use super::rotation;
+use super::secrets::Authorities;
 use super::view::Traits;
 use crate::api::{ConditionType, Plea, Spec, Stock, Store, Way};
 use crate::consensus::Format;
@@ -59,18 +61,34 @@ pub enum Refusal {
     Unaccounted { members: String },
     #[error("{0} has no data that can be gone on from")]
     NoSurvivor(String),
+    #[error(transparent)]
+    Rotation(#[from] rotation::Refusal),
+}
+
+/// What a plea is judged by, beside its record.
+pub struct Circumstances {
+    pub traits: Traits,
+    /// The newest that every member reads.
+    pub format: Format,
+    /// CAs that nobody has seen yet. `None` without TLS.
+    pub fresh: Option<Authorities>,
 }
 
 /// The record with the plea noted under the id `moment.read`.
 pub fn note(
     record: &Record,
     plea: &Plea,
-    (traits, format): (Traits, Format),
+    Circumstances {
+        traits,
+        format,
+        fresh,
+    }: Circumstances,
     asker: Asker,
     moment: Moment,
 ) -> Result<Record, Refusal> {
     require(record.teardown().is_none(), Refusal::Deleting)?;
-    require(traits.has_agent, Refusal::NoAgent)?;
+    let is_possible = traits.has_agent || matches!(plea, Plea::Rotate(_));
+    require(is_possible, Refusal::NoAgent)?;
     let (spec, mut next) = (record.spec().ok_or(Refusal::NoEngine)?, record.clone());
     let Life::Running(_, engine) = &mut next.life else {
         return Err(Refusal::NoEngine);
@@ -83,6 +101,15 @@ pub fn note(
     let entry = |what: &str| Entry::new(moment, Kind::Command, what).asked_by(asker.clone());
 
     match plea {
+        Plea::Rotate(rotate) => {
+            return Ok(rotation::note(
+                record,
+                rotate,
+                (fresh, format),
+                asker,
+                moment,
+            )?);
+        }
         Plea::BackUp => {
             assigned_pool(record, &spec)?;
             next.assignment

@@ -1,18 +1,28 @@
 //! Keeps the record's pools in line with the spec: their sizes, and which template each is on.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::editor::Editor;
 use super::look::Look;
 use super::record::fleet::{Absence, Broker, Phase, PoolState};
+use super::rotation::trust_mark;
 use super::template::{start_settings, template_of};
-use super::wants::Goal;
-use crate::api::{BrokerTemplate, Digest};
+use super::want::Goal;
+use crate::api::{BrokerTemplate, Digest, labels};
 
 impl Editor<'_> {
     pub fn follow_spec(&mut self) {
         let (spec, now, fleet) = (self.spec, self.now, &mut *self.fleet);
         let traits = (now.rules)(spec.engine).traits();
+        let trust = trust_mark(self.secrets, fleet);
+        let intern = |templates: &mut BTreeMap<_, _>, mut template: BrokerTemplate| {
+            let mark = trust.clone().map(|mark| (labels::TRUST.to_owned(), mark));
+            template.pod_template.annotations.extend(mark);
+            let digest = Digest::of(&template);
+            (templates.entry(digest.clone())).or_insert_with(|| Arc::new(template));
+            digest
+        };
         let templates = &mut fleet.templates;
 
         // A pool that is going still takes the spec's image, as the quorum may need it mended.
@@ -136,15 +146,4 @@ impl Editor<'_> {
         let in_use = BTreeSet::from_iter(of_pools.chain(of_pods));
         fleet.templates.retain(|digest, _| in_use.contains(digest));
     }
-}
-
-type Templates = std::collections::BTreeMap<Digest, std::sync::Arc<BrokerTemplate>>;
-
-/// The digest of a template, which is in `templates` afterwards.
-fn intern(templates: &mut Templates, template: BrokerTemplate) -> Digest {
-    let digest = Digest::of(&template);
-    templates
-        .entry(digest.clone())
-        .or_insert_with(|| template.into());
-    digest
 }

@@ -14,11 +14,11 @@ use super::record::journal::{Entry, Kind};
 use super::record::{Origin, Record};
 use super::rehearsal::Rehearsal;
 use super::report::CopyReport;
+use super::secrets::Secrets;
 use super::situation::{Presence, Situation};
 use super::survey::Survey;
-use super::view::Secrets;
-use super::{agreement, settings};
-use crate::api::{Action, ConditionType, DeletionPolicy, Difference, Reason, Spec, Verdict};
+use super::{agreement, settings, summary};
+use crate::api::{Action, ConditionType, DeletionPolicy, Difference, Spec, Verdict};
 use crate::names::{ClusterKey, MemberName};
 use crate::text::list;
 
@@ -167,8 +167,7 @@ fn stall(record: &Record) -> Option<&Verdict> {
 /// Why work is left in a record that the planner no longer changes.
 fn hindrance(record: &Record) -> Option<String> {
     let progressing = record.summary.verdicts.get(&ConditionType::Progressing)?;
-    (progressing.reason != Reason::Converged)
-        .then(|| stall(record).unwrap_or(progressing).message.clone())
+    summary::leaves_work(progressing).then(|| stall(record).unwrap_or(progressing).message.clone())
 }
 
 fn foresee(entry: &Entry, record: &Record, now: &Situation<'_>) -> Foreseen {
@@ -185,7 +184,7 @@ fn foresee(entry: &Entry, record: &Record, now: &Situation<'_>) -> Foreseen {
 
 fn margin(action: &Action, survey: &Survey<'_>) -> Margin {
     let goes = |look: &Look<'_>| match action {
-        Action::Restart { broker, .. } => look.name == broker,
+        Action::Restart { broker, .. } | Action::Defragment { broker, .. } => look.name == broker,
         Action::Remove { id, .. } => look.broker.id.as_ref() == Some(id),
         _ => false,
     };
@@ -240,6 +239,14 @@ fn notes(
         (
             before.brokers().any(|(pool, ordinal)| is_dropped(pool, ordinal)),
             "a broker that is removed leaves its volume behind".to_owned(),
+        ),
+        (
+            spec.needs_authentication() && !before.needs_authentication(),
+            "etcd's authentication is turned on, and stays on; NAME-client is then no admin, and so cannot take a snapshot or change the membership".replace("NAME", &now.key.name),
+        ),
+        (
+            before.has_shared_client() && !spec.has_shared_client(),
+            format!("every application that still uses {}-client is shut out", now.key.name),
         ),
         (
             before.deletion_policy() != spec.deletion_policy() && spec.deletion_policy() == DeletionPolicy::Delete,

@@ -7,17 +7,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::model::{Model, identity};
 use super::orders::Orders;
 use super::planner::decide;
-use super::quorum::Quorum;
 use super::record::fleet::{Broker, Fleet, Phase};
 use super::record::journal::{Entry, Kind, Moment};
 use super::record::{Record, Step};
-use super::report::{CopyReport, PodReport, Report, Seeding};
+use super::report::{CopyReport, Report, Seeding};
 use super::situation::{Presence, Situation};
 use super::survey::Survey;
-use super::view::{BrokerView, Identity, Traits};
-use crate::api::{Action, Digest, NodePoolStatus, Outcome, Permit, RawSpec, Seeded, StepStatus};
+use super::view::Identity;
+use crate::api::{Digest, NodePoolStatus, Outcome, RawSpec, Seeded, StepStatus};
 use crate::names::{BrokerId, MemberName, Revision};
 
 /// Replacing all of 64 brokers takes under 1,000.
@@ -30,18 +32,7 @@ pub struct Rehearsal<'a> {
     reports: BTreeMap<MemberName, Report>,
     engine: Model,
     read: Revision,
-}
-
-/// The engine, and the pods of the members that are seen.
-#[derive(Clone, Default, PartialEq)]
-struct Model {
-    pods: BTreeMap<String, PodReport>,
-    membership: BTreeMap<BrokerId, Identity>,
-    has_quorum: bool,
-    /// The step that was last done.
-    done: Option<StepStatus>,
-    /// Counts the pods and identities that were made up.
-    made: u32,
+    time: Timestamp,
 }
 
 impl<'a> Rehearsal<'a> {
@@ -68,6 +59,7 @@ impl<'a> Rehearsal<'a> {
             reports,
             engine,
             read: real.read,
+            time: real.time,
         }
     }
 
@@ -101,7 +93,10 @@ impl<'a> Rehearsal<'a> {
                 .filter(|it| matches!(it.kind, Kind::Step | Kind::Decision));
             news.for_each(|entry| tell(entry, &next, &now));
             if next == std::mem::replace(&mut self.record, next.clone()) && self.engine == before {
-                return;
+                match self.record.upkeep.next_time(self.time) {
+                    Some(later) => self.time = later,
+                    None => return,
+                }
             }
         }
     }
@@ -159,9 +154,10 @@ impl<'a> Rehearsal<'a> {
             };
             return;
         }
-        if let Some(Step { order, .. }) = &self.record.step
+        if let Some(Step { order, heirs, .. }) = &self.record.step
             && engine.done.as_ref().is_none_or(|done| done.id != order.id)
         {
+            engine.move_leadership(&order.action, heirs);
             let outcome = Outcome::Done {
                 id: engine.perform(&order.action, traits),
             };
@@ -203,6 +199,7 @@ impl<'a> Rehearsal<'a> {
         Situation {
             members,
             read: self.read,
+            time: self.time,
             idle: Duration::ZERO,
             ..*self.real
         }
@@ -248,6 +245,9 @@ impl<'a> Rehearsal<'a> {
             store_secrets: real.store_secrets.clone(),
             archiving: real.archiving.clone(),
             seeding: self.seeding(),
+            strayed_accounts: real.strayed_accounts,
+            expired: real.expired,
+            entrances: real.entrances.clone(),
         }
     }
 
@@ -265,103 +265,9 @@ impl<'a> Rehearsal<'a> {
     }
 }
 
-impl Model {
-    /// Returns the id of a broker that it has added.
-    fn perform(&mut self, action: &Action, traits: Traits) -> Option<BrokerId> {
-        let pod = action.broker().and_then(|name| self.pods.get_mut(name));
-        let view = pod.and_then(|pod| pod.view.as_mut());
-        match action {
-            Action::Restart { broker, broken, .. } => {
-                let drains = traits.drains && !broken && self.membership.len() > 1;
-                let known = view.and_then(|view| self.membership.get_mut(&view.id));
-                known.into_iter().for_each(|known| known.drained |= drains);
-                self.pods.remove(broker);
-            }
-            Action::Resume { id, .. } => {
-                view.into_iter().for_each(|view| view.settled = true);
-                self.membership.get_mut(id)?.drained = false;
-            }
-            Action::Add { broker } if traits.joins_as_learner => return Some(self.admit(broker)),
-            Action::Promote { .. } => view?.is_learner = false,
-            Action::Remove { id, broker } => {
-                if view.is_some_and(|view| view.id == *id) {
-                    let pod = self.pods.get_mut(broker)?;
-                    (pod.running, pod.ready, pod.view) = (false, false, None);
-                }
-                self.membership.remove(id);
-            }
-            Action::Reinstate { id, .. } => self.membership.get_mut(id)?.leaving = false,
-            Action::Add { .. } | Action::Configure { .. } => {}
-        }
-        None
-    }
-
-    fn admit(&mut self, broker: &str) -> BrokerId {
-        self.made += 1;
-        let id = BrokerId(format!("new-{}", self.made));
-        self.membership.insert(id.clone(), identity(&id, broker));
-        id
-    }
-
-    /// Gives a broker a new pod that works.
-    fn start(
-        &mut self,
-        name: &str,
-        broker: &Broker,
-        template: &Digest,
-        fleet: &Fleet,
-        traits: Traits,
-    ) {
-        let id = broker.id.clone().unwrap_or_else(|| self.admit(name));
-        let is_new = broker.permit() == Some(Permit::Join) || broker.phase == Phase::Learner;
-        let view = BrokerView {
-            cluster_id: fleet.cluster_id().map_or("new", String::as_str).to_owned(),
-            version: String::new(),
-            leader: None,
-            is_learner: traits.joins_as_learner && is_new,
-            healthy: self.has_quorum,
-            settled: !self.membership.get(&id).is_some_and(|known| known.drained),
-            needs_restart: false,
-            under_replicated: false,
-            alarms: Vec::new(),
-            id,
-        };
-        self.made += 1;
-        let pod = PodReport {
-            uid: format!("new-{}", self.made),
-            template: Some(template.clone()),
-            running: true,
-            ready: true,
-            view: Some(view),
-            ..PodReport::default()
-        };
-        self.pods.insert(name.to_owned(), pod);
-    }
-
-    fn find_quorum(&mut self, fleet: &Fleet) {
-        let voters = fleet.brokers.values().filter(|it| it.votes()).count() + fleet.retired.len();
-        let mut views = Vec::from_iter(self.pods.values_mut().filter_map(|pod| pod.view.as_mut()));
-        let answering = views.iter().filter(|view| !view.is_learner).count();
-        if !self.has_quorum && Quorum::of(voters).holds_with(answering) {
-            self.has_quorum = true;
-            views.iter_mut().for_each(|view| view.healthy = true);
-        }
-    }
-}
-
 /// With no quorum, no broker can vouch for the membership.
 fn recorded_membership(fleet: &Fleet) -> impl Iterator<Item = (BrokerId, Identity)> {
     let current =
         (fleet.brokers.iter()).filter_map(|(name, broker)| Some((broker.id.as_ref()?, name)));
     (current.chain(&fleet.retired)).map(|(id, name)| (id.clone(), identity(id, name)))
-}
-
-fn identity(id: &BrokerId, broker: &str) -> Identity {
-    Identity {
-        id: id.clone(),
-        broker: Some(broker.to_owned()),
-        started: true,
-        drained: false,
-        leaving: false,
-    }
 }

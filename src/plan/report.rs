@@ -1,12 +1,12 @@
 //! What one member sees of one StretchCluster in its own cluster. Reports are never stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::Engine;
+use super::record::{Engine, Entrance};
 use super::view::{BrokerView, Exit, Identity};
 use crate::api::{BackupStatus, Digest, NodePoolStatus, Problem, RawSpec, Seeded, Store, Verdict};
 use crate::names::Revision;
@@ -39,6 +39,16 @@ pub struct Report {
     pub archiving: Option<Box<(Digest, Archiving)>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seeding: Option<Box<(Digest, Seeding)>>,
+    /// The engine no longer has the accounts that it was given at that revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strayed_accounts: Option<Revision>,
+    /// While the database is full: the history from before this revision of the engine's is known
+    /// to be past the user's retention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expired: Option<i64>,
+    /// Where its external Service is reached. `None` while it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entrances: Option<BTreeSet<Entrance>>,
 }
 
 impl Report {

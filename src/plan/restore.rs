@@ -11,6 +11,7 @@ use super::look::Look;
 use super::record::fleet::{Absence, Broker, Phase, Stage};
 use super::record::journal::End;
 use super::record::restore::{Ancestry, Leg, Purpose, Restore};
+use super::record::upkeep::Upkeep;
 use super::report::Seeding;
 use super::safety::Consent;
 use super::survey::Survey;
@@ -143,6 +144,9 @@ impl Editor<'_> {
         self.fleet.brokers.insert(name.clone(), seed);
         self.fleet.retired.clear();
         self.sightings.clear();
+        *self.upkeep = Upkeep::default();
+        // The restored data has the users of its day, with keys that may have been shut out since.
+        (self.fleet.clients.iter_mut()).for_each(|clients| clients.given = None);
         self.enter(Leg::Growing);
     }
 

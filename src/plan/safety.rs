@@ -151,12 +151,13 @@ impl<'a> Survey<'a> {
     /// One broker at a time: no other may be down by our doing, or coming, or going.
     ///
     /// A restarted broker holds the others up even while it is unseen, since its member may be
-    /// doing the restart just now. An unseen newcomer does not, or one lost member would stop all
+    /// doing the restart just now; so does one that is defragmented. An unseen newcomer does not, or one lost member would stop all
     /// work; it is counted in the quorum instead.
     fn check_calm_besides(&self, target: &Look<'_>) -> Consent<'a> {
         self.check_no_predecessor()?;
         self.others(target).try_for_each(|look| match look.broker {
             broker if broker.is_restarted() => Err(Blocker::Returning(look.name)),
+            broker if broker.is_defragmenting() => Err(Blocker::Defragmenting(look.name)),
             broker if broker.is_on_its_way_out() => Err(Blocker::Leaving(look.name)),
             _ if !look.is_seen() => Ok(()),
             // A founder that still has its permit joins as a new voter if it has been wiped.

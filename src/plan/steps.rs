@@ -6,14 +6,17 @@
 use super::cause::Cause;
 use super::editor::Editor;
 use super::look::Look;
+use super::mixed;
 use super::record::Step;
 use super::record::fleet::{Absence, Fleet, Phase};
 use super::record::journal::{End, Entry, Kind};
 use super::situation::Situation;
 use super::survey::Survey;
-use super::wants::{Goal, wants};
+use super::want::Goal;
+use super::wants::wants;
 use crate::api::{Action, Outcome, StepOrder};
 use crate::names::BrokerId;
+use crate::text::{list, shortened};
 
 /// How far the member that has the step says that it has got.
 pub fn outcome<'a>(step: &Step, fleet: &Fleet, now: &'a Situation<'_>) -> Option<&'a Outcome> {
@@ -57,6 +60,16 @@ impl Editor<'_> {
         let broker = (action.broker()).and_then(|name| self.fleet.brokers.get_mut(name));
         match (action, broker) {
             (Action::Configure { set, .. }, _) => self.fleet.settings.0 = set,
+            (Action::Authorize { accounts }, _) => {
+                let clients = self.fleet.clients.get_or_insert_default();
+                clients.note_given(&accounts, self.now.read);
+            }
+            (Action::Compact { .. }, _) => {
+                (self.upkeep.relief.iter_mut()).for_each(|relief| relief.is_compacted = true);
+            }
+            (Action::Defragment { broker, .. }, _) => {
+                self.upkeep.note_defragmented(&broker, self.now.time);
+            }
             (Action::Remove { id, .. }, broker) => {
                 self.fleet.retired.remove(&id);
                 if let Some(broker) = broker.filter(|broker| broker.id == Some(id)) {
@@ -105,6 +118,17 @@ impl Editor<'_> {
         if is_attained(current, survey) {
             return Turn::End(End::Done);
         }
+        match (Goal::of(current), outcome) {
+            // A member that has gone back to its earlier version cannot read this step.
+            _ if mixed::check_readable(current, self.now).is_err() => {
+                return Turn::End(End::CalledOff);
+            }
+            // While these are being done they are no longer wanted, so only their result ends them.
+            (Goal::Defragment | Goal::Lead, None) => return Turn::Hold,
+            // Clients pause for each attempt, so the next waits for a new probation.
+            (Goal::Lead, Some(_)) => return Turn::End(End::CalledOff),
+            _ => {}
+        }
         let target = current.broker().and_then(|name| survey.look(name));
         let is_stopping = Goal::of(current) == Goal::Restart
             && (target.and_then(|look| look.pod)).is_some_and(|pod| pod.terminating);
@@ -130,7 +154,9 @@ impl Editor<'_> {
         }
 
         // The member has tried and could not, so the step may be in the way of a more urgent one.
-        let moves_brokers = |(action, _): &Choice| Goal::of(action) != Goal::Configure;
+        let moves_brokers =
+            |(action, _): &Choice| !matches!(Goal::of(action), Goal::Configure | Goal::Lead);
+        let is_mending_due = choices.iter().any(|(action, _)| action.mends());
         let gives_way = match Goal::of(current) {
             // These change nothing that a quorum rests on, so the next can start at once.
             Goal::Add | Goal::Configure => {
@@ -138,11 +164,16 @@ impl Editor<'_> {
                 return start_first(choices);
             }
             Goal::Restart if current.mends() && !is_stopping => false,
-            Goal::Restart if choices.iter().any(|(action, _)| action.mends()) => true,
+            Goal::Restart if is_mending_due => true,
             Goal::Restart => {
-                choices.retain(|(action, _)| !is_stopping && self.restores_copies(action, survey));
-                return start_first(choices);
+                let comes_first = |action| {
+                    Goal::of(action).is_urgent_call() || self.restores_copies(action, survey)
+                };
+                let first = choices.iter().find(|it| !is_stopping && comes_first(&it.0));
+                return first.cloned().map_or(Turn::Hold, Turn::Start);
             }
+            // Were it to give way to a step that gives way to it, the two would take turns for ever.
+            goal if goal.is_urgent_call() => is_mending_due,
             _ => choices.iter().take(rank.unwrap_or(0)).any(moves_brokers),
         };
         if gives_way {
@@ -222,6 +253,13 @@ impl Editor<'_> {
 
     fn note_what_it_may_do(&mut self, action: &Action, moves_pool: bool) {
         let fleet = &mut *self.fleet;
+        // We take leadership off a broker for these, which is not that broker's failure.
+        if matches!(
+            Goal::of(action),
+            Goal::Restart | Goal::Defragment | Goal::Remove
+        ) {
+            self.upkeep.forget_handovers();
+        }
         if matches!(action, Action::Add { .. } | Action::Remove { .. }) {
             // The founders' list is about to be out of date, so one that is late must join instead.
             let late = (fleet.brokers.values_mut()).filter(|it| it.phase == Phase::Founding);
@@ -239,6 +277,13 @@ impl Editor<'_> {
             }
             (Action::Remove { id, .. }, Some(broker)) if broker.id.as_ref() == Some(id) => {
                 broker.phase = Phase::Leaving;
+            }
+            (Action::Defragment { .. }, Some(broker)) => {
+                broker.absence = Some(Absence::Defragmenting);
+            }
+            (Action::Lead { .. }, _) => self.upkeep.note_handover(self.now.time),
+            (Action::Authorize { .. }, _) => {
+                (fleet.clients.iter_mut()).for_each(|clients| clients.given = None);
             }
             (Action::Configure { set, unset }, _) => {
                 let changing =
@@ -268,7 +313,14 @@ fn is_attained(action: &Action, survey: &Survey<'_>) -> bool {
                 && target.is_none_or(|look| look.broker.id.as_ref() != Some(id))
         }
         Action::Resume { id, .. } => survey.identity(id).is_some_and(|known| !known.drained),
-        Action::Add { .. } | Action::Reinstate { .. } | Action::Configure { .. } => false,
+        Action::Disarm {} => survey.has_quorum() && !survey.is_full(),
+        Action::Add { .. }
+        | Action::Reinstate { .. }
+        | Action::Configure { .. }
+        | Action::Authorize { .. }
+        | Action::Compact { .. }
+        | Action::Defragment { .. }
+        | Action::Lead { .. } => false,
     }
 }
 
@@ -298,5 +350,17 @@ fn describe(action: &Action, survey: &Survey<'_>) -> String {
         Action::Remove { broker, id } => format!("removing {broker} (id {id}) from the engine"),
         Action::Reinstate { broker, .. } => format!("calling off the removal of {broker}"),
         Action::Configure { .. } => "applying spec.config".to_owned(),
+        Action::Authorize { accounts } => {
+            let named = accounts.clients.iter().map(|it| it.client.name.as_str());
+            let shared = accounts.shared.then_some("the shared client");
+            match list(named.chain(shared)) {
+                all if all.is_empty() => "shutting every client out".to_owned(),
+                all => format!("letting in only {}", shortened(all, 200)),
+            }
+        }
+        Action::Compact { revision } => format!("compacting the history up to revision {revision}"),
+        Action::Defragment { broker, .. } => format!("defragmenting {broker}"),
+        Action::Disarm {} => "ending the alarm of a full database".to_owned(),
+        Action::Lead { broker, .. } => format!("handing the engine's leadership to {broker}"),
     }
 }

@@ -1,17 +1,20 @@
 //! All the brokers of a record as they are seen now, and what follows for the engine's quorum.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::look::{Look, Sight};
 use super::quorum::Quorum;
 use super::record::fleet::{Broker, Fleet, Phase};
+use super::record::upkeep::Upkeep;
 use super::record::{Record, Sightings};
 use super::situation::Situation;
-use super::view::{Identity, Traits};
+use super::view::{Identity, Rules, Traits};
 use crate::names::{BrokerId, MemberName, Revision};
 
 pub struct Survey<'a> {
     pub fleet: &'a Fleet,
+    pub upkeep: &'a Upkeep,
+    pub now: &'a Situation<'a>,
     pub traits: Traits,
     pub brokers: Vec<Look<'a>>,
     /// Every identity in any fresh membership, so one that is missing is missing from all.
@@ -20,13 +23,20 @@ pub struct Survey<'a> {
 
 impl<'a> Survey<'a> {
     pub fn of(record: &'a Record, now: &'a Situation<'_>) -> Option<Self> {
-        let barrier = record.journal.barrier();
-        Some(Self::new(record.fleet()?, &record.sightings, barrier, now))
+        let (fleet, barrier) = (record.fleet()?, record.journal.barrier());
+        Some(Self::new(
+            fleet,
+            &record.sightings,
+            &record.upkeep,
+            barrier,
+            now,
+        ))
     }
 
     pub fn new(
         fleet: &'a Fleet,
         sightings: &'a Sightings,
+        upkeep: &'a Upkeep,
         barrier: Revision,
         now: &'a Situation<'_>,
     ) -> Self {
@@ -65,10 +75,16 @@ impl<'a> Survey<'a> {
         identities.extend(lists.flatten().map(|known| (&known.id, known)));
         Self {
             fleet,
+            upkeep,
+            now,
             traits: (now.rules)(fleet.shape.engine).traits(),
             membership: (!identities.is_empty()).then_some(identities),
             brokers,
         }
+    }
+
+    pub fn rules(&self) -> &'static dyn Rules {
+        (self.now.rules)(self.fleet.shape.engine)
     }
 
     pub fn look(&self, name: &str) -> Option<&Look<'a>> {
@@ -144,6 +160,11 @@ impl<'a> Survey<'a> {
             Phase::Joining { .. } => !look.is_seen(),
             _ => look.broker.votes(),
         })
+    }
+
+    pub fn alarms(&self) -> BTreeSet<&'a String> {
+        let views = self.brokers.iter().filter_map(|look| look.view);
+        views.flat_map(|view| &view.alarms).collect()
     }
 
     pub fn leader(&self) -> Option<&'a BrokerId> {

@@ -1,12 +1,13 @@
 //! An engine as the planner sees it. Nothing here is particular to one engine.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
-use crate::api::Spec;
-use crate::names::{BrokerId, Revision};
+use crate::api::{Settings, Spec};
+use crate::names::BrokerId;
 
 /// What the planner must know of an engine without asking it.
 pub trait Rules: Sync {
@@ -28,6 +29,21 @@ pub trait Rules: Sync {
         None
     }
 
+    /// The size at which a broker with these settings refuses writes, if there is one.
+    fn quota(&self, _settings: &Settings) -> Option<u64> {
+        None
+    }
+
+    /// How much of the history these settings keep. `None` for all of it.
+    fn retention(&self, _settings: &Settings) -> Option<Retention> {
+        None
+    }
+
+    /// Refuses to have a broker of that version defragmented, and says which version would do.
+    fn check_defragmentation(&self, _version: &str) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Refuses an image that brokers cannot move to from the lowest version that they run.
     fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String>;
 
@@ -35,6 +51,12 @@ pub trait Rules: Sync {
     fn version_of(&self, image: &str) -> Option<String>;
 
     fn traits(&self) -> Traits;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    Time(Duration),
+    Revisions(i64),
 }
 
 /// What an engine makes of one entry of `spec.config`.
@@ -86,6 +108,36 @@ pub struct BrokerView {
     pub under_replicated: bool,
     /// What the engine has raised, in its own words.
     pub alarms: Vec<String>,
+    /// Of an engine that keeps its data in one file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub database: Option<Database>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Database {
+    pub bytes: u64,
+    /// What defragmenting would leave.
+    pub in_use: u64,
+    /// The engine refuses writes, since this or another broker's has reached its quota.
+    pub is_full: bool,
+}
+
+impl Database {
+    /// Exact sizes would make every report news, and every write to the engine a write of status.
+    pub fn rounded(bytes: u64, in_use: u64, is_full: bool) -> Self {
+        let grain = 1 << bytes.max(1).ilog2().saturating_sub(6).max(20);
+        let round = |bytes: u64| bytes.div_ceil(grain).saturating_mul(grain);
+        Self {
+            bytes: round(bytes),
+            in_use: round(in_use),
+            is_full,
+        }
+    }
+
+    pub fn free(self) -> u64 {
+        self.bytes.saturating_sub(self.in_use)
+    }
 }
 
 /// One identity in the engine's own membership.
@@ -110,52 +162,4 @@ pub enum Exit {
     NoData,
     /// It had a permit, and found that its identity has held data that is gone.
     IdentitySpent,
-}
-
-/// What every member must hold alike for one engine. Made when the engine is founded.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Secrets {
-    /// Tells this founding or restore from any other of the same name.
-    pub token: String,
-    /// The superuser's, for an engine that has one.
-    pub password: String,
-    /// Absent without TLS.
-    pub authorities: Option<Authorities>,
-}
-
-impl Secrets {
-    /// The token of the engine that a restore makes. With the old one, etcd would give it the old
-    /// cluster id, and it would join any old broker that it met.
-    pub fn token_after(&self, restore: Revision) -> String {
-        let digest = Sha256::digest(format!("{} {restore}", self.token));
-        format!("{digest:.16x}")
-    }
-
-    /// The word by which an agent knows the operator.
-    pub fn agent_token(&self) -> String {
-        format!("{:x}", Sha256::digest(format!("agent {}", self.password)))
-    }
-}
-
-/// Two, so that a client's certificate opens no broker's peer port.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Authorities {
-    pub peers: Authority,
-    pub clients: Authority,
-}
-
-/// A certificate authority, as PEM.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Authority {
-    pub certificate: String,
-    pub key: String,
-}
-
-impl std::fmt::Debug for Secrets {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Secrets").finish_non_exhaustive()
-    }
 }

@@ -1,56 +1,30 @@
 //! Everything that the spec calls for, the most urgent first, each with its action or its blocker.
 //!
-//! Mending comes before growing, growing before shrinking, and restarts of healthy brokers last.
+//! Mending comes before growing, growing before shrinking, and restarts of healthy brokers after
+//! those. Upkeep comes last.
 
 use std::cmp::Reverse;
 
 use super::blocker::{Blocker, unless};
 use super::cause::Cause;
 use super::look::Look;
+use super::mixed;
 use super::record::fleet::Phase;
 use super::safety::Consent;
 use super::survey::Survey;
+use super::want::{Goal, Want, by_id, want};
 use crate::api::{Action, Spec};
 use crate::names::BrokerId;
-
-pub struct Want<'a> {
-    pub goal: Goal,
-    pub broker: Option<&'a str>,
-    pub cause: Cause,
-    /// `Ok(None)` is for what changes only the record, and so needs no step.
-    pub action: Result<Option<Action>, Blocker<'a>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Goal {
-    Restart,
-    Resume,
-    Add,
-    Promote,
-    Remove,
-    Reinstate,
-    Configure,
-    Replace,
-}
-
-impl Goal {
-    pub fn of(action: &Action) -> Self {
-        match action {
-            Action::Restart { .. } => Self::Restart,
-            Action::Resume { .. } => Self::Resume,
-            Action::Add { .. } => Self::Add,
-            Action::Promote { .. } => Self::Promote,
-            Action::Remove { .. } => Self::Remove,
-            Action::Reinstate { .. } => Self::Reinstate,
-            Action::Configure { .. } => Self::Configure,
-        }
-    }
-}
 
 /// `current` is the action of the step that is under way.
 pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> Vec<Want<'a>> {
     let mut wants = Vec::from_iter(survey.restarts_of_broken());
+    let has_upkeep = survey.now.format() >= mixed::UPKEEP;
     if survey.fleet.is_open() {
+        if has_upkeep {
+            wants.extend(survey.authorization(spec));
+            wants.extend(survey.relief());
+        }
         wants.extend(survey.resumptions(current));
         wants.extend(survey.reinstatements());
         wants.extend(survey.restarts_of_stale_pods());
@@ -63,6 +37,10 @@ pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> 
         wants.extend(survey.replacements());
         wants.extend(survey.removals());
         wants.extend(survey.rolling_restarts());
+        if has_upkeep && wants.is_empty() {
+            wants.extend(survey.defragmentations(spec));
+        }
+        wants.extend(survey.handover());
     }
     let fresh = survey.check_fresh();
     for want in &mut wants {
@@ -82,10 +60,12 @@ pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> 
 }
 
 impl<'a> Survey<'a> {
-    /// The pools that could do an action: a broker's own for a restart, else any with a healthy voter.
+    /// The pools that could do an action: a broker's own to stop it, else any with a healthy voter.
     pub fn doers(&self, action: &Action) -> impl Iterator<Item = &'a str> {
         let can_do = move |look: &Look<'_>| match action {
-            Action::Restart { broker, .. } => look.name == broker,
+            Action::Restart { broker, .. } | Action::Defragment { broker, .. } => {
+                look.name == broker
+            }
             Action::Remove { broker, .. } => look.name != broker && look.is_healthy_voter(),
             _ => look.is_healthy_voter(),
         };
@@ -409,23 +389,6 @@ pub fn cause_to_leave(look: &Look<'_>) -> Cause {
         broker if broker.is_to_be_replaced() => Cause::Requested,
         _ => Cause::GivenUp,
     }
-}
-
-type Wanted<'a> = Result<Option<Action>, Blocker<'a>>;
-
-fn want<'a>(goal: Goal, look: &Look<'a>, cause: Cause, action: Wanted<'a>) -> Want<'a> {
-    let broker = Some(look.name);
-    Want {
-        goal,
-        broker,
-        cause,
-        action,
-    }
-}
-
-fn by_id<'a>(look: &Look<'a>, action: fn(String, BrokerId) -> Action) -> Wanted<'a> {
-    let id = look.broker.id.clone().ok_or(Blocker::NoId)?;
-    Ok(Some(action(look.name.to_owned(), id)))
 }
 
 fn removal<'a>(look: &Look<'a>, cause: Cause, consent: Consent<'a>) -> Want<'a> {

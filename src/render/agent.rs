@@ -13,10 +13,11 @@ use super::pool::DATA_VOLUME;
 use super::secrets::secret;
 use super::{Object, Pool, claim_name, object, pod};
 use crate::agent::{self, Address};
-use crate::api::{ArchiveOrder, BrokerTemplate, Digest, SeedOrder, Store, labels};
-use crate::engine::{self, LEAF_LIFETIME, credential};
+use crate::api::{ArchiveOrder, BrokerTemplate, Client, Digest, SeedOrder, Store, labels};
+use crate::engine::{self};
 use crate::names::ClusterKey;
-use crate::pki::{self, Leaf, Usage};
+use crate::pki;
+use crate::plan::Holder;
 
 /// The values of [`labels::AGENT`]. Each also names the container that does that job.
 pub const ARCHIVE: &str = "archive";
@@ -124,8 +125,14 @@ impl Agents<'_> {
         marks[labels::POOL] = json!(pool.spec.pool);
         (marks[labels::AGENT], marks[labels::ORDER]) = (json!(job), json!(order));
 
-        // A pod cannot be changed, so another spec is another pod.
-        let name = format!("{}-{job}-{}", pool.name(), Digest::of(&(&spec, &marks)));
+        // A pod cannot be changed, so another spec is another pod. So is another CA, or the agent
+        // would go on with the old one until its kubelet came round to refreshing the files.
+        let trusted = (pool.secrets.authority_for(Holder::Client)).map(|it| it.certificate);
+        let name = format!(
+            "{}-{job}-{}",
+            pool.name(),
+            Digest::of(&(&spec, &marks, trusted))
+        );
         let mut pod = pool.owned(object(cluster, "v1", "Pod", &name));
         (pod["metadata"]["labels"], pod["spec"]) = (marks, spec);
         pod
@@ -183,7 +190,8 @@ impl Agents<'_> {
 
 impl Pool<'_> {
     pub fn agent_secret_name(&self) -> String {
-        format!("{}-agent", self.name())
+        let [_, for_agents] = self.site.cluster.pool_secret_names(&self.spec.pool);
+        for_agents
     }
 
     /// The certificate in `live` is kept while it serves.
@@ -208,22 +216,12 @@ impl Pool<'_> {
             (agent::BROKERS, text(&json!(brokers).to_string())),
             (agent::TOKEN, text(&self.secrets.agent_token())),
         ]);
-        if let Some(authorities) = &self.secrets.authorities {
-            // With authentication on, etcd takes this name for the user, and has it for certain.
-            let leaf = Leaf {
-                common_name: "root".to_owned(),
-                names: Vec::new(),
-                usage: Usage::Client,
-                lifetime: LEAF_LIFETIME,
-            };
-            data.extend(certificate::keep(
-                credential::CLIENT_FACING,
-                &leaf,
-                &authorities.clients,
-                live,
-                now,
-            )?);
-        }
+        data.extend(certificate::for_client(
+            Client::OPERATOR,
+            self.secrets,
+            live,
+            now,
+        )?);
         Ok(self.owned(secret(&self.site.cluster, &self.agent_secret_name(), &data)))
     }
 }

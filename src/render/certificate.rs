@@ -9,10 +9,10 @@ use k8s_openapi::api::core::v1::Secret;
 use x509_parser::parse_x509_certificate;
 use x509_parser::pem::parse_x509_pem;
 
-use crate::engine::credential::Keys;
-use crate::engine::open_authority;
-use crate::pki::{self, Certificate, Identity, Leaf};
-use crate::plan::Authority;
+use crate::engine::credential::{CLIENT_FACING, Keys};
+use crate::engine::{LEAF_LIFETIME, open_authority};
+use crate::pki::{self, Certificate, Identity, Leaf, Usage};
+use crate::plan::{Authority, Holder, Secrets};
 
 /// A Secret's `data`.
 pub type Data = BTreeMap<&'static str, ByteString>;
@@ -42,6 +42,25 @@ pub fn keep(
     ]))
 }
 
+/// A client's certificate, with which it signs in as `user`. Empty without TLS.
+pub fn for_client(
+    user: &str,
+    secrets: &Secrets,
+    live: Option<&Secret>,
+    now: Timestamp,
+) -> Result<Data, pki::Error> {
+    let leaf = Leaf {
+        common_name: user.to_owned(),
+        names: Vec::new(),
+        usage: Usage::Client,
+        lifetime: LEAF_LIFETIME,
+    };
+    match secrets.authority_for(Holder::Client) {
+        Some(authority) => keep(CLIENT_FACING, &leaf, &authority, live, now),
+        None => Ok(Data::new()),
+    }
+}
+
 pub fn text(text: &str) -> ByteString {
     ByteString(text.into())
 }
@@ -58,11 +77,13 @@ fn serves(pem: &[u8], key: &[u8], leaf: &Leaf, authority: &Authority, now: Times
         certificate.names.contains(address.as_ref().unwrap_or(name))
     };
     is_young
+        && certificate.common_name.as_ref() == Some(&leaf.common_name)
         && leaf.names.iter().all(has_name)
         && is_signed_by(pem, authority.certificate.as_bytes()).is_some()
         && Identity::from_pem(pem, key).is_ok()
 }
 
+/// By the first of the authority's certificates. Any other is only trusted.
 fn is_signed_by(leaf: &[u8], authority: &[u8]) -> Option<()> {
     let (leaf, authority) = (
         parse_x509_pem(leaf).ok()?.1,

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Object, object};
-use crate::api::{NetworkMode, labels};
+use crate::api::{ExternalService, NetworkMode, labels};
 use crate::engine::{self, Site};
 use crate::plan::{Endpoint, Layout};
+use crate::text::list;
 
 const POD_NAME: &str = "statefulset.kubernetes.io/pod-name";
 const SERVICE_NAME: &str = "kubernetes.io/service-name";
@@ -48,6 +49,8 @@ pub fn objects(site: &Site, layout: &Layout) -> Vec<Object> {
     };
     objects.push(service);
     objects.extend(beside_it);
+    let external = layout.external_service.as_ref();
+    objects.extend(external.map(|asked| external_service(site, asked, &ports)));
     objects
 }
 
@@ -73,6 +76,25 @@ fn client_service(site: &Site, ports: &[(&str, u16)]) -> Object {
     let cluster = &site.cluster.name;
     let mut service = service(site, cluster, ports);
     service["spec"]["selector"] = json!({labels::CLUSTER: cluster, labels::SERVING: "true"});
+    service
+}
+
+/// It has only this member's brokers, since an outside client has every member's address.
+fn external_service(site: &Site, asked: &ExternalService, ports: &[(&str, u16)]) -> Object {
+    let mut service = service(site, &site.cluster.external_service_name(), ports);
+    let annotations = &mut service["metadata"]["annotations"];
+    *annotations = json!(asked.annotations);
+    annotations[labels::ASKED_ANNOTATIONS] = json!(list(asked.annotations.keys()));
+    let spec = &mut service["spec"];
+    spec["type"] = json!(asked.kind);
+    spec["selector"] = json!({
+        labels::CLUSTER: site.cluster.name,
+        labels::SERVING: "true",
+        labels::ANSWERING: "true",
+    });
+    spec["ports"][0]["nodePort"] = json!(asked.node_port);
+    spec["loadBalancerClass"] = json!(asked.class());
+    spec["loadBalancerSourceRanges"] = json!(asked.source_ranges());
     service
 }
 

@@ -11,7 +11,7 @@ use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
 use crate::names::{self, ClusterKey};
 use crate::pki::{self, Leaf, Usage};
-use crate::plan::Secrets;
+use crate::plan::{Holder, Secrets};
 
 pub const DATA_VOLUME: &str = "data";
 
@@ -48,7 +48,8 @@ impl Pool<'_> {
     }
 
     pub fn credentials_name(&self) -> String {
-        format!("{}-credentials", self.name())
+        let [for_brokers, _] = self.site.cluster.pool_secret_names(&self.spec.pool);
+        for_brokers
     }
 
     pub fn config_map(&self, digest: &Digest, template: &BrokerTemplate) -> Object {
@@ -62,21 +63,21 @@ impl Pool<'_> {
     /// The brokers' certificates and password. Those in `live` are kept while they serve.
     pub fn credentials(&self, live: Option<&Secret>, now: Timestamp) -> Result<Object, pki::Error> {
         let mut data = login(self.site.shape.engine, self.secrets);
-        if let Some(authorities) = &self.secrets.authorities {
-            let brokers = self.spec.brokers.iter();
-            let hosts: Vec<_> = brokers.map(|it| self.site.host(&it.name)).collect();
-            let for_clients = [hosts.clone(), self.client_names()].concat();
-            for (keys, authority, names) in [
-                (credential::PEER, &authorities.peers, hosts),
-                (credential::CLIENT_FACING, &authorities.clients, for_clients),
-            ] {
-                let leaf = Leaf {
-                    common_name: self.name(),
-                    names,
-                    usage: Usage::ServerAndClient,
-                    lifetime: LEAF_LIFETIME,
-                };
-                data.extend(certificate::keep(keys, &leaf, authority, live, now)?);
+        let brokers = self.spec.brokers.iter();
+        let hosts: Vec<_> = brokers.map(|it| self.site.host(&it.name)).collect();
+        let for_clients = [hosts.clone(), self.client_names()].concat();
+        for (keys, holder, names) in [
+            (credential::PEER, Holder::PeerPort, hosts),
+            (credential::CLIENT_FACING, Holder::ClientPort, for_clients),
+        ] {
+            let leaf = Leaf {
+                common_name: self.name(),
+                names,
+                usage: Usage::ServerAndClient,
+                lifetime: LEAF_LIFETIME,
+            };
+            if let Some(authority) = self.secrets.authority_for(holder) {
+                data.extend(certificate::keep(keys, &leaf, &authority, live, now)?);
             }
         }
         Ok(self.owned(secret(&self.site.cluster, &self.credentials_name(), &data)))

@@ -1,4 +1,4 @@
-//! The Secrets that every member holds: the engine's own, and the one for its clients.
+//! The Secrets that every member holds: the engine's own, and those for its clients.
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::certificate::{self, Data, text};
 use super::{Object, object};
-use crate::api::EngineKind;
-use crate::engine::{self, LEAF_LIFETIME, Site, credential};
+use crate::api::{Client, EngineKind, labels};
+use crate::engine::{self, Site, credential};
 use crate::names::ClusterKey;
-use crate::pki::{self, Leaf, Usage};
+use crate::pki;
 use crate::plan::{Layout, Secrets};
 
 const SECRETS: &str = "secrets.json";
@@ -20,7 +20,7 @@ pub fn shared_secret_name(cluster: &ClusterKey) -> String {
     format!("{}-shared", cluster.name)
 }
 
-pub fn client_secret_name(cluster: &ClusterKey) -> String {
+fn shared_client_name(cluster: &ClusterKey) -> String {
     format!("{}-client", cluster.name)
 }
 
@@ -40,32 +40,48 @@ pub fn read_shared_secret(secret: &Secret) -> Option<(Secrets, Vec<u8>)> {
     Some((secrets, data.get(FLEET)?.0.clone()))
 }
 
-/// All that an application needs to connect. The certificate in `live` is kept while it serves.
-pub fn client_secret(
+/// One for each client, with all that it needs to connect. `live` finds a Secret by name, and the
+/// certificate in that is kept while it serves.
+pub fn client_secrets(
     cluster: &ClusterKey,
     layout: &Layout,
-    live: Option<&Secret>,
+    live: impl Fn(&str) -> Option<Secret>,
     now: Timestamp,
-) -> Result<Object, pki::Error> {
+) -> Result<Vec<Object>, pki::Error> {
     let (site, engine) = (Site::new(cluster, layout.shape), layout.shape.engine);
     // A client that knows every voter leaves a lost region at once, before any Service does.
     let voters = layout.brokers.iter().filter(|broker| broker.voter);
     let endpoints = voters.map(|broker| engine::of(engine).endpoint(&site, &broker.name));
-    let endpoints = endpoints.collect::<Vec<_>>().join(",");
-
-    let mut data = login(engine, &layout.secrets);
-    data.insert("endpoints", text(&endpoints));
-    if let Some(authorities) = &layout.secrets.authorities {
-        let leaf = Leaf {
-            common_name: "client".to_owned(),
-            names: Vec::new(),
-            usage: Usage::Client,
-            lifetime: LEAF_LIFETIME,
-        };
-        let (keys, authority) = (credential::CLIENT_FACING, &authorities.clients);
-        data.extend(certificate::keep(keys, &leaf, authority, live, now)?);
+    let mut common = login(engine, &layout.secrets);
+    common.insert("endpoints", text(&Vec::from_iter(endpoints).join(",")));
+    if !layout.entrances.is_empty() {
+        let urls = (layout.entrances.iter()).map(|it| site.url(&it.host, it.port));
+        common.insert("externalEndpoints", text(&Vec::from_iter(urls).join(",")));
     }
-    Ok(secret(cluster, &client_secret_name(cluster), &data))
+
+    let for_user = |name: &str, user: &str| {
+        let mut data = certificate::for_client(user, &layout.secrets, live(name).as_ref(), now)?;
+        data.extend(common.clone());
+        Ok(secret(cluster, name, &data))
+    };
+    let shared =
+        (layout.has_shared_client).then(|| for_user(&shared_client_name(cluster), Client::SHARED));
+    let own = layout.clients.iter().map(|(client, key)| {
+        let mut secret = for_user(
+            &cluster.client_secret_name(client),
+            &Client::user(client, *key),
+        )?;
+        secret["metadata"]["labels"][labels::CLIENT] = json!(client);
+        Ok(secret)
+    });
+    shared.into_iter().chain(own).collect()
+}
+
+/// Whether [`client_secrets`] has made it, at some time.
+pub fn is_for_a_client(cluster: &ClusterKey, secret: &Object) -> bool {
+    let metadata = &secret["metadata"];
+    metadata["name"] == shared_client_name(cluster)
+        || metadata["labels"][labels::CLIENT].is_string()
 }
 
 /// Empty for an engine with no superuser.

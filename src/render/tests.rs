@@ -50,6 +50,10 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
         ],
         pools: Vec::from_iter(has_pool.then(|| serde_json::from_value(pool).unwrap())),
         min_available: has_pool.then_some(1),
+        clients: Default::default(),
+        has_shared_client: true,
+        external_service: None,
+        entrances: Vec::new(),
     }
 }
 
@@ -219,26 +223,31 @@ fn brokers_certificates_are_kept_until_they_no_longer_serve() {
     }
 }
 
+fn client_secret(layout: &Layout, live: Option<&Secret>, now: Timestamp) -> Secret {
+    let secrets = client_secrets(&orders(), layout, |_| live.cloned(), now).unwrap();
+    typed(secrets.into_iter().next().unwrap())
+}
+
 #[test]
 fn the_client_secret_follows_the_voters_and_keeps_its_certificate() {
     let (mut layout, now) = (layout(NetworkMode::Mcs, "witness"), Timestamp::now());
-    let first = typed(client_secret(&orders(), &layout, None, now).unwrap());
+    let first = client_secret(&layout, None, now);
     let keys = |secret: &Secret| Vec::from_iter(secret.data.clone().unwrap().into_keys());
     assert_eq!(keys(&first), ["ca.crt", "endpoints", "tls.crt", "tls.key"]);
 
     layout.brokers[1].voter = false;
-    let next = typed(client_secret(&orders(), &layout, Some(&first), now).unwrap());
+    let next = client_secret(&layout, Some(&first), now);
     assert_eq!(held(&next, "tls.crt"), held(&first, "tls.crt"));
     assert_eq!(
         String::from_utf8_lossy(held(&next, "endpoints")),
         "https://orders-east-0.data.svc.clusterset.local:2379,\
          https://orders-north-0.data.svc.clusterset.local:2379"
     );
-    let late = client_secret(&orders(), &layout, Some(&first), now + DAY * 300).unwrap();
-    assert_ne!(held(&typed(late), "tls.crt"), held(&first, "tls.crt"));
+    let late = client_secret(&layout, Some(&first), now + DAY * 300);
+    assert_ne!(held(&late, "tls.crt"), held(&first, "tls.crt"));
 
     (layout.shape.engine, layout.secrets.authorities) = (EngineKind::Redpanda, None);
-    let plain = typed(client_secret(&orders(), &layout, None, now).unwrap());
+    let plain = client_secret(&layout, None, now);
     assert_eq!(keys(&plain), ["endpoints", "password", "username"]);
 }
 

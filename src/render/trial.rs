@@ -49,6 +49,7 @@ pub fn pod_template(
         heirs: Vec::new(),
         archive: None,
         seed: None,
+        rotation: None,
     };
     let pool = Pool {
         site: &Site::new(cluster, spec.shape()),

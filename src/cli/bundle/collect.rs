@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
@@ -24,13 +25,17 @@ use crate::cluster::client::{describe, is_not_found};
 
 /// Logs are held in memory until every secret is known.
 const MOST_LOGS: usize = 200;
+const MOST_METRICS: usize = 64;
 const AT_ONCE: usize = 8;
+const TIME_TO_SCRAPE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Haul {
     /// By their kind's plural.
     pub objects: BTreeMap<String, Vec<Value>>,
     pub metrics: Option<String>,
+    /// By `NAMESPACE/POD`.
+    pub broker_metrics: BTreeMap<String, String>,
     /// By a path of the form `NAMESPACE/POD/CONTAINER.log`.
     pub logs: BTreeMap<String, String>,
     /// What could not be read, and why.
@@ -64,6 +69,7 @@ impl Haul {
             collector.objects(site).await;
             collector.events().await;
             collector.metrics(site).await;
+            collector.broker_metrics().await;
             collector.logs(tail).await;
         };
         announced(&format!("the objects and logs of {context}"), everything).await;
@@ -175,6 +181,32 @@ impl Collector<'_> {
         }
     }
 
+    /// Through the API server, since the caller is seldom on the pods' network.
+    async fn broker_metrics(&mut self) {
+        let pods = self.haul.objects.get("pods").into_iter().flatten();
+        let mut pages = Vec::from_iter(pods.filter_map(metrics_page));
+        if pages.len() > MOST_METRICS {
+            let gap = format!("the metrics of brokers beyond the first {MOST_METRICS}");
+            self.haul.gaps.push(gap);
+            pages.truncate(MOST_METRICS);
+        }
+        let client = self.client;
+        let fetch = async |path: String| {
+            let page = client.request_text(http::Request::get(path).body(Vec::new())?);
+            anyhow::Ok(tokio::time::timeout(TIME_TO_SCRAPE, page).await??)
+        };
+        let fetch = async |(broker, path)| (broker, fetch(path).await);
+        let mut fetched = futures::stream::iter(pages).map(fetch).buffered(AT_ONCE);
+        while let Some((broker, page)) = fetched.next().await {
+            match page {
+                Ok(page) => drop(self.haul.broker_metrics.insert(broker, page)),
+                Err(error) => {
+                    (self.haul.gaps).push(format!("the metrics of {broker}: {}", describe(&*error)))
+                }
+            }
+        }
+    }
+
     async fn logs(&mut self, tail: u32) {
         if !self.knows_every_secret {
             let gap = "logs: without the objects above, secrets in them could not be recognised";
@@ -266,6 +298,20 @@ impl Log {
         stream.read_to_end(&mut log).await?;
         Ok(String::from_utf8_lossy(&log).into_owned())
     }
+}
+
+/// A running broker as `NAMESPACE/POD`, with the API server's path to its metrics.
+fn metrics_page(pod: &Value) -> Option<(String, String)> {
+    let is_broker = pod["metadata"]["labels"][labels::TEMPLATE].is_string();
+    let mut ports = items(pod, "/spec/containers/0/ports").iter();
+    let port = &ports.find(|port| port["name"] == "metrics")?["containerPort"];
+    let (namespace, name) = (
+        text(pod, "/metadata/namespace"),
+        text(pod, "/metadata/name"),
+    );
+    let path = format!("/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/metrics");
+    (is_broker && pod["status"]["phase"] == "Running")
+        .then(|| (format!("{namespace}/{name}"), path))
 }
 
 /// The Secrets from which variables are filled, anywhere in `value`. A program may log those.

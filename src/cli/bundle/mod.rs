@@ -181,6 +181,9 @@ fn files(
         for (plural, objects) in haul.objects.into_iter().filter(|(_, all)| !all.is_empty()) {
             add(&format!("objects/{plural}.yaml"), Content::Yaml(objects));
         }
+        for (broker, page) in haul.broker_metrics {
+            add(&format!("metrics/{broker}.txt"), Content::Text(page));
+        }
         for (name, log) in haul.logs {
             add(&format!("logs/{name}"), Content::Text(log));
         }

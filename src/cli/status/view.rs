@@ -5,16 +5,18 @@ use jiff::Timestamp;
 
 use super::overview::{Health, Member, Overview};
 use super::stretch::{State, Stretch};
-use crate::api::{BrokerStatus, ConditionType};
+use crate::api::{BrokerStatus, ConditionType, Reason};
 use crate::cli::screen::{
     BAD, BOLD, BUSY, DIM, DOUBTFUL, GOOD, PLAIN, age, count, hanging, heading, paint, table,
 };
 use crate::pki::EXPIRES_SOON;
-use crate::text::list;
+use crate::text::{list, size};
 
 /// About what fits on a screen: so many with their brokers, and so many more in a line each.
 const IN_FULL: usize = 4;
 const IN_BRIEF: usize = 12;
+/// The percentage at which the alert on the quota fires.
+const NEARLY_FULL: u64 = 80;
 
 pub fn render(overview: &Overview, everything: bool) -> String {
     let mut sections = vec![verdict(overview)];
@@ -200,14 +202,29 @@ fn in_detail(stretch: &Stretch, now: Timestamp) -> String {
         .map(|broker| broker_row(broker, stretch.stale)))
     .collect();
     format!(
-        "{}  {}  {}\n{}{}{}",
+        "{}  {}  {}\n{}{}{}{}",
         name(stretch),
         state(stretch),
         paint(PLAIN, list(facts)),
         table("  ", &rows),
+        database(stretch).unwrap_or_default(),
         backups(stretch, now).unwrap_or_default(),
         explanations(stretch, now)
     )
+}
+
+fn database(stretch: &Stretch) -> Option<String> {
+    let database = stretch.status.database?;
+    let (mut style, mut text) = (DIM, size(database.size_bytes));
+    if let Some(quota) = database.quota_bytes {
+        let percent = database.size_bytes.saturating_mul(100) / quota.max(1);
+        text += &format!(", {percent}% of its quota of {}", size(quota));
+        if percent > NEARLY_FULL {
+            style = DOUBTFUL;
+        }
+    }
+    let label = paint(style, format!("{:<12}", "Database"));
+    Some(format!("  {label}{text}\n"))
 }
 
 fn backups(stretch: &Stretch, now: Timestamp) -> Option<String> {
@@ -273,7 +290,12 @@ fn explanations(stretch: &Stretch, now: Timestamp) -> String {
         (Available, "Unknown", DOUBTFUL, "Unknown"),
         (Degraded, "True", BAD, "Degraded"),
         (Progressing, "True", BUSY, "Step"),
-        (Progressing, "False", BUSY, "Paused"),
+        (
+            Progressing,
+            "False",
+            BUSY,
+            if is_paused { "Paused" } else { "Your turn" },
+        ),
         (SpecSynced, "False", DOUBTFUL, "Spec"),
         (FaultTolerant, "False", DOUBTFUL, "At risk"),
         (Ready, "False", DOUBTFUL, "Not ready"),
@@ -283,7 +305,9 @@ fn explanations(stretch: &Stretch, now: Timestamp) -> String {
             continue;
         };
         let is_news = match (kind, status) {
-            (Progressing, "False") => is_paused,
+            (Progressing, "False") => {
+                is_paused || condition.reason == Reason::RotatingCertificates.to_string()
+            }
             (Ready, _) => told.is_empty(),
             _ => !told.contains(&&condition.message),
         };

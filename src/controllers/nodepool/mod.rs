@@ -1,6 +1,6 @@
 //! The `nodepool` controller: keeps one pool's objects as its NodePool says, and does its step.
 //!
-//! It reads only the local cluster, so a member that is cut off still heals itself.
+//! It needs only the local cluster, so a member that is cut off still heals itself.
 
 mod agents;
 mod pod;
@@ -24,7 +24,7 @@ use super::retry_a_conflict;
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
 use crate::cluster::trial::Trials;
 use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
-use crate::controllers::reporter::Reprieves;
+use crate::controllers::reporter::{Answering, Reporter, Reprieves};
 use crate::engine::Site;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Secrets;
@@ -35,11 +35,16 @@ use crate::{queue, render};
 const SOONEST_RETRY: Duration = Duration::from_millis(300);
 const LATEST_RETRY: Duration = Duration::from_secs(10);
 
+/// The id of a StretchCluster's step, while this member is in touch with its group.
+type Ordered = Box<dyn Fn(&ClusterKey) -> Option<Revision> + Send + Sync>;
+
 pub struct Controller {
     cache: Cache,
     fence: Fence,
     trials: Trials,
     reprieves: Reprieves,
+    answering: Answering,
+    ordered: Ordered,
     agent_image: Option<Image>,
     /// The pods that their StatefulSets have yet to make.
     missing: Troubles,
@@ -65,10 +70,7 @@ pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
         | Kind::ConfigMap
         | Kind::Secret
         | Kind::Pod
-        | Kind::PersistentVolumeClaim => {
-            let pools = cache.of(&changed.cluster, Kind::NodePool);
-            pools.iter().map(|pool| key(pool)).collect()
-        }
+        | Kind::PersistentVolumeClaim => pools_of(cache, &changed.cluster),
         Kind::Namespace => {
             let pools = cache.in_namespace(Kind::NodePool, &changed.cluster.namespace);
             pools.iter().map(|pool| key(pool)).collect()
@@ -77,19 +79,27 @@ pub fn keys(cache: &Cache, changed: &Object) -> Vec<PoolKey> {
     }
 }
 
+pub fn pools_of(cache: &Cache, cluster: &ClusterKey) -> Vec<PoolKey> {
+    let pools = cache.of(cluster, Kind::NodePool);
+    pools.iter().map(|pool| PoolKey::of(pool)).collect()
+}
+
 impl Controller {
     pub fn new(
         cache: Cache,
         fence: Fence,
         trials: Trials,
-        reprieves: Reprieves,
+        reporter: &Reporter,
+        ordered: Ordered,
         agent_image: Option<Image>,
     ) -> Self {
         Self {
             cache,
             fence,
             trials,
-            reprieves,
+            reprieves: reporter.reprieves(),
+            answering: reporter.answering(),
+            ordered,
             agent_image,
             missing: Troubles::default(),
             vouched: Mutex::default(),
@@ -170,9 +180,15 @@ impl Controller {
         let revision = pool.revision.unwrap_or_default();
         let mut repair = Repair::new(self, &rendered, revision);
         repair.run().await?;
+        // The two have watches of their own. A broker must not be restarted with the old CAs, and be
+        // taken for one that has the new.
+        if spec.rotation.is_some() && spec.rotation != rendered.secrets.stage_of_rotation() {
+            return Ok((earlier, Some(LATEST_RETRY)));
+        }
         let mut place = Repaired {
             repair,
             is_vouched,
+            ordered: (self.ordered)(&pool.cluster),
             reprieves: &self.reprieves,
         };
         let step = match &spec.step {

@@ -240,6 +240,10 @@ impl<'a> Repair<'a> {
                 self.look_again = Some(ASK_A_SILENT_BROKER);
             }
             admission.marks["annotations"][FILES] = json!(mounts.digest_for(pod));
+            let answering = &self.controller.answering;
+            if let Some(answers) = answering.has(self.cluster(), &pod.object.uid) {
+                admission.marks["labels"][labels::ANSWERING] = json!(answers.to_string());
+            }
             if !covers(&pod.value["metadata"], &admission.marks) {
                 patches.push((pod.object.clone(), json!({"metadata": admission.marks})));
             }

@@ -4,13 +4,16 @@ use async_trait::async_trait;
 
 use crate::api::{Action, Outcome, Problem, StepOrder, StepStatus};
 use crate::engine::Halt;
-use crate::names::BrokerId;
+use crate::names::{BrokerId, Revision};
 
 /// A pool's pods and its engine, as a step meets them. A pod is named by its UID.
 #[async_trait]
 pub trait Workplace: Send + Sync {
     /// Whether this replica has found the NodePool to be as a record says.
     fn is_vouched(&self) -> bool;
+
+    /// The id of the step that the group wants now. `None` while this member is out of touch.
+    fn ordered(&self) -> Option<Revision>;
 
     /// What keeps the pool's objects from being as its NodePool says.
     fn problem(&self) -> Option<&Problem>;
@@ -45,7 +48,7 @@ pub async fn advance(
     if let Some(done) = earlier.filter(|step| step.id == order.id && step.is_done()) {
         return Ok(done);
     }
-    let outcome = attempt(place, &order.action).await?;
+    let outcome = attempt(place, order).await?;
     if let Outcome::Done { .. } = outcome {
         tracing::info!(step = %order.id, "nothing is left to do for: {}", order.summary);
     }
@@ -53,7 +56,8 @@ pub async fn advance(
     Ok(StepStatus { id, outcome })
 }
 
-async fn attempt(place: &mut impl Workplace, action: &Action) -> anyhow::Result<Outcome> {
+async fn attempt(place: &mut impl Workplace, order: &StepOrder) -> anyhow::Result<Outcome> {
+    let action = &order.action;
     // A broker that works is not stopped for a pod that would be refused.
     if let Action::Restart {
         broker,
@@ -68,6 +72,13 @@ async fn attempt(place: &mut impl Workplace, action: &Action) -> anyhow::Result<
         (Action::Configure { .. }, _) if !place.is_vouched() => Ok(Outcome::Waiting {
             why: "this member has yet to hear whether these settings are still wanted".to_owned(),
         }),
+        // Done late, it would let in a key that has been shut out since.
+        (Action::Authorize { .. }, _) if place.ordered() != Some(order.id) => {
+            Ok(Outcome::Waiting {
+                why: "this member has yet to hear whether these clients are still wanted"
+                    .to_owned(),
+            })
+        }
         // These count on a pod being made, or on its files being as the NodePool says.
         (Action::Restart { .. } | Action::Add { .. } | Action::Promote { .. }, Some(problem)) => {
             let why = problem.message.clone();

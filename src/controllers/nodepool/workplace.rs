@@ -11,7 +11,7 @@ use crate::api::{Action, Outcome, Problem};
 use crate::cluster::Fence;
 use crate::controllers::reporter::Reprieves;
 use crate::engine::{self, Halt, Mandate, Reach};
-use crate::names::BrokerId;
+use crate::names::{BrokerId, Revision};
 
 /// How long a broker that the leader saw broken has to show that it is healthy after all.
 const SECOND_CHANCE: Duration = Duration::from_secs(2);
@@ -20,6 +20,7 @@ const SECOND_CHANCE: Duration = Duration::from_secs(2);
 pub struct Repaired<'a> {
     pub repair: Repair<'a>,
     pub is_vouched: bool,
+    pub ordered: Option<Revision>,
     pub reprieves: &'a Reprieves,
 }
 
@@ -33,6 +34,10 @@ impl Repaired<'_> {
 impl Workplace for Repaired<'_> {
     fn is_vouched(&self) -> bool {
         self.is_vouched
+    }
+
+    fn ordered(&self) -> Option<Revision> {
+        self.ordered
     }
 
     fn problem(&self) -> Option<&Problem> {

@@ -15,13 +15,14 @@ use crate::{format, render};
 
 /// What we render for a whole StretchCluster and may stop needing. A pool's own objects go with
 /// their NodePool.
-const PRUNED: [Kind; 6] = [
+const PRUNED: [Kind; 7] = [
     Kind::NodePool,
     Kind::ServiceExport,
     Kind::GkeServiceExport,
     Kind::EndpointSlice,
     Kind::Service,
     Kind::PodDisruptionBudget,
+    Kind::Secret,
 ];
 
 impl Projection<'_> {
@@ -92,16 +93,16 @@ impl Projection<'_> {
             export["apiVersion"] = self.cache.export_kind().resource().api_version.into();
         }
         if layout.open {
-            let live = self.cache.get(
-                Kind::Secret,
-                &key.namespace,
-                &render::client_secret_name(key),
-            );
-            let live = live.and_then(|secret| secret.decode().ok());
-            objects.push(render::client_secret(
+            let live = |name: &str| {
+                self.cache
+                    .get(Kind::Secret, &key.namespace, name)?
+                    .decode()
+                    .ok()
+            };
+            objects.extend(render::client_secrets(
                 key,
                 &layout,
-                live.as_ref(),
+                live,
                 Timestamp::now(),
             )?);
         }
@@ -122,7 +123,13 @@ impl Projection<'_> {
         }
 
         for object in PRUNED.into_iter().flat_map(|kind| self.cache.of(key, kind)) {
-            if object.is_ours() && !wanted.contains(&(Some(object.kind), &*object.name)) {
+            // Applications keep their Secrets through a restore.
+            let may_go = || {
+                object.kind != Kind::Secret
+                    || (layout.open && render::is_for_a_client(key, &object.value()))
+            };
+            if object.is_ours() && !wanted.contains(&(Some(object.kind), &*object.name)) && may_go()
+            {
                 self.fence.delete(&object, revision).await?;
             }
         }

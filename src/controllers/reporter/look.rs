@@ -1,6 +1,6 @@
 //! Reads what the cache holds of one StretchCluster into a report.
 
-use super::pod;
+use super::{entrances, pod};
 use crate::api::NodePoolStatus;
 use crate::cluster::{Cache, Kind, Object};
 use crate::controllers::claims::own_claims;
@@ -48,6 +48,7 @@ pub fn read(cache: &Cache, key: &ClusterKey, record: Option<&Record>) -> (Report
         .filter_map(|pod| Some((pod.name.to_string(), pod::read(cache, pod, engine)?)))
         .collect();
     report.holdings = holdings(cache, key, record, !report.pods.is_empty());
+    report.entrances = entrances::read(cache, key);
     (report, has_acted)
 }
 

@@ -4,8 +4,11 @@
 
 mod agent_pod;
 mod agents;
+mod answering;
+mod entrances;
 mod look;
 mod outbox;
+mod past;
 mod pod;
 pub mod probes;
 mod reprieves;
@@ -24,13 +27,14 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::agents::{Agents, Sources};
+pub use self::answering::Answering;
 pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::reprieves::Reprieves;
 pub use self::sender::Sender;
 use self::vetting::Vetting;
 pub use self::vetting::vet;
-use crate::api::{ConditionType, Problem, Settings};
+use crate::api::{ConditionType, Problem};
 use crate::cluster::Cache;
 use crate::cluster::trial::Trials;
 use crate::names::{ClusterKey, Revision};
@@ -60,6 +64,7 @@ struct Shared {
     outbox: Arc<Outbox>,
     trials: Trials,
     reprieves: Reprieves,
+    answering: Answering,
     lookouts: Mutex<Lookouts>,
     hired: Notify,
 }
@@ -80,6 +85,7 @@ impl Reporter {
             outbox,
             trials,
             reprieves: Reprieves::default(),
+            answering: Answering::default(),
             lookouts: Mutex::default(),
             hired: Notify::new(),
         }))
@@ -87,6 +93,10 @@ impl Reporter {
 
     pub fn reprieves(&self) -> Reprieves {
         self.0.reprieves.clone()
+    }
+
+    pub fn answering(&self) -> Answering {
+        self.0.answering.clone()
     }
 
     pub fn wake(&self, key: &ClusterKey) {
@@ -184,6 +194,10 @@ impl Lookout {
             };
             let targets = probes::targets(&report);
             (self.shared.reprieves).grant(&self.key, &targets, &round.answers);
+            match report.entrances {
+                Some(_) => self.shared.answering.note(&self.key, &round.answers),
+                None => self.shared.answering.forget(&self.key),
+            }
             // No watch tells that a pod has been terminating for too long.
             let has_brokers = !targets.is_empty() || report.pods.values().any(|it| it.terminating);
             let is_one_awaited =
@@ -236,9 +250,7 @@ impl Lookout {
             }
             None => record.is_some_and(|record| record.summary.answering.contains(&target.0)),
         };
-        let (engine, none) = (record.and_then(|it| it.engine()), Settings::new());
-        let given = engine.map_or(&none, |engine| &engine.fleet.settings.0);
-        let mut asking = pin!(probes.ask(was_healthy, given));
+        let mut asking = pin!(probes.ask(was_healthy, record));
         loop {
             if let Some(last) = last.filter(|_| !targets.is_empty()) {
                 self.publish(report.clone(), last);
@@ -295,7 +307,8 @@ impl Lookout {
         if is_over {
             lookouts.posts.remove(&self.key);
             self.shared.outbox.put(&self.key, None);
-            (self.shared.reprieves).grant(&self.key, &[], &Answers::default());
+            self.shared.reprieves.forget(&self.key);
+            self.shared.answering.forget(&self.key);
         }
         is_over
     }

@@ -7,15 +7,18 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::api::Settings;
+use super::past::Past;
+use crate::api::Digest;
 use crate::engine::{self, Admin, Probe};
-use crate::names::ClusterKey;
-use crate::plan::{self, Report};
+use crate::names::{ClusterKey, Revision};
+use crate::plan::{self, BrokerView, Holder, Record, Report};
 
 /// A broker must answer this quickly to become healthy, and keeps that until it takes twice as
 /// long. So no latency exists at which its health flaps.
 const TIME_TO_PROVE: Duration = Duration::from_secs(2);
 const TIME_TO_LAPSE: Duration = Duration::from_secs(4);
+/// etcd puts even a look at its users through its log.
+const BETWEEN_AUDITS: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_millis(250);
 
 /// A running pod: its broker's name, its UID and its address.
@@ -25,8 +28,10 @@ pub type Target = (String, String, IpAddr);
 pub struct Answers {
     pub probes: BTreeMap<Target, Probe>,
     denials: BTreeMap<Target, &'static str>,
-    /// As in a report.
+    /// These are as in a report.
     pub strayed: Vec<String>,
+    pub strayed_accounts: Option<Revision>,
+    pub expired: Option<i64>,
 }
 
 pub fn targets(report: &Report) -> Vec<Target> {
@@ -48,6 +53,7 @@ pub fn has_arrived(answers: &Answers, target: &Target) -> bool {
 /// Adds to a report what its running pods have answered.
 pub fn fill_in(report: &mut Report, answers: &Answers) {
     report.strayed.clone_from(&answers.strayed);
+    (report.strayed_accounts, report.expired) = (answers.strayed_accounts, answers.expired);
     for target in targets(report) {
         let Some(pod) = report.pods.get_mut(&target.0) else {
             continue;
@@ -64,16 +70,34 @@ pub fn fill_in(report: &mut Report, answers: &Answers) {
 }
 
 #[derive(Default)]
-pub struct Probes(BTreeMap<Target, Box<dyn Admin>>);
+pub struct Probes {
+    admins: BTreeMap<Target, Box<dyn Admin>>,
+    /// What they sign in with.
+    authority: Option<Digest>,
+    past: Past,
+    audit: Option<Audit>,
+}
+
+/// The last look at the engine's accounts.
+#[derive(Clone, Copy)]
+struct Audit {
+    /// The revision at which it had been given them.
+    given_at: Revision,
+    time: Instant,
+    has_strayed: bool,
+}
 
 impl Probes {
     pub fn aim(&mut self, key: &ClusterKey, engine: Option<&plan::Engine>, targets: &[Target]) {
-        self.0.retain(|target, _| targets.contains(target));
+        let authority = engine.and_then(|it| it.secrets.authority_for(Holder::Client));
+        let authority = authority.map(|it| Digest::of(&it.certificate));
+        let is_same = std::mem::replace(&mut self.authority, authority) == self.authority;
+        (self.admins).retain(|target, _| is_same && targets.contains(target));
         let Some(engine) = engine else { return };
         for target @ (broker, _, address) in targets {
-            if !self.0.contains_key(target) {
+            if !self.admins.contains_key(target) {
                 match engine::connect(key, engine.fleet.shape, &engine.secrets, broker, *address) {
-                    Ok(admin) => drop(self.0.insert(target.clone(), admin)),
+                    Ok(admin) => drop(self.admins.insert(target.clone(), admin)),
                     Err(error) => {
                         tracing::warn!(%key, "cannot make credentials to ask {broker}: {error}")
                     }
@@ -82,29 +106,64 @@ impl Probes {
         }
     }
 
-    /// `given` is what the engine was last given while it ran.
-    pub async fn ask(&self, was_healthy: impl Fn(&Target) -> bool, given: &Settings) -> Answers {
+    pub async fn ask(
+        &mut self,
+        was_healthy: impl Fn(&Target) -> bool,
+        record: Option<&Record>,
+    ) -> Answers {
         let mut asking = Vec::new();
-        for (target, admin) in &self.0 {
+        for (target, admin) in &self.admins {
             asking.push(ask(&**admin, was_healthy(target)));
         }
         let mut answers = Answers::default();
-        for ((target, admin), answer) in self.0.iter().zip(join_all(asking).await) {
+        for (target, answer) in self.admins.keys().zip(join_all(asking).await) {
             match answer {
-                Ok(probe) => {
-                    let leads = probe.view.leader.as_ref() == Some(&probe.view.id);
-                    if leads && probe.view.healthy && !given.is_empty() {
-                        answers.strayed = admin.strayed(given).await.unwrap_or_default();
-                    }
-                    answers.probes.insert(target.clone(), probe);
-                }
+                Ok(probe) => drop(answers.probes.insert(target.clone(), probe)),
                 Err(engine::Error::Denied(why)) => {
                     answers.denials.insert(target.clone(), why);
                 }
                 Err(error) => tracing::debug!("no answer from {}: {error}", target.0),
             }
         }
+        if let Some(record) = record {
+            answers.expired = self.find_expired(&answers, record);
+            self.look_for_strays(&mut answers, record).await;
+        }
         answers
+    }
+
+    fn find_expired(&mut self, answers: &Answers, record: &Record) -> Option<i64> {
+        let ours = record.fleet()?.cluster_id()?;
+        let mut probes = answers.probes.values();
+        let probe = probes.find(|it| it.view.healthy && it.view.cluster_id == *ours)?;
+        self.past.note(ours, probe.revision?);
+        let spec = probe.view.database?.is_full.then(|| record.spec())??;
+        self.past
+            .expired(engine::of(spec.engine).retention(&spec.config)?)
+    }
+
+    /// Finds what someone else has changed. One member is enough, so it is that of the engine's leader.
+    async fn look_for_strays(&mut self, answers: &mut Answers, record: &Record) -> Option<()> {
+        let fleet = record.fleet()?;
+        let leads = |view: &BrokerView| view.healthy && view.leader.as_ref() == Some(&view.id);
+        let (leader, _) = answers.probes.iter().find(|(_, it)| leads(&it.view))?;
+        let (admin, settings) = (self.admins.get(leader)?, &fleet.settings.0);
+        if !settings.is_empty() {
+            answers.strayed = admin.strayed(settings).await.unwrap_or_default();
+        }
+
+        let given_at = fleet.clients.as_ref()?.given.as_ref()?.at;
+        let is_current = |it: &Audit| it.given_at == given_at && it.time.elapsed() < BETWEEN_AUDITS;
+        if !self.audit.as_ref().is_some_and(is_current) {
+            let (_, accounts) = record.given_accounts()?;
+            self.audit = Some(Audit {
+                given_at,
+                has_strayed: matches!(admin.has_accounts(&accounts).await, Ok(false)),
+                time: Instant::now(),
+            });
+        }
+        answers.strayed_accounts = self.audit?.has_strayed.then_some(given_at);
+        Some(())
     }
 }
 
@@ -131,7 +190,6 @@ async fn ask(admin: &dyn Admin, was_healthy: bool) -> Result<Probe, engine::Erro
 mod tests {
     use super::*;
     use crate::names::BrokerId;
-    use crate::plan::BrokerView;
 
     struct Slow(Duration);
 
@@ -152,10 +210,12 @@ mod tests {
                 needs_restart: false,
                 under_replicated: false,
                 alarms: Vec::new(),
+                database: None,
             };
             Ok(Probe {
                 view,
                 membership: None,
+                revision: None,
             })
         }
     }

@@ -32,6 +32,10 @@ impl Reprieves {
         }
     }
 
+    pub fn forget(&self, key: &ClusterKey) {
+        self.0.lock().remove(key);
+    }
+
     /// Whether the pod had one.
     pub fn spend(&self, key: &ClusterKey, pod: &str) -> bool {
         (self.0.lock().get_mut(key)).is_some_and(|pods| pods.remove(pod))

@@ -190,7 +190,8 @@ impl Leader {
         let last = readable(stored.as_deref())?;
         let read = stored.as_ref().map(|stored| stored.revision);
         let idle = office.idle(&key, last);
-        let next = self.in_situation(office, &key, read, idle, |now| plan::plan(last, now));
+        let plan = |now: &Situation<'_>| (plan::plan(last, now), now.time);
+        let (next, time) = self.in_situation(office, &key, read, idle, plan);
 
         if next.as_ref() != last {
             let command = plan::command(&key, read, next.as_ref());
@@ -200,7 +201,7 @@ impl Leader {
             office.barriers.lock().remove(&key);
             return Ok(Next::Gone);
         };
-        Ok(plan::next_deadline(&next, idle).map_or(Next::Settled, Next::RequeueAfter))
+        Ok(plan::next_deadline(&next, idle, time).map_or(Next::Settled, Next::RequeueAfter))
     }
 
     /// Hands `decide` all that a plan of the record at revision `read` is made from.

@@ -10,16 +10,22 @@ use tokio::time::{Instant, timeout_at};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
+use self::proto::auth_client::AuthClient;
 use self::proto::cluster_client::ClusterClient;
 use self::proto::kv_client::KvClient;
 use self::proto::maintenance_client::MaintenanceClient;
-use self::proto::{Member, MemberAddRequest, MemberRequest, Nothing, RangeRequest, Receipt};
+use self::proto::{
+    AlarmRequest, CompactionRequest, Member, MemberAddRequest, MemberRequest, Nothing,
+    RangeRequest, Receipt, alarm_request,
+};
+use super::auth::Auth;
 use super::steps::Calls;
-use super::{WORKLOAD, peer_url};
+use super::{NO_SPACE, WORKLOAD, peer_url, snapshots};
+use crate::api::Accounts;
 use crate::engine::link::unreachable;
 use crate::engine::{Admin, Error, Link, Probe, Site};
 use crate::names::BrokerId;
-use crate::plan::{BrokerView, Identity};
+use crate::plan::{BrokerView, Database, Identity};
 
 pub mod proto {
     tonic::include_proto!("etcdserverpb");
@@ -27,6 +33,10 @@ pub mod proto {
 
 /// A change that takes longer may still land, so each attempt at a step looks before it acts.
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// For a call that goes through the whole database, or makes a few hundred changes.
+const LONG_CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// As `AlarmType` numbers it.
+const NO_SPACE_NUMBER: i32 = 1;
 
 pub struct Client {
     link: Link,
@@ -46,6 +56,12 @@ impl Admin for Client {
             true => self.current_membership(deadline).await.ok(),
             false => None,
         };
+        let alarms = alarms(&status.errors);
+        let database = Database::rounded(
+            status.db_size.unsigned_abs(),
+            status.db_size_in_use.unsigned_abs(),
+            alarms.iter().any(|alarm| alarm == NO_SPACE),
+        );
         let view = BrokerView {
             id: broker_id(header.member_id),
             cluster_id: format!("{:x}", header.cluster_id),
@@ -57,9 +73,20 @@ impl Admin for Client {
             settled: true,
             needs_restart: false,
             under_replicated: false,
-            alarms: alarms(&status.errors),
+            alarms,
+            database: Some(database),
         };
-        Ok(Probe { view, membership })
+        Ok(Probe {
+            view,
+            membership,
+            revision: Some(header.revision),
+        })
+    }
+
+    async fn has_accounts(&self, accounts: &Accounts) -> Result<bool, Error> {
+        let mut auth = Auth(AuthClient::new(self.channel()));
+        let register = self.within(soon(), auth.read()).await?;
+        Ok(register.changes_to(accounts).is_empty())
     }
 }
 
@@ -98,6 +125,55 @@ impl Calls for Client {
         let mut maintenance = MaintenanceClient::new(self.channel());
         let call = maintenance.move_leader(naming(successor)?);
         self.call(soon(), call).await.map(drop)
+    }
+
+    async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
+        let mut auth = Auth(AuthClient::new(self.channel()));
+        let calls = async {
+            for change in auth.read().await?.changes_to(accounts) {
+                auth.make(change).await?;
+            }
+            Ok(())
+        };
+        self.within(in_a_while(), calls).await
+    }
+
+    async fn compact(&self, revision: i64) -> Result<(), Error> {
+        let request = CompactionRequest {
+            revision,
+            physical: true,
+        };
+        let mut kv = KvClient::new(self.channel());
+        match self.call(in_a_while(), kv.compact(request)).await {
+            Err(Error::Declined(why)) if why.contains("has been compacted") => Ok(()),
+            answer => answer.map(drop),
+        }
+    }
+
+    async fn has_snapshot_under_way(&self) -> Result<bool, Error> {
+        let asked = timeout_at(soon(), snapshots::are_under_way(&self.link)).await;
+        (asked.map_err(|_| Error::Silent)?).map_err(|error| unreachable(error.as_ref()))
+    }
+
+    async fn defragment(&self) -> Result<(), Error> {
+        let mut maintenance = MaintenanceClient::new(self.channel());
+        let call = maintenance.defragment(Nothing {});
+        self.call(in_a_while(), call).await.map(drop)
+    }
+
+    async fn disarm(&self) -> Result<(), Error> {
+        let mut maintenance = MaintenanceClient::new(self.channel());
+        let list = maintenance.alarm(AlarmRequest::default());
+        let raised = self.call(soon(), list).await?.alarms;
+        for alarm in raised.iter().filter(|it| it.alarm == NO_SPACE_NUMBER) {
+            let request = AlarmRequest {
+                action: alarm_request::Action::Deactivate.into(),
+                member_id: alarm.member_id,
+                alarm: alarm.alarm,
+            };
+            self.call(soon(), maintenance.alarm(request)).await?;
+        }
+        Ok(())
     }
 }
 
@@ -146,12 +222,20 @@ impl Client {
         deadline: Instant,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> Result<T, Error> {
-        let Ok(result) = timeout_at(deadline, call).await else {
+        self.within(deadline, call).await.map(Response::into_inner)
+    }
+
+    async fn within<T>(
+        &self,
+        deadline: Instant,
+        calls: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Error> {
+        let Ok(result) = timeout_at(deadline, calls).await else {
             // The connection may have died without a word.
             self.channel.lock().take();
             return Err(Error::Silent);
         };
-        result.map(Response::into_inner).map_err(explain)
+        result.map_err(explain)
     }
 
     fn channel(&self) -> Channel {
@@ -170,6 +254,10 @@ impl Client {
 
 fn soon() -> Instant {
     Instant::now() + CALL_TIMEOUT
+}
+
+fn in_a_while() -> Instant {
+    Instant::now() + LONG_CALL_TIMEOUT
 }
 
 fn explain(status: Status) -> Error {

@@ -1,16 +1,19 @@
 //! One broker's configuration file. Without a permit in it, an empty broker cannot start.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::settings::in_file;
-use super::{WORKLOAD, peer_url, url};
+use super::{WORKLOAD, peer_url};
 use crate::api::{Permit, PoolBroker, Settings};
 use crate::engine::{Site, credential};
+use crate::plan::Retention;
 
 /// Not a list of members, so etcd refuses it. It reads the list only if it has no data.
 const NO_PERMIT: &str = "no-permit";
+const DEFAULT_QUOTA: u64 = 2 << 30;
 const RETENTION: &str = "auto-compaction-retention";
 
 pub fn of(
@@ -20,20 +23,7 @@ pub fn of(
     settings: &Settings,
     token: &str,
 ) -> Value {
-    let mut config = json!({
-        "logger": "zap",
-        "pre-vote": true,
-        "auto-compaction-mode": "periodic",
-    });
-    for (key, value) in settings {
-        // etcd matches keys in any case, so two spellings would leave it to choose.
-        config[key.to_ascii_lowercase()] = in_file(key, value);
-    }
-    if config[RETENTION].is_null() {
-        let by_revision = config["auto-compaction-mode"] == "revision";
-        config[RETENTION] = json!(if by_revision { "10000" } else { "1h" });
-    }
-
+    let mut config = with_defaults(settings);
     let members = broker.permit.map_or(NO_PERMIT.to_owned(), |_| {
         let names: BTreeSet<_> = peers.iter().chain([&broker.name]).collect();
         let member = |name: &String| format!("{name}={}", peer_url(site, name));
@@ -44,7 +34,7 @@ pub fn of(
         Some(Permit::Join) | None => "existing",
     };
     // To Go, this address is every address of both families.
-    let listen = |port| url(site, "0.0.0.0", port);
+    let listen = |port| site.url("0.0.0.0", port);
     for (key, value) in [
         ("name", broker.name.clone()),
         (
@@ -57,7 +47,7 @@ pub fn of(
         ("initial-advertise-peer-urls", peer_url(site, &broker.name)),
         (
             "advertise-client-urls",
-            url(site, &site.host(&broker.name), WORKLOAD.client_port),
+            site.url(&site.host(&broker.name), WORKLOAD.client_port),
         ),
         ("listen-peer-urls", listen(WORKLOAD.peer_port)),
         ("listen-client-urls", listen(WORKLOAD.client_port)),
@@ -88,4 +78,45 @@ fn security(keys: credential::Keys) -> Value {
         "trusted-ca-file": credential::path(keys.authority),
         "client-cert-auth": true,
     })
+}
+
+fn with_defaults(settings: &Settings) -> Value {
+    let mut config = json!({
+        "logger": "zap",
+        "pre-vote": true,
+        "auto-compaction-mode": "periodic",
+    });
+    for (key, value) in settings {
+        // etcd matches keys in any case, so two spellings would leave it to choose.
+        config[key.to_ascii_lowercase()] = in_file(key, value);
+    }
+    if config[RETENTION].is_null() {
+        let by_revision = config["auto-compaction-mode"] == "revision";
+        config[RETENTION] = json!(if by_revision { "10000" } else { "1h" });
+    }
+    config
+}
+
+pub fn quota(settings: &Settings) -> Option<u64> {
+    match with_defaults(settings)["quota-backend-bytes"].as_i64() {
+        None | Some(0) => Some(DEFAULT_QUOTA),
+        // A negative one is none.
+        Some(bytes) => bytes.try_into().ok(),
+    }
+}
+
+/// A bare number counts hours or revisions, and 0 keeps everything.
+pub fn retention(settings: &Settings) -> Option<Retention> {
+    let config = with_defaults(settings);
+    let text = config[RETENTION].as_str()?;
+    let retention = match (
+        config["auto-compaction-mode"] == "revision",
+        text.parse::<u32>(),
+    ) {
+        (_, Ok(0)) => return None,
+        (true, _) => Retention::Revisions(text.parse().ok()?),
+        (false, Ok(hours)) => Retention::Time(Duration::from_hours(hours.into())),
+        (false, Err(_)) => Retention::Time(humantime::parse_duration(text).ok()?),
+    };
+    (retention != Retention::Time(Duration::ZERO)).then_some(retention)
 }

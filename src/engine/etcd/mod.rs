@@ -1,9 +1,12 @@
 //! etcd, from 3.4 on. Its image needs no shell.
 
+mod accounts;
+mod auth;
 mod client;
 mod config;
 mod rules;
 mod settings;
+mod snapshots;
 pub mod steps;
 #[cfg(test)]
 mod tests;
@@ -18,6 +21,9 @@ use crate::names::BrokerId;
 use crate::plan::{Exit, Secrets};
 
 pub struct Etcd;
+
+/// The alarm of a full database.
+const NO_SPACE: &str = "NOSPACE";
 
 const WORKLOAD: Workload = Workload {
     command: &[
@@ -65,7 +71,7 @@ impl Adapter for Etcd {
     }
 
     fn endpoint(&self, site: &Site, broker: &str) -> String {
-        url(site, &site.host(broker), WORKLOAD.client_port)
+        site.url(&site.host(broker), WORKLOAD.client_port)
     }
 
     fn exit(&self, termination_message: &str, exit_code: i32) -> Option<Exit> {
@@ -110,11 +116,6 @@ impl Adapter for Etcd {
     }
 }
 
-fn url(site: &Site, host: &str, port: u16) -> String {
-    let scheme = if site.shape.tls { "https" } else { "http" };
-    format!("{scheme}://{host}:{port}")
-}
-
 pub fn peer_url(site: &Site, broker: &str) -> String {
-    url(site, &site.host(broker), WORKLOAD.peer_port)
+    site.url(&site.host(broker), WORKLOAD.peer_port)
 }

@@ -2,15 +2,21 @@
 
 use serde_json::Value;
 
-use super::{Etcd, settings};
+use super::{Etcd, NO_SPACE, config, settings};
 use crate::api::{Backup, Settings, Source, Spec};
 use crate::engine::version::Version;
-use crate::plan::{Rules, Setting, Traits};
+use crate::plan::{Retention, Rules, Setting, Traits};
 
 /// The first with learners.
 const OLDEST: Version = Version::new(3, 4, 0);
 /// The earliest patches from which the next minor version can be reached.
 const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
+/// Before these, defragmenting a broker that is receiving a raft snapshot can corrupt it.
+const SAFE_TO_DEFRAGMENT: [Version; 3] = [
+    Version::new(3, 4, 38),
+    Version::new(3, 5, 23),
+    Version::new(3, 6, 5),
+];
 
 impl Rules for Etcd {
     fn check_spec(&self, spec: &Spec) -> Result<(), String> {
@@ -46,15 +52,35 @@ impl Rules for Etcd {
 
     fn explain_alarm(&self, alarm: &str) -> Option<&'static str> {
         match alarm {
-            "NOSPACE" => Some(
-                "its database has reached quota-backend-bytes; delete keys, compact and defragment, \
-                 or raise that setting, and then run `etcdctl alarm disarm`",
+            NO_SPACE => Some(
+                "Raise quota-backend-bytes in spec.config. Or delete keys, whose space is freed once \
+                 auto-compaction-retention has passed. The alarm is then ended for you",
             ),
             "CORRUPT" => Some(
                 "a broker's data differs from the others'; run `stretchplane broker replace` on the \
                  one that `etcdctl alarm list` names, and then `etcdctl alarm disarm`",
             ),
             _ => None,
+        }
+    }
+
+    fn quota(&self, settings: &Settings) -> Option<u64> {
+        config::quota(settings)
+    }
+
+    fn retention(&self, settings: &Settings) -> Option<Retention> {
+        config::retention(settings)
+    }
+
+    fn check_defragmentation(&self, version: &str) -> Result<(), String> {
+        let running =
+            Version::parse(version).ok_or_else(|| format!("etcd {version} is unknown"))?;
+        let mended = (SAFE_TO_DEFRAGMENT.into_iter()).find(|it| it.series() == running.series());
+        match mended.filter(|mended| running < *mended) {
+            Some(mended) => Err(format!(
+                "that can corrupt etcd {running}; from {mended} on it is safe"
+            )),
+            None => Ok(()),
         }
     }
 
@@ -193,6 +219,62 @@ mod tests {
             let spec = json!({"engine": "etcd", "image": "etcd", "pools": [], "config": config});
             let verdict = Etcd.check_spec(&serde_json::from_value(spec).unwrap());
             assert_verdict(verdict, refusal, &config.to_string());
+        }
+    }
+
+    #[test]
+    fn reads_the_quota_and_the_retention_as_etcd_does() {
+        let hours = |count| Some(Retention::Time(std::time::Duration::from_hours(count)));
+        let (quota, retention, mode) = (
+            "quota-backend-bytes",
+            "auto-compaction-retention",
+            "auto-compaction-mode",
+        );
+        for (config, bytes, kept) in [
+            (json!({}), Some(2 << 30), hours(1)),
+            (json!({quota: 0, retention: 5}), Some(2 << 30), hours(5)),
+            (
+                json!({"Quota-Backend-Bytes": "8Gi", retention: "7d"}),
+                Some(8 << 30),
+                hours(168),
+            ),
+            (
+                json!({quota: 8e9, retention: "1h60m"}),
+                Some(8_000_000_000),
+                hours(2),
+            ),
+            (json!({quota: -1, retention: 0}), None, None),
+            (json!({quota: 1, retention: "0s"}), Some(1), None),
+            (
+                json!({quota: 1, mode: "revision"}),
+                Some(1),
+                Some(Retention::Revisions(10_000)),
+            ),
+            (
+                json!({quota: 1, mode: "revision", retention: "1h"}),
+                Some(1),
+                None,
+            ),
+        ] {
+            let settings = serde_json::from_value(config.clone()).unwrap();
+            let read = (Etcd.quota(&settings), Etcd.retention(&settings));
+            assert_eq!(read, (bytes, kept), "{config}");
+        }
+    }
+
+    #[test]
+    fn defragments_only_the_versions_that_it_cannot_corrupt() {
+        for (version, refusal) in [
+            ("3.4.37", Some("3.4.38")),
+            ("3.4.38", None),
+            ("3.5.22", Some("3.5.23")),
+            ("3.5.23", None),
+            ("3.6.4", Some("3.6.5")),
+            ("3.6.5", None),
+            ("3.7.0", None),
+            ("", Some("unknown")),
+        ] {
+            assert_verdict(Etcd.check_defragmentation(version), refusal, version);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use crate::api::{Action, NodePoolSpec};
+use crate::api::{Accounts, Action, NodePoolSpec};
 use crate::engine::poll::{Answer, Connect, Poll};
 use crate::engine::{Admin, Error, Halt, Mandate, verify};
 use crate::names::BrokerId;
@@ -15,6 +15,11 @@ pub trait Calls: Admin {
     async fn promote(&self, id: &BrokerId) -> Result<(), Error>;
     async fn remove(&self, id: &BrokerId) -> Result<(), Error>;
     async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error>;
+    async fn authorize(&self, accounts: &Accounts) -> Result<(), Error>;
+    async fn compact(&self, revision: i64) -> Result<(), Error>;
+    async fn has_snapshot_under_way(&self) -> Result<bool, Error>;
+    async fn defragment(&self) -> Result<(), Error>;
+    async fn disarm(&self) -> Result<(), Error>;
 }
 
 pub async fn perform<C: Calls>(
@@ -40,6 +45,13 @@ pub async fn perform<C: Calls>(
         Action::Restart { broker, .. } => begin().await?.release(broker, &pool.heirs).await?,
         Action::Promote { id, .. } => begin().await?.promote(id).await?,
         Action::Remove { id, .. } => begin().await?.remove(id).await?,
+        Action::Authorize { accounts } => {
+            begin().await?.changer().await?.authorize(accounts).await?
+        }
+        Action::Compact { revision } => begin().await?.changer().await?.compact(*revision).await?,
+        Action::Disarm {} => begin().await?.changer().await?.disarm().await?,
+        Action::Defragment { id, .. } => begin().await?.defragment(id).await?,
+        Action::Lead { id, .. } => begin().await?.hand_over_to(id).await?,
         // Nothing is drained, a removal is over at once, and settings are read at the start.
         Action::Resume { .. } | Action::Reinstate { .. } | Action::Configure { .. } => {}
     }
@@ -129,6 +141,54 @@ impl<'a, C: Calls> Steps<'a, C> {
         let caller = self.successor(id).ok_or_else(no_voter)?;
         verify(self.mandate).await?;
         Ok(caller.admin.remove(id).await?)
+    }
+
+    async fn defragment(&self, id: &BrokerId) -> Result<(), Halt> {
+        let broker = self.healthy_voter(id)?;
+        let voters = self.caller()?.voters().await?;
+        self.poll.spares_for_restart(&voters, id)?;
+        // It would answer nothing until that stream had ended, and a slow reader can take hours.
+        let check_no_snapshot = async || match broker.admin.has_snapshot_under_way().await? {
+            true => Err(Halt::Waiting(
+                "it is sending or receiving a snapshot".to_owned(),
+            )),
+            false => Ok(()),
+        };
+        check_no_snapshot().await?;
+        self.depose(id).await?;
+        verify(self.mandate).await?;
+        check_no_snapshot().await?;
+        match broker.admin.defragment().await {
+            // It goes on without us, and no other broker is stopped until this one answers again.
+            Ok(()) | Err(Error::Silent) => Ok(()),
+            Err(Error::Declined(why)) => Err(Halt::Refused(why)),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn hand_over_to(&self, id: &BrokerId) -> Result<(), Halt> {
+        let (successor, leader) = (self.healthy_voter(id)?, self.poll.leader()?);
+        if leader.view.id != successor.view.id {
+            verify(self.mandate).await?;
+            leader.admin.hand_over_to(id).await?;
+        }
+        Ok(())
+    }
+
+    fn healthy_voter(&self, id: &BrokerId) -> Result<&Answer<C>, Halt> {
+        let found = (self.poll.healthy_voters()).find(|voter| voter.view.id == *id);
+        found.ok_or_else(|| {
+            let name = self.poll.name(id);
+            Halt::Waiting(format!(
+                "{name} does not answer this member as a healthy voter"
+            ))
+        })
+    }
+
+    /// The broker through which to make a change that needs no look at the membership.
+    async fn changer(&self) -> Result<&C, Halt> {
+        verify(self.mandate).await?;
+        self.caller()
     }
 
     /// Moves leadership off a broker, if it leads and another could.

@@ -112,12 +112,17 @@ impl Admin for Client {
             needs_restart: false,
             under_replicated: false,
             alarms: Vec::new(),
+            database: None,
         };
         let examined = self.examine(id, &mut view, deadline).await;
         let examined = examined.inspect_err(|error| tracing::debug!(id, "{error}"));
         let membership = examined.ok().flatten();
         view.healthy = membership.is_some();
-        Ok(Probe { view, membership })
+        Ok(Probe {
+            view,
+            membership,
+            revision: None,
+        })
     }
 
     async fn strayed(&self, given: &Settings) -> Result<Vec<String>, Error> {

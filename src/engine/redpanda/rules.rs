@@ -17,15 +17,14 @@ impl Rules for Redpanda {
                 "spec.image is Redpanda {version}; use {OLDEST} or later"
             ));
         }
-        for (field, is_set) in [
-            ("backup", spec.backup.is_some()),
-            ("source", spec.source.is_some()),
-        ] {
-            if is_set {
-                return Err(format!(
-                    "spec.{field} is for etcd only; Redpanda has its own Tiered Storage, set in spec.config"
-                ));
-            }
+        if let Some(field) = spec.field_for_etcd() {
+            let instead = match field {
+                "backup" | "source" => "Redpanda has its own Tiered Storage, set in spec.config",
+                "clients" | "sharedClient" => "make Redpanda's users and ACLs with rpk",
+                "externalService" => "a Kafka client must reach each broker by its own name",
+                _ => "Redpanda balances its leaders and frees its space by itself",
+            };
+            return Err(format!("spec.{field} is for etcd only; {instead}"));
         }
         let ours = config::properties();
         for (key, value) in &spec.config {
@@ -131,6 +130,24 @@ mod tests {
                 Some("1280Mi"),
             ),
             ("resources", json!({"requests": {"cpu": 4}}), Some("5120Mi")),
+            (
+                "clients",
+                json!([{"name": "a"}]),
+                Some("spec.clients is for etcd"),
+            ),
+            ("sharedClient", json!(false), Some("spec.sharedClient is")),
+            (
+                "externalService",
+                json!({}),
+                Some("spec.externalService is"),
+            ),
+            (
+                "preferredLeaders",
+                json!(["a"]),
+                Some("spec.preferredLeaders is"),
+            ),
+            ("maintenance", json!({}), Some("spec.maintenance is")),
+            ("clients", json!([]), None),
             ("image", json!("redpanda:v22.3.1"), Some("23.2")),
         ] {
             let pool = json!({"name": "a", "member": "a", "replicas": 1});

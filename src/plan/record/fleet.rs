@@ -8,6 +8,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::clients::Clients;
 use super::restore::{Ancestry, EndedRestore, Leg, Restore};
 use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage, Timeline};
 use crate::names::{BrokerId, MemberName, Revision};
@@ -28,6 +29,7 @@ pub struct Fleet {
     pub restore: Option<Box<Restore>>,
     pub last_restore: Option<EndedRestore>,
     pub ancestry: Option<Box<Ancestry>>,
+    pub clients: Option<Box<Clients>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,7 @@ impl Fleet {
             restore: None,
             last_restore: None,
             ancestry: None,
+            clients: None,
         }
     }
 
@@ -300,6 +303,10 @@ impl Broker {
             Some(Absence::Restarted { .. } | Absence::Podless)
         )
     }
+
+    pub fn is_defragmenting(&self) -> bool {
+        self.absence == Some(Absence::Defragmenting)
+    }
 }
 
 /// `docs/architecture.md` has a diagram.
@@ -333,6 +340,8 @@ pub enum Absence {
     Restarted { pod: String },
     /// It had no pod when its pool took a new template, so it is the first to try that.
     Podless,
+    /// It was to be defragmented. As with a restart, that holds after the step was called off.
+    Defragmenting,
 }
 
 /// What a person has asked for.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::StepOrder;
+use crate::api::{Action, StepOrder};
 use crate::names::{MemberName, Revision};
 use crate::text::shortened;
 
@@ -78,6 +78,10 @@ impl Journal {
     }
 
     pub fn end_step(&mut self, order: StepOrder, end: End, read: Revision) {
+        // No rule rests on who leads the engine, and a handover is to leave `Ready` as it is.
+        if !matches!(order.action, Action::Lead { .. }) {
+            self.raise_barrier(read);
+        }
         let mut steps = self.history.iter_mut().filter(|it| it.kind == Kind::Step);
         if let Some(entry) = steps.rfind(|entry| entry.id == order.id) {
             entry.end = Some(end);
@@ -87,7 +91,6 @@ impl Journal {
             summary: order.summary,
             done: end == End::Done,
         });
-        self.raise_barrier(read);
     }
 
     /// Says whether there was any.

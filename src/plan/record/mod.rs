@@ -3,10 +3,12 @@
 //! A type here that derives `Serialize` is stored as it stands, and `stored` spells the others.
 //! They all refuse unknown fields, so that a replica which would drop one leaves the record alone.
 
+pub mod clients;
 pub mod fleet;
 pub mod journal;
 pub mod restore;
 mod stored;
+pub mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -17,7 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use self::fleet::Fleet;
 use self::journal::Journal;
-use super::view::Secrets;
+use self::upkeep::Upkeep;
+use super::secrets::Secrets;
 use crate::api::{
     Action, BackupStatus, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder,
     Verdict,
@@ -38,6 +41,8 @@ pub struct Record {
     pub sightings: Sightings,
     pub step: Option<Step>,
     pub assignment: Option<Box<Assignment>>,
+    pub upkeep: Upkeep,
+    pub entrances: Entrances,
     pub journal: Journal,
     /// Work has stood still past its deadline. Kept here so that a new leader need not wait again.
     pub overdue: bool,
@@ -64,6 +69,17 @@ pub enum Operation {
 
 /// What each broker's pod was last seen to be.
 pub type Sightings = BTreeMap<String, Sighting>;
+
+/// Where each member's external Service was last seen to be reached.
+pub type Entrances = BTreeMap<MemberName, BTreeSet<Entrance>>;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Entrance {
+    /// A DNS name or an IP address.
+    pub host: String,
+    pub port: u16,
+}
 
 impl Record {
     /// A little less than one command may hold.

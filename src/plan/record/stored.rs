@@ -9,10 +9,12 @@ use std::sync::Arc;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::clients::Clients;
 use super::fleet::{self, LiveSettings, PoolState, Request, Stage};
 use super::journal::{EndedStep, Entry, Journal};
 use super::restore::{Ancestry, EndedRestore, Restore};
-use super::{Assignment, CopyState, Engine, Life, Operation, Sightings, Step, Teardown};
+use super::upkeep::Upkeep;
+use super::{Assignment, CopyState, Engine, Entrances, Life, Operation, Sightings, Step, Teardown};
 use crate::api::{self, BrokerTemplate, ConditionType, Digest, RawSpec, Shape, Spec, Verdict};
 use crate::names::{BrokerId, MemberName, Revision};
 
@@ -65,6 +67,10 @@ struct Record<'a> {
     last_step: Cow<'a, Option<EndedStep>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     assignment: Option<Box<Assignment>>,
+    #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
+    upkeep: Upkeep,
+    #[serde(default, skip_serializing_if = "Entrances::is_empty")]
+    entrances: Entrances,
     barrier: Revision,
     delivered: bool,
     overdue: bool,
@@ -104,6 +110,8 @@ impl<'a> Record<'a> {
             step: Cow::Borrowed(&record.step),
             last_step: Cow::Borrowed(&journal.last_step),
             assignment: record.assignment.clone(),
+            upkeep: record.upkeep.clone(),
+            entrances: record.entrances.clone(),
             barrier: journal.barrier,
             delivered: journal.is_confirmed,
             overdue: record.overdue,
@@ -135,6 +143,8 @@ impl<'a> Record<'a> {
             sightings: self.sightings.into_owned(),
             step: self.step.into_owned(),
             assignment: self.assignment,
+            upkeep: self.upkeep,
+            entrances: self.entrances,
             journal: Journal {
                 barrier: self.barrier,
                 is_confirmed: self.delivered,
@@ -171,6 +181,8 @@ struct Fleet<'a> {
     last_restore: Option<EndedRestore>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ancestry: Option<Box<Ancestry>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    clients: Option<Box<Clients>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -188,6 +200,7 @@ impl<'a> Fleet<'a> {
             restore: fleet.restore.clone(),
             last_restore: fleet.last_restore.clone(),
             ancestry: fleet.ancestry.clone(),
+            clients: fleet.clients.clone(),
         }
     }
 
@@ -209,6 +222,7 @@ impl<'a> Fleet<'a> {
             restore: self.restore,
             last_restore: self.last_restore,
             ancestry: self.ancestry,
+            clients: self.clients,
         })
     }
 }
@@ -249,6 +263,7 @@ enum Absence {
     Restarted {
         pod: String,
     },
+    Defragmenting,
 }
 
 impl Broker {
@@ -273,6 +288,7 @@ impl Broker {
                 fleet::Absence::Starting => Absence::Starting,
                 fleet::Absence::Restarted { pod } => Absence::Restarted { pod },
                 fleet::Absence::Podless => Absence::Restarted { pod: String::new() },
+                fleet::Absence::Defragmenting => Absence::Defragmenting,
             }),
             request: broker.request,
         }
@@ -299,6 +315,7 @@ impl Broker {
                 Absence::Starting => fleet::Absence::Starting,
                 Absence::Restarted { pod } if pod.is_empty() => fleet::Absence::Podless,
                 Absence::Restarted { pod } => fleet::Absence::Restarted { pod },
+                Absence::Defragmenting => fleet::Absence::Defragmenting,
             }),
             request: self.request,
         })

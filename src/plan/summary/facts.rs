@@ -4,6 +4,7 @@ use crate::api::{Outcome, Reason, Spec};
 use crate::plan::orders::Orders;
 use crate::plan::record::Record;
 use crate::plan::record::restore::Restore;
+use crate::plan::secrets::RotationStage;
 use crate::plan::situation::Situation;
 use crate::plan::steps;
 use crate::plan::survey::Survey;
@@ -47,6 +48,10 @@ impl<'a> Facts<'a> {
 
     pub fn restore(&self) -> Option<&'a Restore> {
         self.record.fleet()?.restore.as_deref()
+    }
+
+    pub fn rotation(&self) -> Option<RotationStage> {
+        Some(self.record.engine()?.secrets.rotation.as_ref()?.stage)
     }
 
     pub fn are_all_healthy(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::Facts;
-use crate::api::{BackupStatus, BrokerStatus, Digest, MemberStatus, Status};
+use crate::api::{BackupStatus, BrokerStatus, DatabaseStatus, Digest, MemberStatus, Status};
 use crate::names::MemberName;
 use crate::plan::cause::Cause;
 use crate::plan::look::Look;
@@ -50,6 +50,11 @@ pub fn status(facts: &Facts<'_>) -> Status {
         current_version: admission::lowest_version(versions).map(str::to_owned),
         cluster_id: survey.fleet.cluster_id().cloned(),
         leader_id: survey.leader().map(ToString::to_string),
+        database: survey.fullest().map(|(look, size_bytes)| DatabaseStatus {
+            size_bytes,
+            quota_bytes: survey.quota_of(look),
+        }),
+        alarms: survey.alarms().into_iter().cloned().collect(),
         brokers: Some(looks().map(broker).collect()),
         ..status
     }

@@ -42,7 +42,7 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
 pub fn write_ban<'a>(facts: &'a Facts<'_>) -> Option<(&'a String, &'static str)> {
     let survey = facts.in_service().ok()?;
     let rules = (facts.now.rules)(survey.fleet.shape.engine);
-    (alarms(survey).into_iter()).find_map(|alarm| Some((alarm, rules.explain_alarm(alarm)?)))
+    (survey.alarms().into_iter()).find_map(|alarm| Some((alarm, rules.explain_alarm(alarm)?)))
 }
 
 pub fn degraded(facts: &Facts<'_>) -> Verdict {
@@ -51,7 +51,7 @@ pub fn degraded(facts: &Facts<'_>) -> Verdict {
         return fine;
     };
     let unseen = unseen_members(survey);
-    let alarms = alarms(survey);
+    let alarms = survey.alarms();
     // In an engine of two, restarting one stops the other as well.
     let is_our_outage = survey.brokers.iter().any(|look| look.broker.is_restarted())
         && survey.quorum().needs_everyone();
@@ -173,16 +173,11 @@ pub fn is_replicated(facts: &Facts<'_>) -> bool {
         let is_in_sync = |look: &Look<'_>| {
             look.is_healthy() && look.view.is_some_and(|view| !view.under_replicated)
         };
-        voters.all(is_in_sync) && alarms(survey).is_empty()
+        voters.all(is_in_sync) && survey.alarms().is_empty()
     })
 }
 
 fn unseen_members<'a>(survey: &Survey<'a>) -> BTreeSet<&'a MemberName> {
     let unseen = survey.those(|look| !look.is_seen() && look.broker.has_pod());
     unseen.map(|look| &look.pool.member).collect()
-}
-
-fn alarms<'a>(survey: &Survey<'a>) -> BTreeSet<&'a String> {
-    let views = survey.brokers.iter().filter_map(|look| look.view);
-    views.flat_map(|view| &view.alarms).collect()
 }

@@ -48,6 +48,16 @@ impl Facts<'_> {
     }
 }
 
+/// Whether `Progressing` tells of work that is under way or held back. A rotation that waits for
+/// the applications is neither: all works as it should, for as many days as they take.
+pub fn leaves_work(progressing: &Verdict) -> bool {
+    progressing.is_true()
+        || !matches!(
+            progressing.reason,
+            Reason::Converged | Reason::RotatingCertificates
+        )
+}
+
 /// For a copy that holds the spec in force.
 fn ready(
     facts: &Facts<'_>,
@@ -55,7 +65,7 @@ fn ready(
     progressing: &Verdict,
     degraded: &Verdict,
 ) -> Verdict {
-    let unfinished = Some(progressing).filter(|verdict| verdict.reason != Reason::Converged);
+    let unfinished = Some(progressing).filter(|verdict| leaves_work(verdict));
     let hindrance = stall
         .or(Some(degraded).filter(|verdict| verdict.is_true()))
         .or(unfinished);

@@ -10,8 +10,10 @@ use crate::plan::cause::Cause;
 use crate::plan::look::Look;
 use crate::plan::record::fleet::{Fleet, Phase};
 use crate::plan::record::{Origin, Step};
+use crate::plan::secrets::RotationStage;
 use crate::plan::survey::Survey;
-use crate::plan::wants::{Goal, Want, wants};
+use crate::plan::want::{Goal, Want};
+use crate::plan::wants::wants;
 use crate::plan::{agreement, founding};
 use crate::text::list;
 
@@ -27,7 +29,7 @@ impl Facts<'_> {
         };
         let work = match (&self.survey, self.restore()) {
             (None, _) => Some((Reason::Bootstrapping, before_founding(spec, self))),
-            (Some(survey), None) => work(survey, spec, self),
+            (Some(survey), None) => during_rotation(work(survey, spec, self), survey, self),
             (Some(survey), Some(restore)) => {
                 let message = match restore.has_switched() {
                     true => work(survey, spec, self).map(|(_, message)| message),
@@ -43,6 +45,14 @@ impl Facts<'_> {
         let goes_on =
             self.record.step.is_some() || self.record.fleet().is_some_and(Fleet::is_stopped);
         match work {
+            None if self.rotation().is_some() => Verdict::no(
+                Reason::RotatingCertificates,
+                format!(
+                    "both CAs are trusted; once every application has reloaded its Secret, run \
+                     `stretchplane rotate {} --ca --drop-old`",
+                    self.now.key
+                ),
+            ),
             None => Verdict::no(Reason::Converged, "no change is under way"),
             Some(_) if spec.is_paused() && !goes_on => Verdict::no(
                 Reason::Paused,
@@ -97,8 +107,23 @@ fn before_founding(spec: &Spec, facts: &Facts<'_>) -> String {
     }
 }
 
+/// A rollout is then a part of the rotation, and so is the wait for the members between stages.
+fn during_rotation(work: Option<Work>, survey: &Survey<'_>, facts: &Facts<'_>) -> Option<Work> {
+    let doing = match facts.rotation() {
+        None | Some(RotationStage::Awaiting) => return work,
+        Some(RotationStage::Trusting) => "having every broker trust both CAs",
+        Some(RotationStage::Issuing) => "issuing certificates from the new CAs",
+        Some(RotationStage::Dropping) => "dropping the old CAs",
+    };
+    let blocker = survey.check_stage_is_done(facts.record.journal.barrier());
+    let detail = (work.map(|(_, message)| message)).or(blocker.err().map(|it| it.to_string()));
+    let message = detail.map_or(doing.to_owned(), |detail| format!("{doing}: {detail}"));
+    Some((Reason::RotatingCertificates, message))
+}
+
 fn work(survey: &Survey<'_>, spec: &Spec, facts: &Facts<'_>) -> Option<Work> {
-    if let Some(step) = &facts.record.step {
+    let step = facts.record.step.as_ref();
+    if let Some(step) = step.filter(|step| Goal::of(step.action()) != Goal::Lead) {
         return Some(step_in_hand(step, survey, facts));
     }
     let wants = open_wants(survey, spec, facts);
@@ -121,10 +146,13 @@ fn work(survey: &Survey<'_>, spec: &Spec, facts: &Facts<'_>) -> Option<Work> {
     Some((reason(next.goal, target), next.to_string()))
 }
 
-/// Resuming a broker that died while it was drained is upkeep, and no change that anyone awaits.
+/// Nobody awaits the resuming of a broker that died while it was drained, nor a better leader, nor
+/// a defragmentation that can be left for another day.
 pub fn open_wants<'a>(survey: &Survey<'a>, spec: &Spec, facts: &Facts<'_>) -> Vec<Want<'a>> {
     let mut wants = wants(survey, spec, facts.record.step.as_ref().map(Step::action));
-    wants.retain(|want| want.goal != Goal::Resume);
+    wants.retain(|want| {
+        !matches!(want.goal, Goal::Resume | Goal::Lead) && want.cause != Cause::FreeSpace
+    });
     wants
 }
 
@@ -133,7 +161,12 @@ impl fmt::Display for Want<'_> {
         if self.cause == Cause::GivenUp {
             f.write_str("the former identity of ")?;
         }
-        let subject = self.broker.unwrap_or("spec.config");
+        let subject = self.broker.unwrap_or(match self.goal {
+            Goal::Authorize => "spec.clients",
+            Goal::Compact => "the history",
+            Goal::Disarm => "the alarm",
+            _ => "spec.config",
+        });
         let fate = match self.goal {
             Goal::Restart => "restarted",
             Goal::Resume => "given its work back",
@@ -141,7 +174,11 @@ impl fmt::Display for Want<'_> {
             Goal::Promote => "promoted",
             Goal::Remove => "removed",
             Goal::Reinstate => "kept after all",
-            Goal::Configure => "applied",
+            Goal::Configure | Goal::Authorize => "applied",
+            Goal::Compact => "compacted",
+            Goal::Defragment => "defragmented",
+            Goal::Disarm => "ended",
+            Goal::Lead => "made the leader",
             Goal::Replace => "replaced",
         };
         match &self.action {
@@ -160,7 +197,8 @@ fn reason(goal: Goal, target: Option<&Look<'_>>) -> Reason {
         Goal::Add | Goal::Reinstate => Reason::ScalingUp,
         Goal::Restart if target.is_some_and(Look::has_stale_pod) => Reason::ScalingUp,
         Goal::Restart | Goal::Resume => Reason::RollingUpdate,
-        Goal::Configure => Reason::Reconfiguring,
+        Goal::Configure | Goal::Authorize | Goal::Lead => Reason::Reconfiguring,
+        Goal::Compact | Goal::Defragment | Goal::Disarm => Reason::Defragmenting,
     }
 }
 
@@ -193,6 +231,7 @@ fn awaited_broker(look: &Look<'_>, wants: &[Want<'_>], facts: &Facts<'_>) -> Opt
         Phase::Joining { .. } => Reason::ScalingUp,
         Phase::Learner => Reason::PromotingLearner,
         Phase::Voter if broker.is_restarted() => Reason::RollingUpdate,
+        Phase::Voter if broker.is_defragmenting() => Reason::Defragmenting,
         // Its first start is the end of whatever brought it here.
         Phase::Voter if broker.absence.is_some() => {
             was_doing(facts).unwrap_or(Reason::Bootstrapping)

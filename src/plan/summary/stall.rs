@@ -191,6 +191,16 @@ fn broker_fault(survey: &Survey<'_>) -> Option<Verdict> {
 
 fn refused_writes(facts: &Facts<'_>) -> Option<Verdict> {
     let (alarm, why) = health::write_ban(facts)?;
+    let (survey, spec) = facts.survey.as_ref().zip(facts.spec)?;
+    let is_in_hand = survey.brokers.iter().any(|it| it.broker.is_defragmenting())
+        || (progress::open_wants(survey, spec, facts).iter()).any(|it| it.goal.makes_room());
+    if is_in_hand {
+        return None;
+    }
+    let sizes = survey
+        .explain_fullness(spec)
+        .filter(|_| survey.alarms().len() == 1);
+    let why = sizes.map_or(why.to_owned(), |sizes| format!("{sizes}. {why}"));
     let message = format!("the engine refuses writes under the alarm {alarm}: {why}");
     Some(Verdict::yes(Reason::EngineAlarm, message))
 }

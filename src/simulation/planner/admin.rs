@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::engine::{Cluster, Engine, Node, majority};
-use crate::api::{Action, EngineKind, NodePoolSpec, Settings};
+use crate::api::{Accounts, Action, EngineKind, NodePoolSpec, Settings};
 use crate::engine::internals::{Reply, etcd, redpanda};
 use crate::engine::{Admin, Error, Halt, Mandate, Probe};
 use crate::names::BrokerId;
@@ -103,6 +103,28 @@ impl etcd::Calls for Connection<'_, '_> {
 
     async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error> {
         self.in_cluster(|cluster| cluster.leader = Some(successor.clone()))
+    }
+
+    async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
+        self.in_cluster(|cluster| cluster.accounts = Some(accounts.clone()))
+    }
+
+    async fn compact(&self, revision: i64) -> Result<(), Error> {
+        self.in_cluster(|cluster| cluster.contents.compact(revision))
+    }
+
+    async fn has_snapshot_under_way(&self) -> Result<bool, Error> {
+        self.with(|engine, _| engine.processes[&self.broker].sends_snapshot > 0)
+    }
+
+    /// As for a database that takes longer than the call waits.
+    async fn defragment(&self) -> Result<(), Error> {
+        self.with(|engine, _| engine.to_defragment = Some(self.broker.clone()))?;
+        Err(Error::Silent)
+    }
+
+    async fn disarm(&self) -> Result<(), Error> {
+        self.in_cluster(|cluster| cluster.contents.is_full = false)
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::member::Link;
-use super::world::World;
+use super::world::{World, authorities};
 use crate::api::{
     ArchiveOrder, BackupStatus, Digest, Plea, Point, Reason, SeedOrder, Seeded, Stock, Verdict, Way,
 };
-use crate::plan::plea::{self, Refusal};
+use crate::plan::plea::{self, Circumstances, Refusal};
 use crate::plan::{Archiving, Seeding};
 
 #[derive(Default)]
@@ -111,11 +111,15 @@ impl World {
     }
 
     pub fn plead(&mut self, plea: &Plea) -> Result<(), Refusal> {
-        let traits = crate::engine::of(self.engine.kind).traits();
+        let circumstances = Circumstances {
+            traits: crate::engine::of(self.engine.kind).traits(),
+            format: self.format(),
+            fresh: Some(authorities(self.moment().read)),
+        };
         let record = plea::note(
             &self.record(),
             plea,
-            (traits, self.format()),
+            circumstances,
             self.asker(),
             self.moment(),
         )?;

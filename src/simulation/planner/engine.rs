@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::database::Contents;
 use super::dice::Dice;
-use crate::api::{EngineKind, Permit, Settings};
+use crate::api::{Accounts, EngineKind, Permit, Settings};
 use crate::engine::Probe;
 use crate::names::BrokerId;
 use crate::plan::{BrokerView, Exit, Identity};
@@ -30,6 +31,8 @@ pub struct Engine {
     pub mute: BTreeSet<usize>,
     /// The brokers that Redpanda's topics need.
     pub replication_factor: usize,
+    /// The broker that a step has just asked to defragment.
+    pub to_defragment: Option<String>,
     last_id: u32,
 }
 
@@ -42,6 +45,9 @@ pub struct Cluster {
     /// How often it has started to serve with no data.
     pub births: u32,
     pub settings: Settings,
+    pub contents: Contents,
+    /// `None` while authentication is off.
+    pub accounts: Option<Accounts>,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +62,8 @@ pub struct Node {
     pub leads_partitions: bool,
     /// The seconds that its decommission still takes.
     pub leaving: Option<u32>,
+    /// The most bytes that its database has held since it was last defragmented.
+    pub file: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -74,6 +82,9 @@ pub struct Launch {
     pub permit: Option<Permit>,
     pub peers: Vec<String>,
     pub token: String,
+    pub quota: Option<u64>,
+    /// The CAs of its peers, one on each line. It reads them only now.
+    pub trusted: String,
 }
 
 pub struct Process {
@@ -83,6 +94,10 @@ pub struct Process {
     /// The seconds for which it has followed a leader.
     age: u32,
     restart_property: Option<Value>,
+    /// The seconds that its defragmentation still takes.
+    pub frozen: u32,
+    /// The seconds for which it still sends a snapshot.
+    pub sends_snapshot: u32,
 }
 
 pub fn majority(voters: usize) -> usize {
@@ -105,6 +120,7 @@ impl Engine {
             isolated: BTreeSet::new(),
             mute: BTreeSet::new(),
             replication_factor: 1,
+            to_defragment: None,
             last_id: 100,
         }
     }
@@ -130,6 +146,8 @@ impl Engine {
             identity: None,
             age: 0,
             restart_property: None,
+            frozen: 0,
+            sends_snapshot: 0,
         };
         self.processes.insert(broker.to_owned(), process);
         if let Some((cluster, id)) = identity {
@@ -257,6 +275,10 @@ impl Engine {
 
     /// One second passes.
     pub fn tick(&mut self, dice: &mut Dice) {
+        for process in self.processes.values_mut() {
+            process.frozen = process.frozen.saturating_sub(1);
+            process.sends_snapshot = process.sends_snapshot.saturating_sub(1);
+        }
         for broker in Vec::from_iter(self.processes.keys().cloned()) {
             match self.processes[&broker].identity.clone() {
                 None => self.boot_redpanda(&broker),
@@ -386,7 +408,8 @@ impl Engine {
     }
 
     pub fn is_healthy(&self, broker: &str) -> bool {
-        self.follows_leader(broker) && self.processes[broker].age > 0
+        let is_awake = |process: &Process| process.age > 0 && process.frozen == 0;
+        self.follows_leader(broker) && is_awake(&self.processes[broker])
     }
 
     pub fn is_up(&self, cluster: usize, id: &BrokerId) -> bool {
@@ -410,7 +433,8 @@ impl Engine {
     pub fn probe(&self, from: usize, broker: &str) -> Option<Probe> {
         let process = self.processes.get(broker)?;
         let (index, id) = process.identity.as_ref()?;
-        if self.mute.contains(&process.launch.member) || !self.connects(from, process) {
+        let is_silent = process.frozen > 0 || self.mute.contains(&process.launch.member);
+        if is_silent || !self.connects(from, process) {
             return None;
         }
         let cluster = &self.clusters[*index];
@@ -428,7 +452,8 @@ impl Engine {
             needs_restart: healthy
                 && process.restart_property.as_ref() != cluster.settings.get(RESTART_PROPERTY),
             under_replicated: false,
-            alarms: Vec::new(),
+            alarms: Vec::from_iter(cluster.contents.is_full.then(|| "NOSPACE".to_owned())),
+            database: self.database(broker).filter(|_| is_etcd),
         };
         let identity = |(id, node): (&BrokerId, &Node)| Identity {
             id: id.clone(),
@@ -439,7 +464,12 @@ impl Engine {
         };
         let membership =
             (healthy && !is_learner).then(|| cluster.nodes.iter().map(identity).collect());
-        Some(Probe { view, membership })
+        let revision = is_etcd.then_some(cluster.contents.revision);
+        Some(Probe {
+            view,
+            membership,
+            revision,
+        })
     }
 
     /// The settings for which a broker holds another number than was `given`.

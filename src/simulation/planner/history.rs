@@ -9,7 +9,7 @@ use crate::plan::journal::Kind;
 use crate::plan::request::RequestKind;
 
 impl World {
-    fn history_of(&self, kind: Kind) -> Vec<String> {
+    pub fn history_of(&self, kind: Kind) -> Vec<String> {
         let record = self.record();
         let entries = record.journal.history().iter().filter(|it| it.kind == kind);
         entries.map(ToString::to_string).collect()

@@ -3,6 +3,7 @@
 use super::engine::Launch;
 use super::world::World;
 use crate::api::{Digest, EngineKind, NodePoolSpec};
+use crate::engine;
 use crate::plan::Exit;
 
 pub struct Pod {
@@ -65,6 +66,7 @@ impl World {
         );
         let launch = self.set_of(member, pod).and_then(|set| {
             let files = set.brokers.iter().find(|broker| broker.name == name)?;
+            let authority = self.members[member].pools[&pod.pool].authority.as_ref();
             Some(Launch {
                 member,
                 image: pod.image.clone(),
@@ -72,6 +74,11 @@ impl World {
                 permit: files.permit,
                 peers: set.peers.clone(),
                 token: shared.as_ref()?.1.secrets.token.clone(),
+                quota: (set.templates.get(&pod.template))
+                    .and_then(|it| engine::of(self.engine.kind).quota(&it.config)),
+                trusted: authority
+                    .map(|it| it.certificate.clone())
+                    .unwrap_or_default(),
             })
         });
         let exit = launch.and_then(|launch| self.engine.start(name, launch).err()?);

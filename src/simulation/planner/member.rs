@@ -15,7 +15,7 @@ use crate::api::{
 use crate::consensus::Format;
 use crate::format;
 use crate::names::{MemberName, Revision};
-use crate::plan::{Engine, Layout, LocalCopy, Record, Stored};
+use crate::plan::{Authority, Engine, Layout, LocalCopy, Record, Stored};
 
 pub struct Member {
     pub name: MemberName,
@@ -73,6 +73,8 @@ pub struct Pool {
     pub spec: NodePoolSpec,
     /// What its StatefulSet and files were last made from.
     pub rendered: Option<NodePoolSpec>,
+    /// What its brokers' Secret was last made from.
+    pub authority: Option<Authority>,
     pub is_observed: bool,
     /// Its message is the broker whose claim the pool waits for.
     pub problem: Option<Problem>,
@@ -229,6 +231,7 @@ impl World {
                 None => Pool {
                     spec,
                     rendered: None,
+                    authority: None,
                     problem: None,
                     is_observed: false,
                     step: None,

@@ -2,11 +2,12 @@
 //!
 //! The promises are checked at every turn of every test here. `seeds` looks for faults at random,
 //! and plays the scripts of those that it has found. `specs`, `rollouts`, `scaling`, `losses`,
-//! `deletion`, `restores`, `versions`, `history` and `previews` say what should happen in the cases
+//! `deletion`, `restores`, `upkeep`, `versions`, `history` and `previews` say what should happen in the cases
 //! that we designed for.
 
 mod admin;
 mod agents;
+mod database;
 mod deletion;
 mod dice;
 mod engine;
@@ -29,6 +30,8 @@ mod script;
 mod seeds;
 mod shrink;
 mod specs;
+mod upkeep;
+mod upkeep_promises;
 mod versions;
 mod workplace;
 mod world;

@@ -1,14 +1,14 @@
 //! Plays a script. Once its faults have ended, all must come to rest: `Ready`, or rightly `Stalled`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::admin::UNKNOWN_PROPERTY;
 use super::engine::{CRASHING, HANGING, Node, majority};
 use super::member::Link;
-use super::operate::{PROGRESS_DEADLINE, pools_of, store};
+use super::operate::{MENDED, PROGRESS_DEADLINE, clients, pools_of, store};
 use super::script::{Change, Event, Member, Script};
-use super::world::World;
-use crate::api::{ConditionType, EngineKind, Plea, RawSpec};
+use super::world::{MEMBERS, World};
+use crate::api::{ConditionType, EngineKind, Plea, RawSpec, Rotate};
 use crate::consensus::Format;
 use crate::names::BrokerId;
 use crate::plan::request::RequestKind;
@@ -28,6 +28,9 @@ pub fn play(script: &Script, verbose: bool) -> World {
     if script.source {
         world.manifest["source"] = json!({"backup": store()});
     }
+    if script.upkeep {
+        world.manifest["image"] = json!(world.image(MENDED));
+    }
     world.engine.replication_factor = if pools.iter().sum::<u32>() < 3 { 1 } else { 3 };
     (0..script.authors).for_each(|member| world.apply(member));
     if script.settled {
@@ -40,6 +43,7 @@ pub fn play(script: &Script, verbose: bool) -> World {
         world,
         pools,
         saved,
+        has_upkeep: script.upkeep,
     };
     for (second, event) in &script.events {
         let world = &mut play.world;
@@ -55,6 +59,7 @@ struct Play {
     pools: Vec<u32>,
     /// The spec in a backup that was taken before the first event.
     saved: RawSpec,
+    has_upkeep: bool,
 }
 
 impl Play {
@@ -77,12 +82,29 @@ impl Play {
             Event::Restart(broker) => self.request(broker, RequestKind::Restart),
             Event::Replace(broker) => self.request(broker, RequestKind::Replace),
             // A refusal is as good an answer as any.
-            Event::BackUp | Event::Restore | Event::Recover | Event::CallOffRestore
+            Event::BackUp
+            | Event::Restore
+            | Event::Recover
+            | Event::CallOffRestore
+            | Event::RotateClient(_)
+            | Event::RotateAuthorities
+            | Event::DropOldAuthorities
                 if world.leader.is_none() => {}
             Event::BackUp => drop(world.plead(&Plea::BackUp)),
             Event::Restore => drop(world.restore()),
             Event::Recover => drop(world.recover()),
             Event::CallOffRestore => drop(world.plead(&Plea::CallOffRestore)),
+            Event::RotateClient(name) => {
+                drop(world.plead(&Plea::Rotate(Rotate::Client(name.clone()))))
+            }
+            Event::RotateAuthorities => drop(world.plead(&Plea::Rotate(Rotate::Authorities))),
+            Event::DropOldAuthorities => drop(world.drop_old_authorities()),
+            Event::Write(mebibytes) => world.write(*mebibytes),
+            Event::DeleteKeys => world.delete_keys(),
+            Event::Compact => world.compact(),
+            Event::TakeSnapshot(broker) => world.take_snapshot(broker, 30),
+            Event::DeleteUsers => world.delete_users(),
+            Event::ForceElection => world.force_election(),
             Event::BreakStore => world.store.is_broken = true,
             Event::MendStore => world.store.is_broken = false,
             Event::Evict(broker) => world.evict(broker),
@@ -164,6 +186,8 @@ impl Play {
             Change::Config(config) => ("config", json!(config)),
             Change::Paused(paused) => ("paused", json!(paused)),
             Change::DeletionPolicy(policy) => ("deletionPolicy", json!(policy)),
+            Change::Clients(names) => ("clients", clients(names)),
+            Change::PreferredLeaders(members) => ("preferredLeaders", json!(members)),
         };
         self.world.manifest[field] = value;
     }
@@ -191,6 +215,9 @@ impl Play {
         self.end_faults();
         self.mend_manifest();
         self.come_to_rest();
+        if self.has_upkeep {
+            self.finish_upkeep();
+        }
         if self.world.manifest["backup"].is_null() {
             return;
         }
@@ -209,6 +236,27 @@ impl Play {
             "not backed up:\n{}",
             self.world.describe()
         );
+    }
+
+    fn finish_upkeep(&mut self) {
+        if self.world.is_ready() && self.world.drop_old_authorities().is_ok() {
+            self.come_to_rest();
+        }
+        // A leader that has often lost its place has a long probation.
+        while self.world.is_ready()
+            && self
+                .world
+                .record()
+                .upkeep
+                .next_time(self.world.moment().time)
+                .is_some()
+        {
+            self.come_to_rest();
+        }
+        if self.world.is_ready() {
+            self.come_to_rest();
+            self.world.check_upkeep_is_done();
+        }
     }
 
     fn come_to_rest(&mut self) {
@@ -248,9 +296,12 @@ impl Play {
     fn end_faults(&mut self) {
         let (group, world) = (self.group(), &mut self.world);
         world.store.is_broken = false;
+        if self.has_upkeep {
+            world.delete_keys();
+        }
+        let needs_newest = self.has_upkeep || !world.manifest["backup"].is_null();
         for index in group {
-            if !world.manifest["backup"].is_null() && world.members[index].format != Format::NEWEST
-            {
+            if needs_newest && world.members[index].format != Format::NEWEST {
                 world.run_version(index, Format::NEWEST);
             }
             if world.members[index].link != Link::Up {
@@ -273,9 +324,17 @@ impl Play {
             (world.engine.replication_factor as u32).saturating_sub(self.pools.iter().sum());
         self.pools[group[0]] += lacking;
 
+        let image = world.manifest["image"].as_str().unwrap();
+        let mut image = image.replace(CRASHING, "").replace(HANGING, "");
+        if self.has_upkeep {
+            image = image.max(world.image(MENDED));
+            let leaders = world.manifest.get_mut("preferredLeaders");
+            let is_in_group = |name: &Value| group.iter().any(|it| name == MEMBERS[*it]);
+            (leaders.and_then(Value::as_array_mut).into_iter())
+                .for_each(|it| it.retain(is_in_group));
+        }
         let manifest = &mut world.manifest;
-        let image = manifest["image"].as_str().unwrap();
-        manifest["image"] = json!(image.replace(CRASHING, "").replace(HANGING, ""));
+        manifest["image"] = json!(image);
         manifest["pools"] = pools_of(&self.pools);
         if manifest["config"].get(UNKNOWN_PROPERTY).is_some() {
             manifest["config"] = json!({});

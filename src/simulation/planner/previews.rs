@@ -15,7 +15,7 @@ use crate::plan::{self, CopyReport, Margin, Preview, Proposal};
 
 impl World {
     /// Of the manifest with one field changed, were it applied in east.
-    fn preview(&self, field: &str, value: impl Into<Value>) -> Preview {
+    pub fn preview(&self, field: &str, value: impl Into<Value>) -> Preview {
         let mut manifest = self.manifest.clone();
         manifest[field] = value.into();
         let spec = RawSpec::new(manifest);
@@ -38,7 +38,7 @@ impl World {
 
     /// Lets the work end, and fails unless the steps since the last spec are those foreseen.
     #[track_caller]
-    fn assert_does(&mut self, preview: &Preview) {
+    pub fn assert_does(&mut self, preview: &Preview) {
         self.settle();
         let history = self.record().journal.history().clone();
         let accepted = history

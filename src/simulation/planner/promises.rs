@@ -21,9 +21,9 @@ pub struct Ledger {
     pub to_replace: BTreeSet<String>,
     /// Of the spec in force, in seconds.
     pub progress_deadline: u64,
-    spec: Option<Spec>,
+    pub spec: Option<Spec>,
     /// Voters that we stopped while they were healthy, and that have not been since.
-    taken_down: BTreeSet<(usize, BrokerId)>,
+    pub taken_down: BTreeSet<(usize, BrokerId)>,
     /// Identities that a spec or a person has at some time done without.
     unwanted: BTreeSet<(usize, BrokerId)>,
     /// Each identity's broker, and whether it is a learner.
@@ -52,7 +52,7 @@ impl World {
         }
     }
 
-    fn healthy_voter(&self, broker: &str) -> Option<(usize, BrokerId)> {
+    pub fn healthy_voter(&self, broker: &str) -> Option<(usize, BrokerId)> {
         let (cluster, id) = self.engine.identity(broker)?;
         let votes = !self.engine.clusters[cluster].nodes[id].learner;
         let counts = votes
@@ -61,7 +61,7 @@ impl World {
         (counts && self.engine.is_healthy(broker)).then(|| (cluster, id.clone()))
     }
 
-    fn check_can_stop(&self, broker: &str, (cluster, id): &(usize, BrokerId)) {
+    pub fn check_can_stop(&self, broker: &str, (cluster, id): &(usize, BrokerId)) {
         let down = &self.ledger.taken_down;
         assert!(
             down.is_empty(),
@@ -84,6 +84,7 @@ impl World {
         self.check_births();
         self.check_membership();
         self.check_spread();
+        self.check_trust();
         let (engine, superseded) = (&self.engine, &self.ledger.restores.superseded);
         self.ledger.taken_down.retain(|(cluster, id)| {
             !superseded.contains(cluster)
@@ -214,7 +215,8 @@ impl World {
                 broker,
                 broken: false,
                 ..
-            } = step.action()
+            }
+            | Action::Defragment { broker, .. } = step.action()
             && let Some(voter) = self.healthy_voter(broker)
         {
             self.check_can_stop(broker, &voter);
@@ -309,6 +311,7 @@ impl World {
         wanted.sort();
         voters.sort();
         assert_eq!(voters, wanted, "Ready, with the wrong voters");
+        assert!(!cluster.contents.is_full, "Ready, and full");
         for (id, node) in cluster.voters() {
             let name = &node.broker;
             assert!(self.engine.is_healthy(name), "Ready, and {name} is down");
@@ -334,7 +337,7 @@ impl World {
         );
     }
 
-    fn note_deed(&mut self, deed: String) {
+    pub fn note_deed(&mut self, deed: String) {
         self.log(format_args!("{deed}"));
         self.ledger.deeds.push(deed);
     }

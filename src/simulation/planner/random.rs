@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::admin::UNKNOWN_PROPERTY;
 use super::engine::{CRASHING, HANGING, RESTART_PROPERTY};
-use super::operate::{ENGINES, image_of};
+use super::operate::{ENGINES, MENDED, image_of};
 use super::script::{Change, Event, Member, Script};
 use super::world::{MEMBERS, Turn};
 use crate::api::{DeletionPolicy, EngineKind};
@@ -105,15 +105,51 @@ const WITH_BACKUPS: [(u32, Mishap); 6] = [
     }),
 ];
 
+/// These come in the storms that are about upkeep.
+const WITH_UPKEEP: [(u32, Mishap); 10] = [
+    (14, |storm, _| {
+        let mebibytes = storm.pick(&[300, 900, 2100]);
+        storm.now(Event::Write(mebibytes));
+    }),
+    (6, |storm, _| storm.now(Event::DeleteKeys)),
+    (8, |storm, _| {
+        storm.for_a_while(Event::DeleteKeys, Event::Compact)
+    }),
+    (4, |storm, member| {
+        storm.strike(member, &[Event::TakeSnapshot])
+    }),
+    (6, |storm, _| {
+        let names = storm.pick(&[&["a"][..], &["b", "a"], &[]]);
+        storm.edit(Change::Clients(
+            names.iter().map(|it| it.to_string()).collect(),
+        ));
+    }),
+    (3, |storm, _| storm.now(Event::RotateClient("a".to_owned()))),
+    (2, |storm, _| storm.now(Event::DeleteUsers)),
+    (4, |storm, _| {
+        storm.for_a_while(Event::RotateAuthorities, Event::DropOldAuthorities);
+    }),
+    (4, |storm, member| {
+        let mut members = vec![member, storm.pick(&Member::ALL[..3])];
+        members.dedup();
+        storm.edit(Change::PreferredLeaders(members));
+    }),
+    (4, |storm, _| storm.now(Event::ForceElection)),
+];
+
 pub fn script(seed: u64) -> Script {
-    storm(seed, false)
+    storm(seed, false, false)
 }
 
 pub fn script_with_backups(seed: u64) -> Script {
-    storm(seed, true)
+    storm(seed, true, false)
 }
 
-fn storm(seed: u64, backup: bool) -> Script {
+pub fn script_with_upkeep(seed: u64) -> Script {
+    storm(seed, seed.is_multiple_of(4), true)
+}
+
+fn storm(seed: u64, backup: bool, upkeep: bool) -> Script {
     let mut rng = StdRng::seed_from_u64(seed);
     let (engine, pools) = (
         *ENGINES.choose(&mut rng).unwrap(),
@@ -126,12 +162,18 @@ fn storm(seed: u64, backup: bool) -> Script {
     mishaps.extend(MISHAPS[1..].iter().filter(|_| rng.random_bool(0.6)));
     let rate = rng.random_range(0.04..0.25);
     mishaps.extend(WITH_BACKUPS.iter().filter(|_| backup));
-    let engine = if backup { EngineKind::Etcd } else { engine };
+    mishaps.extend(WITH_UPKEEP.iter().filter(|_| upkeep));
+    let engine = if backup || upkeep {
+        EngineKind::Etcd
+    } else {
+        engine
+    };
     let source = backup && rng.random_bool(0.3);
 
     let mut storm = Storm {
         rng,
         engine,
+        first_patch: if upkeep { MENDED - 1 } else { 0 },
         second: 0,
         pools: pools.to_vec(),
         earlier_pools: pools.to_vec(),
@@ -157,6 +199,7 @@ fn storm(seed: u64, backup: bool) -> Script {
         settled,
         backup,
         source,
+        upkeep,
         schedule: seed,
         events,
     }
@@ -165,6 +208,8 @@ fn storm(seed: u64, backup: bool) -> Script {
 struct Storm {
     rng: StdRng,
     engine: EngineKind,
+    /// Of the three images that it rolls between.
+    first_patch: u32,
     second: u64,
     pools: Vec<u32>,
     /// Each pool's size before its last change, since those brokers may still be there.
@@ -184,7 +229,8 @@ impl Storm {
     }
 
     fn roll(&mut self, flaws: &[&str]) {
-        let image = image_of(self.engine, self.rng.random_range(0..3)) + self.pick(flaws);
+        let image = image_of(self.engine, self.first_patch + self.rng.random_range(0..3))
+            + self.pick(flaws);
         self.edit(Change::Image(image));
     }
 

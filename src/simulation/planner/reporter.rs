@@ -45,7 +45,8 @@ impl World {
 
     fn ask_brokers(&self, index: usize, report: &Report) -> Answers {
         let mut answers = Answers::default();
-        let Some(engine) = self.members[index].record().and_then(|it| it.engine()) else {
+        let record = self.members[index].record();
+        let Some((record, engine)) = record.and_then(|it| Some((it, it.engine()?))) else {
             return answers;
         };
         for target in probes::targets(report) {
@@ -54,6 +55,15 @@ impl World {
             };
             if probe.view.leader.as_ref() == Some(&probe.view.id) {
                 answers.strayed = self.engine.strayed(&target.0, &engine.fleet.settings.0);
+                let held = self.engine.identity(&target.0);
+                let held = held.and_then(|(of, _)| self.engine.clusters[of].accounts.as_ref());
+                let given = record
+                    .given_accounts()
+                    .filter(|(_, given)| held != Some(given));
+                answers.strayed_accounts = given.map(|(at, _)| at);
+            }
+            if probe.view.healthy && probe.view.database.is_some_and(|it| it.is_full) {
+                answers.expired = probe.revision;
             }
             answers.probes.insert(target, probe);
         }

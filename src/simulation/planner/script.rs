@@ -24,6 +24,9 @@ pub struct Script {
     /// It has `spec.source`.
     #[serde(default)]
     pub source: bool,
+    /// It starts from a version that may be defragmented, and its upkeep is checked at the end.
+    #[serde(default)]
+    pub upkeep: bool,
     /// Decides the order of turns within each second, and which are missed.
     pub schedule: u64,
     /// Each with its second. The last is `Calm`.
@@ -50,6 +53,19 @@ pub enum Event {
     Restore,
     Recover,
     CallOffRestore,
+    RotateClient(String),
+    RotateAuthorities,
+    DropOldAuthorities,
+
+    /// Clients add so many MiB.
+    Write(u64),
+    DeleteKeys,
+    /// etcd does it by itself.
+    Compact,
+    /// For 30 seconds, a client reads one from that broker.
+    TakeSnapshot(Broker),
+    DeleteUsers,
+    ForceElection,
 
     Evict(Broker),
     Wipe(Broker),
@@ -96,6 +112,8 @@ pub enum Change {
     Config(Settings),
     Paused(bool),
     DeletionPolicy(DeletionPolicy),
+    Clients(Vec<String>),
+    PreferredLeaders(Vec<Member>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -132,6 +150,9 @@ impl fmt::Display for Script {
         writeln!(f, "settled: {}\nschedule: {}", self.settled, self.schedule)?;
         if self.backup || self.source {
             writeln!(f, "backup: {}\nsource: {}", self.backup, self.source)?;
+        }
+        if self.upkeep {
+            writeln!(f, "upkeep: true")?;
         }
         writeln!(f, "events:")?;
         (self.events.iter()).try_for_each(|event| writeln!(f, "  - {}", plain(json!(event))))

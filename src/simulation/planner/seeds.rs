@@ -19,6 +19,11 @@ fn restores_among_random_faults_break_no_promise_and_there_is_always_a_way_back(
     soak("restores", random::script_with_backups);
 }
 
+#[test]
+fn upkeep_among_random_faults_breaks_no_promise_and_gets_done() {
+    soak("upkeep", random::script_with_upkeep);
+}
+
 fn soak(name: &str, script_of: fn(u64) -> Script) {
     let endings = seeds::run(name, 150, |seed, is_replay| {
         let script = script_of(seed);
@@ -75,8 +80,12 @@ fn scripts_that_found_faults_pass() {
 
 #[test]
 fn a_script_reads_back_as_it_is_printed_and_replays_exactly() {
-    for script in (0..50).flat_map(|seed| [random::script(seed), random::script_with_backups(seed)])
-    {
+    let makers = [
+        random::script,
+        random::script_with_backups,
+        random::script_with_upkeep,
+    ];
+    for script in (0..50).flat_map(|seed| makers.map(|make| make(seed))) {
         let read: Script = serde_saphyr::from_str(&script.to_string()).unwrap();
         assert_eq!(read, script);
     }

@@ -15,16 +15,21 @@ use crate::api::{Action, NodePoolSpec, Outcome, Problem, Reason};
 use crate::controllers::internals::Reprieves;
 use crate::controllers::internals::step::{self, Workplace};
 use crate::engine::Halt;
-use crate::names::{BrokerId, ClusterKey};
+use crate::names::{BrokerId, ClusterKey, Revision};
+use crate::plan::Holder;
 
 impl World {
     /// What the `nodepool` controller does for each pool of a member.
     pub fn act(&mut self, index: usize) {
         let member = &mut self.members[index];
         let mut doomed = None;
+        let step = member.record().and_then(|record| record.step.as_ref());
+        let ordered = step.map(|it| it.order.id).filter(|_| member.caught_up);
         for pool in member.pools.values_mut() {
             if !std::mem::replace(&mut pool.is_observed, true) || pool.problem.is_some() {
                 render(pool, |broker| member.claims.contains(broker));
+                let secrets = member.shared.as_ref().map(|(_, engine)| &engine.secrets);
+                pool.authority = secrets.and_then(|it| it.authority_for(Holder::PeerPort));
             }
             let Some(order) = &pool.spec.step else {
                 pool.step = None;
@@ -34,6 +39,7 @@ impl World {
             let mut place = Place {
                 member: index,
                 is_vouched: member.written.is_some(),
+                ordered,
                 pool,
                 pods: &member.pods,
                 reprieves: &member.reporter.reprieves,
@@ -49,6 +55,11 @@ impl World {
                 status.outcome = Outcome::Waiting { why };
             }
             pool.step = Some(status);
+        }
+        if let Some(broker) = self.engine.to_defragment.take() {
+            self.check_defragmentation(&broker);
+            let seconds = *self.dice.pick(&[0, 1, 3, 20]).unwrap();
+            self.engine.defragment(&broker, seconds);
         }
         if let Some(broker) = doomed {
             self.check_restart(index, &broker);
@@ -70,6 +81,7 @@ fn render(pool: &mut Pool, has_claim: impl Fn(&str) -> bool) {
 struct Place<'a> {
     member: usize,
     is_vouched: bool,
+    ordered: Option<Revision>,
     pool: &'a Pool,
     pods: &'a BTreeMap<String, Pod>,
     reprieves: &'a Reprieves,
@@ -90,6 +102,10 @@ impl Place<'_> {
 impl Workplace for Place<'_> {
     fn is_vouched(&self) -> bool {
         self.is_vouched
+    }
+
+    fn ordered(&self) -> Option<Revision> {
+        self.ordered
     }
 
     fn problem(&self) -> Option<&Problem> {

@@ -19,7 +19,10 @@ use crate::consensus::{Format, StateMachine};
 use crate::engine;
 use crate::names::{ClusterKey, Epoch, Revision};
 use crate::plan::journal::Moment;
-use crate::plan::{self, Load, Machine, Presence, Record, Records, Report, Secrets, Situation};
+use crate::plan::{
+    self, Authorities, Authority, Load, Machine, Presence, Record, Records, Report, Secrets,
+    Situation,
+};
 
 pub const MEMBERS: [&str; 5] = ["east", "west", "north", "south", "centre"];
 
@@ -63,16 +66,17 @@ pub struct Leader {
     planned_from: Option<Inputs>,
 }
 
-/// The revision, the count of news, who is seen, whether work is late, the neighbours, and the
-/// minute while there are backups.
-type Inputs = (
-    Revision,
-    u64,
-    Vec<Discriminant<Presence>>,
-    bool,
-    Load,
-    Option<u64>,
-);
+#[derive(PartialEq)]
+struct Inputs {
+    revision: Revision,
+    news: u64,
+    roll: Vec<Discriminant<Presence>>,
+    is_late: bool,
+    neighbours: Load,
+    /// While there are backups.
+    minute: Option<u64>,
+    next_upkeep: Option<Timestamp>,
+}
 
 pub struct Heard {
     sent: Arc<Report>,
@@ -204,7 +208,7 @@ impl World {
     }
 
     fn plan(&mut self) {
-        let stored = self.records.get(&self.key);
+        let (stored, time) = (self.records.get(&self.key), self.moment().time);
         let last = stored.as_ref().map(|stored| stored.record().unwrap());
         let leader = self.leader.as_mut().unwrap();
         let group = || (self.members.iter().enumerate()).filter(|(_, member)| member.in_group);
@@ -226,29 +230,31 @@ impl World {
         let minute = last
             .and_then(|it| it.assignment.as_ref())
             .map(|_| self.now / 60);
-        let inputs = Some((
-            self.revision,
-            leader.news,
+        let inputs = Some(Inputs {
+            revision: self.revision,
+            news: leader.news,
             roll,
             is_late,
-            self.neighbours,
+            neighbours: self.neighbours,
             minute,
-        ));
+            next_upkeep: last.and_then(|it| it.upkeep.next_time(time)),
+        });
         if leader.planned_from == inputs {
             return;
         }
         leader.planned_from = inputs;
 
-        let (key, token) = (self.key.clone(), self.revision.to_string());
+        let (key, revision) = (self.key.clone(), self.revision);
         let (neighbours, records) = (self.neighbours, self.records.clone());
         let situation = Situation {
             idle: Duration::from_secs(idle),
             load: &|| neighbours + records.load(),
             fresh_secrets: &|_| {
                 Some(Secrets {
-                    token: token.clone(),
+                    token: revision.to_string(),
                     password: "password".to_owned(),
-                    authorities: None,
+                    authorities: Some(authorities(revision)),
+                    rotation: None,
                 })
             },
             ..self.situation(&key)
@@ -330,6 +336,18 @@ impl World {
             (member.known, member.written) = (None, None);
             member.reporter = Default::default();
         }
+    }
+}
+
+/// A CA of the model is one line of text.
+pub fn authorities(made_at: Revision) -> Authorities {
+    let authority = || Authority {
+        certificate: format!("{made_at}\n"),
+        key: String::new(),
+    };
+    Authorities {
+        peers: authority(),
+        clients: authority(),
     }
 }
 

@@ -1,0 +1,112 @@
+//! `spec.clients`, and the accounts that an engine is given for them.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::names::Revision;
+
+/// One application, with a certificate, a user and a role of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Client {
+    /// Every member gets the Secret NAME-client-CLIENT for it.
+    #[schemars(length(min = 1, max = 32), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The keys that it may use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub grants: Vec<Grant>,
+    /// It may use every key, and change the membership and the authentication.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub admin: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Grant {
+    /// Every key that starts with this. End it with a slash, or /bill takes in /billing too.
+    #[schemars(length(min = 1, max = 256))]
+    pub prefix: String,
+    /// Read or ReadWrite.
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Access {
+    Read,
+    ReadWrite,
+}
+
+impl Client {
+    /// The user that the certificate in `NAME-client` signs in as.
+    pub const SHARED: &str = "client";
+    /// The user that the operator and its agents sign in as.
+    pub const OPERATOR: &str = "root";
+    /// Starts the name of each user and role that we make, which tells them from those made by hand.
+    pub const MARK: &str = "stretchplane:";
+
+    /// The user that a client's certificate signs in as.
+    ///
+    /// etcd revokes no certificate, so each key gets a user of its own, and deleting that user shuts
+    /// the key out. A key is named by the revision at which it was decided on. So a client that is
+    /// removed, and later added again, does not bring its old key back to life.
+    pub fn user(name: &str, key: Revision) -> String {
+        format!("{}{name}:{key}", Self::MARK)
+    }
+
+    pub fn check_all(clients: &[Self]) -> Result<(), String> {
+        let mut names = BTreeSet::new();
+        clients.iter().try_for_each(|client| {
+            let checked = match names.insert(&client.name) {
+                true => client.check(),
+                false => Err("is listed twice; put its grants in one entry".to_owned()),
+            };
+            checked.map_err(|fault| format!("in spec.clients, {} {fault}", client.name))
+        })
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if [Self::SHARED, Self::OPERATOR].contains(&&*self.name) {
+            return Err("is a reserved name; choose another".to_owned());
+        }
+        if self.admin && !self.grants.is_empty() {
+            return Err(
+                "is an admin, which no grant can limit; take out one of the two".to_owned(),
+            );
+        }
+        let mut prefixes = BTreeSet::new();
+        for Grant { prefix, .. } in &self.grants {
+            if prefix.trim().is_empty() {
+                return Err("has an empty prefix; name one, or make it an admin".to_owned());
+            }
+            if prefix.ends_with('*') {
+                return Err(format!(
+                    "has the prefix {prefix:?}, in which * is no wildcard; leave that off"
+                ));
+            }
+            if !prefixes.insert(prefix) {
+                return Err(format!("has the prefix {prefix:?} twice; keep one"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Who may sign in to an engine, apart from the operator and the users that were made by hand.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Accounts {
+    /// Each with its present key.
+    pub clients: Vec<Account>,
+    /// Whether the certificate in `NAME-client` may.
+    pub shared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Account {
+    pub client: Client,
+    pub key: Revision,
+}

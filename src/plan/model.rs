@@ -1,0 +1,155 @@
+//! The make-believe engine of a rehearsal, in which every step works at once.
+
+use std::collections::BTreeMap;
+
+use super::quorum::Quorum;
+use super::record::fleet::{Broker, Fleet, Phase};
+use super::report::PodReport;
+use super::view::{BrokerView, Identity, Traits};
+use crate::api::{Action, Digest, Permit, StepStatus};
+use crate::names::BrokerId;
+
+/// The engine, and the pods of the members that are seen.
+#[derive(Clone, Default, PartialEq)]
+pub struct Model {
+    pub pods: BTreeMap<String, PodReport>,
+    pub membership: BTreeMap<BrokerId, Identity>,
+    pub has_quorum: bool,
+    /// The step that was last done.
+    pub done: Option<StepStatus>,
+    /// Counts the pods and identities that were made up.
+    pub made: u32,
+}
+
+impl Model {
+    /// Returns the id of a broker that it has added.
+    pub fn perform(&mut self, action: &Action, traits: Traits) -> Option<BrokerId> {
+        let pod = action.broker().and_then(|name| self.pods.get_mut(name));
+        let view = pod.and_then(|pod| pod.view.as_mut());
+        match action {
+            Action::Restart { broker, broken, .. } => {
+                let drains = traits.drains && !broken && self.membership.len() > 1;
+                let known = view.and_then(|view| self.membership.get_mut(&view.id));
+                known.into_iter().for_each(|known| known.drained |= drains);
+                self.pods.remove(broker);
+            }
+            Action::Resume { id, .. } => {
+                view.into_iter().for_each(|view| view.settled = true);
+                self.membership.get_mut(id)?.drained = false;
+            }
+            Action::Add { broker } if traits.joins_as_learner => return Some(self.admit(broker)),
+            Action::Promote { .. } => view?.is_learner = false,
+            Action::Remove { id, broker } => {
+                if view.is_some_and(|view| view.id == *id) {
+                    let pod = self.pods.get_mut(broker)?;
+                    (pod.running, pod.ready, pod.view) = (false, false, None);
+                }
+                self.membership.remove(id);
+            }
+            Action::Reinstate { id, .. } => self.membership.get_mut(id)?.leaving = false,
+            Action::Defragment { .. } => {
+                let database = view?.database.as_mut()?;
+                database.bytes = database.in_use;
+            }
+            Action::Disarm {} => self.views().for_each(|(_, view)| {
+                view.alarms.clear();
+                view.database.iter_mut().for_each(|it| it.is_full = false);
+            }),
+            Action::Add { .. }
+            | Action::Configure { .. }
+            | Action::Authorize { .. }
+            | Action::Compact { .. }
+            | Action::Lead { .. } => {}
+        }
+        None
+    }
+
+    fn views(&mut self) -> impl Iterator<Item = (&String, &mut BrokerView)> {
+        (self.pods.iter_mut()).filter_map(|(name, pod)| Some((name, pod.view.as_mut()?)))
+    }
+
+    /// As a member does it before a step. Where no leader is known, the first voter is taken for it.
+    pub fn move_leadership(&mut self, action: &Action, heirs: &[String]) {
+        let is_voter = |(_, view): &(_, &mut BrokerView)| view.healthy && !view.is_learner;
+        let voters = self.views().filter(is_voter).map(|(name, view)| {
+            let is_fit = match action {
+                Action::Lead { broker, .. } => name == broker,
+                Action::Restart { .. } if !heirs.is_empty() => heirs.contains(name),
+                Action::Restart { broker, .. } | Action::Defragment { broker, .. } => {
+                    name != broker
+                }
+                Action::Remove { id, .. } => view.id != *id,
+                _ => true,
+            };
+            let leads = view.leader.as_ref() == Some(&view.id);
+            ((!is_fit, !leads), view.id.clone())
+        });
+        let leader = voters.min_by_key(|(rank, _)| *rank).map(|(_, id)| id);
+        (self.views()).for_each(|(_, view)| view.leader.clone_from(&leader));
+    }
+
+    fn admit(&mut self, broker: &str) -> BrokerId {
+        self.made += 1;
+        let id = BrokerId(format!("new-{}", self.made));
+        self.membership.insert(id.clone(), identity(&id, broker));
+        id
+    }
+
+    /// Gives a broker a new pod that works.
+    pub fn start(
+        &mut self,
+        name: &str,
+        broker: &Broker,
+        template: &Digest,
+        fleet: &Fleet,
+        traits: Traits,
+    ) {
+        let id = broker.id.clone().unwrap_or_else(|| self.admit(name));
+        let is_new = broker.permit() == Some(Permit::Join) || broker.phase == Phase::Learner;
+        // It has the same data as any other broker.
+        let peer = self.pods.values().find_map(|pod| pod.view.as_ref());
+        let view = BrokerView {
+            cluster_id: fleet.cluster_id().map_or("new", String::as_str).to_owned(),
+            version: peer.map(|it| it.version.clone()).unwrap_or_default(),
+            leader: None,
+            is_learner: traits.joins_as_learner && is_new,
+            healthy: self.has_quorum,
+            settled: !self.membership.get(&id).is_some_and(|known| known.drained),
+            needs_restart: false,
+            under_replicated: false,
+            alarms: peer.map(|it| it.alarms.clone()).unwrap_or_default(),
+            database: peer.and_then(|it| it.database),
+            id,
+        };
+        self.made += 1;
+        let pod = PodReport {
+            uid: format!("new-{}", self.made),
+            template: Some(template.clone()),
+            running: true,
+            ready: true,
+            view: Some(view),
+            ..PodReport::default()
+        };
+        self.pods.insert(name.to_owned(), pod);
+    }
+
+    pub fn find_quorum(&mut self, fleet: &Fleet) {
+        let voters = fleet.brokers.values().filter(|it| it.votes()).count() + fleet.retired.len();
+        let mut views = Vec::from_iter(self.pods.values_mut().filter_map(|pod| pod.view.as_mut()));
+        let answering = views.iter().filter(|view| !view.is_learner).count();
+        if !self.has_quorum && Quorum::of(voters).holds_with(answering) {
+            self.has_quorum = true;
+            views.iter_mut().for_each(|view| view.healthy = true);
+        }
+    }
+}
+
+pub fn identity(id: &BrokerId, broker: &str) -> Identity {
+    Identity {
+        id: id.clone(),
+        broker: Some(broker.to_owned()),
+        started: true,
+        drained: false,
+        leaving: false,
+    }
+}

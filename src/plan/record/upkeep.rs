@@ -1,0 +1,79 @@
+//! What the planner remembers of an engine's upkeep. Losing it only repeats some work.
+//!
+//! Its times are by the leader's clock. They space the work out, and no safety rule rests on them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Upkeep {
+    /// When each broker was last defragmented.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub defragmented: BTreeMap<String, Timestamp>,
+    /// The last attempt to make room, while the database is full.
+    pub relief: Option<Box<Relief>>,
+    pub succession: Option<Box<Succession>>,
+    /// The handovers to a preferred leader that have not lasted.
+    pub handovers: u32,
+    #[schemars(with = "Option<String>")]
+    pub last_handover: Option<Timestamp>,
+}
+
+impl Upkeep {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn note_handover(&mut self, time: Timestamp) {
+        self.succession = None;
+        self.handovers = self.handovers.saturating_add(1);
+        self.last_handover = Some(time);
+    }
+
+    pub fn forget_handovers(&mut self) {
+        (self.handovers, self.last_handover) = (0, None);
+    }
+
+    pub fn note_defragmented(&mut self, broker: &str, time: Timestamp) {
+        self.defragmented.insert(broker.to_owned(), time);
+        if let Some(relief) = &mut self.relief {
+            relief.pending.remove(broker);
+        }
+    }
+
+    /// The next moment at which something may be due, though no report has changed.
+    pub fn next_time(&self, now: Timestamp) -> Option<Timestamp> {
+        let relief = self.relief.as_ref().and_then(|it| it.rests_until);
+        let times = [relief, self.succession.as_ref().map(|it| it.due)];
+        times.into_iter().flatten().filter(|it| *it > now).min()
+    }
+}
+
+/// One round of compacting, and then defragmenting every broker.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Relief {
+    /// The history from before this revision of the engine's is past the user's retention.
+    pub expired: Option<i64>,
+    pub is_compacted: bool,
+    /// The brokers that have yet to be defragmented.
+    pub pending: BTreeSet<String>,
+    #[schemars(with = "String")]
+    pub began: Timestamp,
+    /// Set when it has ended. No other begins before then.
+    #[schemars(with = "Option<String>")]
+    pub rests_until: Option<Timestamp>,
+}
+
+/// A broker that would be a better leader, and when it will have been healthy for long enough.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Succession {
+    pub broker: String,
+    #[schemars(with = "String")]
+    pub due: Timestamp,
+}

@@ -1,0 +1,175 @@
+//! Replaces an engine's CAs, or one client's key.
+//!
+//! A broker reads its CAs only when it starts. So a stage that changes what brokers trust puts a
+//! mark in their template, and an ordinary rollout does the rest.
+
+use std::collections::BTreeSet;
+
+use super::blocker::{Blocker, unless};
+use super::editor::Editor;
+use super::mixed;
+use super::record::fleet::Fleet;
+use super::record::journal::{Asker, Entry, Kind, Moment};
+use super::record::{Engine, Life, Record};
+use super::safety::Consent;
+use super::secrets::{Authorities, Rotation, RotationStage, Secrets};
+use super::survey::Survey;
+use crate::api::{Rotate, labels};
+use crate::consensus::Format;
+use crate::names::Revision;
+use crate::text::list;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("it has no engine that serves yet")]
+    NoEngine,
+    #[error("it has TLS off, and so no certificates")]
+    NoTls,
+    #[error("some member runs an operator that is too old for this; upgrade it")]
+    OperatorTooOld,
+    #[error("spec.paused is set; take it off")]
+    Paused,
+    #[error("it has no spec.clients; the certificate in NAME-client is replaced only by --ca")]
+    NoClients,
+    #[error("spec.clients has no {name}; it has {known}")]
+    NoSuchClient { name: String, known: String },
+    #[error("that rotation is not under way; begin one with `rotate --ca`")]
+    NoRotation,
+    #[error("not every member has the new certificates yet; wait for that with `rotate --ca`")]
+    TooEarly,
+}
+
+/// The record with a person's request in it. `fresh` is used if it begins to replace the CAs.
+pub fn note(
+    record: &Record,
+    rotate: &Rotate,
+    (fresh, format): (Option<Authorities>, Format),
+    asker: Asker,
+    moment: Moment,
+) -> Result<Record, Refusal> {
+    let mut next = record.clone();
+    let Life::Running(_, engine) = &mut next.life else {
+        return Err(Refusal::NoEngine);
+    };
+    let command = match rotate {
+        _ if !engine.fleet.is_open() => return Err(Refusal::NoEngine),
+        _ if format < mixed::UPKEEP => return Err(Refusal::OperatorTooOld),
+        _ if record.spec().is_some_and(|it| it.is_paused()) => return Err(Refusal::Paused),
+        Rotate::Client(name) => {
+            engine.renew_key(name, moment.read)?;
+            format!("rotate --client {name}")
+        }
+        Rotate::Authorities if engine.secrets.rotation.is_some() => return Ok(next),
+        Rotate::Authorities => {
+            engine.secrets.rotation = Some(Box::new(Rotation {
+                id: moment.read,
+                next: fresh.ok_or(Refusal::NoTls)?,
+                stage: RotationStage::Trusting,
+            }));
+            "rotate --ca".to_owned()
+        }
+        Rotate::DropOld(id) => {
+            let rotation = engine.secrets.rotation.as_mut().filter(|it| it.id == *id);
+            let stage = &mut rotation.ok_or(Refusal::NoRotation)?.stage;
+            match stage {
+                RotationStage::Trusting | RotationStage::Issuing => return Err(Refusal::TooEarly),
+                RotationStage::Awaiting => *stage = RotationStage::Dropping,
+                RotationStage::Dropping => return Ok(next),
+            }
+            "rotate --ca --drop-old".to_owned()
+        }
+    };
+    (next.journal).decide(Entry::new(moment, Kind::Command, command).asked_by(asker));
+    Ok(next)
+}
+
+impl Engine {
+    fn renew_key(&mut self, name: &str, key: Revision) -> Result<(), Refusal> {
+        let clients = self.fleet.clients.as_mut().filter(|it| !it.keys.is_empty());
+        let keys = &mut clients.ok_or(Refusal::NoClients)?.keys;
+        let (name, known) = (name.to_owned(), list(keys.keys()));
+        *keys
+            .get_mut(&name)
+            .ok_or(Refusal::NoSuchClient { name, known })? = key;
+        Ok(())
+    }
+}
+
+/// What the brokers' templates are to be marked with. The last rotation's mark stays when it is
+/// over, since taking it off would be one more rollout.
+pub fn trust_mark(secrets: &Secrets, fleet: &Fleet) -> Option<String> {
+    let Some(rotation) = &secrets.rotation else {
+        let mut targets = (fleet.pools.values()).flat_map(|it| fleet.templates.get(&it.target));
+        return targets.find_map(|it| it.pod_template.annotations.get(labels::TRUST).cloned());
+    };
+    Some(match rotation.stage {
+        RotationStage::Dropping => format!("new-{}", rotation.id),
+        _ => format!("both-{}", rotation.id),
+    })
+}
+
+impl Editor<'_> {
+    pub fn advance_rotation(&mut self) {
+        let Some(stage) = self.secrets.rotation.as_ref().map(|it| it.stage) else {
+            return;
+        };
+        let (next, what, why) = match stage {
+            RotationStage::Trusting => (
+                Some(RotationStage::Issuing),
+                "giving peers and clients certificates from the new CAs",
+                "every broker trusts both",
+            ),
+            RotationStage::Issuing => (
+                Some(RotationStage::Awaiting),
+                "waiting for `rotate --ca --drop-old`",
+                "every member has the new certificates",
+            ),
+            RotationStage::Awaiting => return,
+            RotationStage::Dropping => (
+                None,
+                "the CAs are replaced",
+                "no broker trusts the old ones",
+            ),
+        };
+        let barrier = self.journal.barrier();
+        if self.survey().check_stage_is_done(barrier).is_err() {
+            return;
+        }
+        self.journal.decide(self.decision(what).because(why));
+        match (self.secrets.rotation.take(), next) {
+            (Some(rotation), Some(stage)) => {
+                self.secrets.rotation = Some(Box::new(Rotation { stage, ..*rotation }));
+            }
+            (rotation, _) => self.secrets.authorities = rotation.map(|it| it.next),
+        }
+    }
+}
+
+impl<'a> Survey<'a> {
+    /// Say that west is dark, and its broker trusts only the old CA. If the others went on to present
+    /// new certificates, it could never rejoin. A member with no broker counts too, since its
+    /// applications read their certificates from its Secrets.
+    pub fn check_stage_is_done(&self, barrier: Revision) -> Consent<'a> {
+        let (now, members) = (self.now, || self.now.members.keys());
+        let hosts = self.brokers.iter().map(|look| &look.pool.member);
+        let unseen = members().chain(hosts).find(|member| !now.is_seen(member));
+        unless(unseen, Blocker::Unseen)?;
+
+        let has_written_all = |member| {
+            now.report_after(member, barrier).is_some_and(|report| {
+                report.problem.is_none() && report.pools.values().all(|it| it.problem.is_none())
+            })
+        };
+        let behind = BTreeSet::from_iter(members().filter(|it| !has_written_all(it)));
+        unless(
+            Some(behind).filter(|it| !it.is_empty()),
+            Blocker::Unconfirmed,
+        )?;
+
+        let mut unproven = self.those(|look| {
+            let is_rolled = look.has(&look.pool.target) && look.broker.absence.is_none();
+            look.broker.has_pod() && !(is_rolled && look.is_healthy())
+        });
+        unless(unproven.next(), |look| Blocker::Returning(look.name))
+    }
+}
