@@ -14,7 +14,7 @@ PREFIX ?= $(HOME)/.cargo
 DOCKER ?= docker
 IMAGE ?= localhost/stretchplane:$(VERSION)
 
-.PHONY: help demo test e2e soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
+.PHONY: help demo test e2e alerts soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -32,6 +32,9 @@ ifneq ($(REDPANDA_IMAGE),)
 	mkdir -p target && $(DOCKER) save $(REDPANDA_IMAGE) >target/redpanda-image.tar
 endif
 	cargo test --locked --test e2e -- $(ONLY)
+
+alerts: tools ## Make each alert's fault on real clusters, and see a real Prometheus fire it
+	STRETCHPLANE_TEST_ALERTS=1 cargo test --locked --test e2e -- alerts::firing
 
 soak: ## Simulate faults, ONLY=consensus, planner, restores or upkeep: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
@@ -83,4 +86,4 @@ release-check: tools ## Run the main job with the packaged crate and chart, as a
 	tests/release-check.sh
 
 tools: ## Install what the tests need
-	@$(INSTALL) clusters monitoring pods older release
+	@$(INSTALL) clusters monitoring pods older newer release

@@ -120,6 +120,54 @@ spec:
                 required:
                 - url
                 type: object
+              clients:
+                description: "For etcd: the applications, each with its own certificate and keys. It turns authentication on."
+                items:
+                  description: One application, with a certificate, a user and a role of its own.
+                  properties:
+                    admin:
+                      description: It may use every key, and change the membership and the authentication.
+                      type: boolean
+                    grants:
+                      description: The keys that it may use.
+                      items:
+                        properties:
+                          access:
+                            description: Read or ReadWrite.
+                            enum:
+                            - Read
+                            - ReadWrite
+                            type: string
+                          prefix:
+                            description: >-
+                              Every key that starts with this. End it with a slash, or /bill takes in
+                              /billing too.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        required:
+                        - access
+                        - prefix
+                        type: object
+                      maxItems: 32
+                      type: array
+                    name:
+                      description: Every member gets the Secret NAME-client-CLIENT for it.
+                      maxLength: 32
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: root and client are reserved names
+                        rule: self != 'root' && self != 'client'
+                  required:
+                  - name
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: each client needs a name of its own
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
               config:
                 description: The engine's own settings. A setting that Stretchplane manages is refused.
                 type: object
@@ -145,12 +193,60 @@ spec:
                 - etcd
                 - redpanda
                 type: string
+              externalService:
+                description: "For etcd: the Service NAME-external, in each member with brokers."
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Service.
+                    maxProperties: 64
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
+                      rule: >-
+                        self.all(key,
+                        key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                    - message: annotations under stretchplane.dev/ are set by the operator
+                      rule: self.all(key, !key.startsWith('stretchplane.dev/'))
+                  loadBalancerClass:
+                    description: As in a Service.
+                    maxLength: 317
+                    pattern: ^(([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: As in a Service.
+                    items:
+                      maxLength: 64
+                      type: string
+                    maxItems: 64
+                    type: array
+                  nodePort:
+                    description: Kubernetes picks one if absent.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                  type:
+                    description: NodePort or LoadBalancer. The spec or the pool must say.
+                    enum:
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                type: object
               image:
                 description: The brokers' container image.
                 maxLength: 512
                 minLength: 1
                 pattern: ^\S+$
                 type: string
+              maintenance:
+                description: "For etcd: the upkeep of its database."
+                properties:
+                  defragment:
+                    description: Gives free space back to the quota, one broker at a time. True if absent.
+                    type: boolean
+                type: object
               networking:
                 description: How brokers in different members reach each other. It cannot be changed.
                 properties:
@@ -926,6 +1022,49 @@ spec:
                 items:
                   description: The brokers of one StatefulSet, in one member.
                   properties:
+                    externalService:
+                      description: >-
+                        Overrides the fields that it sets in spec.externalService; annotations are
+                        merged.
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Annotations for the Service.
+                          maxProperties: 64
+                          type: object
+                          x-kubernetes-validations:
+                          - message: a key must be a name of up to 63 characters, with an optional DNS prefix and '/'
+                            rule: >-
+                              self.all(key,
+                              key.matches('^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                          - message: annotations under stretchplane.dev/ are set by the operator
+                            rule: self.all(key, !key.startsWith('stretchplane.dev/'))
+                        loadBalancerClass:
+                          description: As in a Service.
+                          maxLength: 317
+                          pattern: ^(([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
+                          type: string
+                        loadBalancerSourceRanges:
+                          description: As in a Service.
+                          items:
+                            maxLength: 64
+                            type: string
+                          maxItems: 64
+                          type: array
+                        nodePort:
+                          description: Kubernetes picks one if absent.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 1.0
+                          type: integer
+                        type:
+                          description: NodePort or LoadBalancer. The spec or the pool must say.
+                          enum:
+                          - NodePort
+                          - LoadBalancer
+                          type: string
+                      type: object
                     member:
                       description: The member that runs the pool. To move brokers, add a pool and remove this one.
                       maxLength: 63
@@ -1757,6 +1896,18 @@ spec:
                   rule: self.exists(p, p.replicas > 0)
                 - message: a StretchCluster may have 64 brokers at most
                   rule: self.map(p, p.replicas).sum() <= 64
+              preferredLeaders:
+                description: "For etcd: the members in which its leader should be, the best first."
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 64
+                type: array
+                x-kubernetes-validations:
+                - message: name each member once
+                  rule: self.all(a, self.exists_one(b, a == b))
               progressDeadlineSeconds:
                 description: How long one step may take before the StretchCluster is Stalled. 600 if absent.
                 format: uint32
@@ -1783,6 +1934,9 @@ spec:
                     description: As in a container.
                     type: object
                 type: object
+              sharedClient:
+                description: "For etcd: false retires the Secret NAME-client, which may use every key. True if absent."
+                type: boolean
               source:
                 description: "For etcd: what a new engine starts with. It is read only when an empty one would be founded."
                 properties:
@@ -1930,6 +2084,10 @@ spec:
               rule: self.engine == 'etcd' || !has(self.backup)
             - message: source is for etcd only; Redpanda has its own Tiered Storage, set in config
               rule: self.engine == 'etcd' || !has(self.source)
+            - message: clients and sharedClient need TLS, as a client is known by its certificate
+              rule: >-
+                self.?tls.?enabled.orValue(true) || (size(self.?clients.orValue([])) == 0 &&
+                self.?sharedClient.orValue(true))
           status:
             default:
               observedGeneration: -1
@@ -1938,6 +2096,11 @@ spec:
               absent.
             nullable: true
             properties:
+              alarms:
+                description: What the engine has raised, such as NOSPACE.
+                items:
+                  type: string
+                type: array
               backup:
                 description: What the store of spec.backup was last seen to hold.
                 nullable: true
@@ -2072,6 +2235,26 @@ spec:
                 description: The lowest version among the brokers that answer.
                 nullable: true
                 type: string
+              database:
+                description: The fullest database among the brokers that answer.
+                nullable: true
+                properties:
+                  quotaBytes:
+                    description: The size at which writes are refused. Absent if there is no limit.
+                    format: uint64
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  sizeBytes:
+                    description: >-
+                      The size of its file, rounded up by 2% or a MiB, so that status is seldom
+                      written.
+                    format: uint64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - sizeBytes
+                type: object
               leaderId:
                 description: The engine's id for its leading broker.
                 nullable: true
@@ -2263,6 +2446,12 @@ spec:
                 format: uint32
                 minimum: 0.0
                 type: integer
+              rotation:
+                description: |-
+                  Stands for the stage that a rotation of the CAs is at. No step is done until the engine's
+                  Secret has reached it too.
+                nullable: true
+                type: string
               seed:
                 description: >-
                   The data directory that an agent is to make on one broker's volume, for a

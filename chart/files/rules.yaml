@@ -354,3 +354,86 @@ groups:
             No trial restore of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}
             has passed, though one was due over three hours ago.
           runbook_url: "docs/runbooks.md#stretchclusterbackupunverified"
+
+  - name: stretchplane.engine
+    rules:
+      - alert: StretchClusterDatabaseNearQuota
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_database_size_bytes{job="stretchplane"}
+            / operator_stretchcluster_database_quota_bytes{job="stretchplane"}
+          ) > 0.8
+        for: 10m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A StretchCluster's database is nearly full.
+          description: >-
+            The database of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} is at
+            {{ $value | humanizePercentage }} of its quota. At the quota, it refuses writes.
+          runbook_url: "docs/runbooks.md#stretchclusterdatabasenearquota"
+      - alert: StretchClusterEngineAlarm
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_engine_alarm{job="stretchplane"}
+          ) == 1
+        for: 1m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A StretchCluster's engine has raised an alarm.
+          description: >-
+            The engine of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} is
+            full or corrupt, and refuses writes. Its Degraded condition names the alarm.
+          runbook_url: "docs/runbooks.md#stretchclusterenginealarm"
+      # The next two read the brokers' own metrics, and so need `monitoring.brokersEnabled`.
+      - alert: StretchClusterSlowDisk
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster, member) (
+            histogram_quantile(0.99, rate(etcd_disk_wal_fsync_duration_seconds_bucket{job="stretchplane-brokers"}[5m])) > 0.1
+            or
+            histogram_quantile(0.99, rate(etcd_disk_backend_commit_duration_seconds_bucket{job="stretchplane-brokers"}[5m])) > 0.25
+          )
+        for: 10m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A broker's disk is slow.
+          description: >-
+            For a broker of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} in
+            {{ $labels.member }}, one write to disk in a hundred takes over
+            {{ $value | humanizeDuration }}. That slows clients, and can cause elections.
+          runbook_url: "docs/runbooks.md#stretchclusterslowdisk"
+      # A rollout moves leadership once, and once more if there is a preferred leader.
+      - alert: StretchClusterEngineLeaderFlapping
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster) (
+            increase(etcd_server_leader_changes_seen_total{job="stretchplane-brokers"}[15m])
+          ) >= 5
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The leadership of a StretchCluster's engine keeps moving.
+          description: >-
+            The leader of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} changed
+            about {{ $value | printf "%.0f" }} times in 15 minutes. Writes stop during each election.
+          runbook_url: "docs/runbooks.md#stretchclusterengineleaderflapping"
+      - alert: StretchClusterCertificateExpiring
+        expr: |
+          min by (operator_member, stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_certificate_expiry_timestamp_seconds{job="stretchplane"}
+          ) - time() < 14 * 86400
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A certificate of a StretchCluster expires within 14 days.
+          description: >-
+            A certificate of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} in
+            {{ or $labels.operator_member "this member" }} has {{ $value | humanizeDuration }} left,
+            and has not been renewed. Its holder is refused once it has expired.
+          runbook_url: "docs/runbooks.md#stretchclustercertificateexpiring"

@@ -26,11 +26,11 @@ use crate::consensus::Format;
 /// `inner-words.txt` instead, which only the test reads.
 pub const ADDITIONS: &[Addition] = &[
     added(2, "Absence::Defragmenting", Until::Say("Starting")),
-    added(2, "Action::Authorize", Until::Wait),
-    added(2, "Action::Compact", Until::Wait),
-    added(2, "Action::Defragment", Until::Wait),
-    added(2, "Action::Disarm", Until::Wait),
-    added(2, "Action::Lead", Until::Wait),
+    added(2, "Action.authorize", Until::Wait),
+    added(2, "Action.compact", Until::Wait),
+    added(2, "Action.defragment", Until::Wait),
+    added(2, "Action.disarm", Until::Wait),
+    added(2, "Action.lead", Until::Wait),
     added(2, "BrokerView.database", Until::Omit),
     added(2, "CopyReport.manager", Until::Omit),
     added(2, "CopyReport.refusal", Until::Omit),

@@ -19,6 +19,7 @@ use crate::text::size;
 const WORTHWHILE_BYTES: u64 = 100 << 20;
 const BETWEEN_DEFRAGMENTATIONS: SignedDuration = SignedDuration::from_hours(1);
 const SHORTEST_REST: SignedDuration = SignedDuration::from_secs(30);
+const LONGEST_REST: SignedDuration = SignedDuration::from_mins(10);
 
 impl Editor<'_> {
     /// Begins and ends the rounds in which a full database is relieved.
@@ -29,17 +30,20 @@ impl Editor<'_> {
         let expired = self.now.reports().filter_map(|(_, it)| it.expired).max();
         let could_free_more = |last: &Relief| {
             let has_rested = last.rests_until.is_some_and(|until| until <= time);
-            let has_slack = |look| survey.is_worth_defragmenting(look);
+            let has_slack =
+                |look: &Look<'_>| look.is_healthy_voter() && survey.is_worth_defragmenting(look);
             has_rested && (expired > last.expired || survey.brokers.iter().any(has_slack))
         };
         let relief = match self.upkeep.relief.as_deref() {
             // With no quorum, we cannot tell whether the alarm has ended.
             last if !survey.is_full() => last.filter(|_| !survey.has_quorum()).cloned(),
             Some(last) if last.rests_until.is_none() && survey.is_over(last) => {
-                // So a database that stays full has its brokers paused for a tenth of the time at most.
+                // A database that stays full still serves reads, so its brokers are left alone for a while.
                 let rest = time.duration_since(last.began).saturating_mul(10);
                 Some(Relief {
-                    rests_until: time.checked_add(rest.max(SHORTEST_REST)).ok(),
+                    rests_until: time
+                        .checked_add(rest.clamp(SHORTEST_REST, LONGEST_REST))
+                        .ok(),
                     ..last.clone()
                 })
             }
@@ -108,7 +112,10 @@ impl<'a> Survey<'a> {
     }
 
     fn may_relieve(&self, spec: &Spec) -> bool {
-        self.has_no_other_alarm() && !self.has_room() && self.check_may_defragment(spec).is_ok()
+        self.has_quorum()
+            && self.has_no_other_alarm()
+            && !self.has_room()
+            && self.check_may_defragment(spec).is_ok()
     }
 
     /// Data that is corrupt is left just as it is, for the person who must look at it.

@@ -30,6 +30,7 @@ const GROUPS: &[(&str, &[&str])] = &[
             "mutatingwebhookconfigurations",
             "validatingadmissionpolicies",
             "validatingadmissionpolicybindings",
+            "validatingwebhookconfigurations",
         ],
     ),
     ("apps/v1", &["deployments", "replicasets", "statefulsets"]),

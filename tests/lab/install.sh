@@ -5,6 +5,7 @@
 #   monitoring   Prometheus, promtool and Lua, for the rules and the Argo CD health check
 #   pods         what the full tier adds; does nothing on a machine that cannot run it
 #   older        the oldest Kubernetes, Helm and etcd that we support, each in a folder of its own
+#   newer        Debian's newest etcd, as the one in its stable suite must not be defragmented
 #   release      the last release and its chart, built from git history
 #   lint, audit  shellcheck; cargo-deny
 #
@@ -181,6 +182,10 @@ for set; do
     other_kubernetes 1.30 kubectl server client
     beside helm-3 helm kubernetes-helm=3.14.4
     beside etcd-3.4 etcd etcd=3.4.16
+    ;;
+  newer)
+    debian_mirror >/dev/null || continue
+    [[ -x $tools/etcd-newer/bin/etcd ]] || unpack "$tools/etcd-newer/bin" sid etcd-server etcd-client
     ;;
   release) build_release ;;
   monitoring)

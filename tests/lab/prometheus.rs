@@ -17,6 +17,9 @@ pub struct Prometheus {
     pub address: SocketAddr,
 }
 
+/// The file from which it reads the brokers to scrape.
+const BROKERS: &str = "brokers.json";
+
 impl Lab {
     /// Starts a Prometheus with the chart's rules. A target is a member and a replica's `--http`.
     pub async fn prometheus(&self, targets: &[(&str, SocketAddr)]) -> Result<Prometheus> {
@@ -56,6 +59,9 @@ impl Prometheus {
             "scrape_configs": [{
                 "job_name": "stretchplane",
                 "static_configs": targets.iter().map(target).collect::<Value>(),
+            }, {
+                "job_name": "stretchplane-brokers",
+                "file_sd_configs": [{"files": [BROKERS], "refresh_interval": "1s"}],
             }],
         });
         std::fs::create_dir_all(dir)?;
@@ -66,6 +72,22 @@ impl Prometheus {
             format!("--storage.tsdb.path={}/data", dir.display()),
             format!("--web.listen-address={}", self.address),
         ])
+    }
+
+    /// Has one that was started scrape these etcd pods too, as our second ServiceMonitor would.
+    pub fn scrape_brokers(lab: &Lab, pods: &[(&str, Value)]) -> Result {
+        let target = |(member, pod): &(&str, Value)| {
+            let (metadata, address) = (&pod["metadata"], pod["status"]["podIP"].as_str());
+            json!({"targets": [format!("{}:2381", address.unwrap_or_default())], "labels": {
+                "member": member,
+                "pod": metadata["name"],
+                "stretchcluster": metadata["labels"]["stretchplane.dev/cluster"],
+                "stretchcluster_namespace": metadata["namespace"],
+            }})
+        };
+        let targets: Value = pods.iter().map(target).collect();
+        lab.write(&format!("prometheus/{BROKERS}"), targets.to_string())
+            .map(drop)
     }
 
     /// Waits until it has scraped this many targets.

@@ -140,6 +140,11 @@ impl S3 {
         })
     }
 
+    /// The server, which every test of this process shares.
+    pub fn process(&self) -> &Process {
+        &self.server.process
+    }
+
     /// The keys of that Secret, with their values.
     pub fn secret(&self) -> Result<Vec<(&'static str, String)>> {
         let keys = Self::KEYS.map(|(name, value)| (name, value.to_owned()));

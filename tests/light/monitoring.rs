@@ -22,6 +22,8 @@ const SWITCHES: [(&str, &[&str]); 4] = [
     ("dashboardEnabled", &["ConfigMap/stretchplane-dashboard"]),
 ];
 
+const BROKERS: &str = r#"job="stretchplane-brokers""#;
+
 pub fn tests() -> Vec<Test> {
     lab::tests![
         each_object_is_behind_its_own_value,
@@ -206,7 +208,7 @@ async fn everything(lab: &Lab, mut monitoring: Value) -> Result<Vec<Value>> {
 
 fn ensure_every_series_is_matched_by(objects: &[Value], matchers: &str) -> Result {
     let file = &object(objects, "PrometheusRule", "stretchplane")?["spec"];
-    assert_eq!(rules(file).count(), 4 + 21);
+    assert_eq!(rules(file).count(), 4 + 26);
     rules(file).try_for_each(|rule| ensure_matched_by(&rule["expr"], matchers))
 }
 
@@ -218,8 +220,9 @@ fn ensure_matched_by(expression: &Value, matchers: &str) -> Result {
         .split('{')
         .skip(1)
         .collect();
+    let is_matched = |rest: &&str| rest.starts_with(matchers) || rest.starts_with(BROKERS);
     ensure!(
-        !selectors.is_empty() && selectors.iter().all(|rest| rest.starts_with(matchers)),
+        !selectors.is_empty() && selectors.iter().all(is_matched),
         "a series in {expression} is not matched by {matchers}"
     );
     Ok(())

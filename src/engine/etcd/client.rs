@@ -238,7 +238,7 @@ impl Client {
         result.map_err(explain)
     }
 
-    fn channel(&self) -> Channel {
+    pub(super) fn channel(&self) -> Channel {
         let connect = || {
             let link = self.link.clone();
             let connector = tower::service_fn(move |_| {

@@ -339,6 +339,13 @@ impl World {
             && self.record().summary.holds(ConditionType::Ready)
     }
 
+    /// Whether the planner is biding its time before it tries again to free a full database.
+    pub fn relief_rests(&self) -> bool {
+        let stored = self.records.get(&self.key);
+        let relief = (stored.as_ref()).and_then(|it| it.record().unwrap().upkeep.relief.as_ref());
+        relief.is_some_and(|it| it.rests_until > Some(self.moment().time))
+    }
+
     pub fn has_record(&self) -> bool {
         self.records.get(&self.key).is_some()
     }

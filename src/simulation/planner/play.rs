@@ -268,7 +268,7 @@ impl Play {
             (authors.into_iter().chain([first])).for_each(|it| world.apply_spec(it, &spec));
             world.give_up_missing_volumes();
             world.tick();
-            if world.writes != last_write.1 {
+            if world.writes != last_write.1 || (self.has_upkeep && world.relief_rests()) {
                 last_write = (world.now, world.writes);
             }
             let quiet = world.now - last_write.0;
@@ -297,7 +297,7 @@ impl Play {
         let (group, world) = (self.group(), &mut self.world);
         world.store.is_broken = false;
         if self.has_upkeep {
-            world.delete_keys();
+            (world.engine.clusters.iter_mut()).for_each(|it| it.contents.delete_keys());
         }
         let needs_newest = self.has_upkeep || !world.manifest["backup"].is_null();
         for index in group {

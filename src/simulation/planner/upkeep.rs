@@ -29,8 +29,10 @@ impl World {
         self.compact();
     }
 
+    /// The model loses some results, and a step is then done again.
     fn deeds_after(&mut self, seconds: u64) -> Vec<String> {
         self.run(seconds);
+        self.ledger.deeds.dedup();
         std::mem::take(&mut self.ledger.deeds)
     }
 
@@ -321,4 +323,48 @@ fn upkeep_waits_for_a_member_that_runs_the_release_before() {
 
     world.run_version(NORTH, Format::NEWEST);
     assert_eq!(world.deeds_after(150).len(), 3);
+}
+
+#[test]
+fn bad_input_is_refused_by_name_and_changes_nothing() {
+    let granted = |prefixes: &[&str]| {
+        let grants = prefixes
+            .iter()
+            .map(|it| json!({"prefix": it, "access": "Read"}));
+        json!([{"name": "a", "grants": Vec::from_iter(grants)}])
+    };
+    let node_port = |ranges| json!({"type": "NodePort", "loadBalancerSourceRanges": ranges});
+    let mut world = World::mended(&[1, 1, 1]);
+    let good = world.manifest.clone();
+    for (field, value, words) in [
+        ("clients", clients(&["a", "a"]), "a is listed twice"),
+        ("clients", clients(&["client"]), "client is a reserved name"),
+        ("clients", granted(&[" "]), "has an empty prefix"),
+        ("clients", granted(&["/a/*"]), "* is no wildcard"),
+        ("clients", granted(&["/a", "/a"]), "twice"),
+        (
+            "preferredLeaders",
+            json!(["nort"]),
+            "nort, which is not a member",
+        ),
+        ("externalService", json!({}), "needs a type"),
+        (
+            "externalService",
+            node_port(["10.0.0.0/8"]),
+            "would not protect",
+        ),
+        (
+            "externalService",
+            json!({"type": "LoadBalancer", "loadBalancerSourceRanges": ["10.0.0.1"]}),
+            "such as 10.0.0.0/8",
+        ),
+    ] {
+        world.manifest.clone_from(&good);
+        let refusal = world.preview(field, value.clone()).refusal.unwrap();
+        assert!(refusal.contains(words), "{refusal}");
+        world.set(field, value);
+        assert_eq!(world.deeds_after(15), [""; 0]);
+        assert_eq!(world.verdict(Stalled).message, refusal);
+        assert_eq!(world.engine.clusters[0].accounts, None);
+    }
 }

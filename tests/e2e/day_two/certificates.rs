@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use rcgen::{CertificateParams, ExtendedKeyUsagePurpose, Issuer, KeyPair};
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -94,6 +94,8 @@ async fn plant(node: &Node, namespace: &str, name: &str, stem: &str, authority: 
     let (certificate, key) = (format!("{stem}.crt"), format!("{stem}.key"));
     let live = secret(node, namespace, name).await?;
     let mut params = CertificateParams::new(names(&live[&certificate].0)?)?;
+    let holder = name.strip_suffix("-credentials").unwrap_or("client");
+    params.distinguished_name.push(DnType::CommonName, holder);
     let now = OffsetDateTime::now_utc();
     (params.not_before, params.not_after) = (now - AGE, now + LEFT);
     params.extended_key_usages = vec![

@@ -3,11 +3,14 @@
 //! Founding an engine is dear, so each test takes one through several things in turn.
 
 mod certificates;
+mod clients;
 mod damage;
 mod gitops;
+mod outside;
 mod previews;
 mod roll;
 mod scale;
+mod space;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -18,15 +21,17 @@ use serde_json::Value;
 
 use crate::lab::full::{Change, EtcdClient, Node, Stretch, World};
 use crate::lab::monitoring::items;
-use crate::lab::{PATIENCE, Result, Test, condition, consistently, eventually};
+use crate::lab::{PATIENCE, Result, Run, Test, condition, consistently, eventually};
 
 pub fn tests() -> Vec<Test> {
     let topics = [
+        clients::tests(),
         damage::tests(),
         gitops::tests(),
         previews::tests(),
         roll::tests(),
         scale::tests(),
+        space::tests(),
         upkeep::tests(),
     ];
     topics.into_iter().flatten().collect()
@@ -70,6 +75,39 @@ impl<'a> Scene<'a> {
             ensure!(message.to_string().contains(words), "it says {message}");
             Ok(())
         })
+        .await
+    }
+
+    /// Runs one of our commands in west, with NAME for the StretchCluster, and returns what it said.
+    async fn run(&self, line: &str) -> Result<String> {
+        let line = line.replace("NAME", &self.orders.key());
+        self.world["west"]
+            .stretchplane()
+            .args(line.split(' '))
+            .run()
+            .await
+    }
+
+    /// What `plan -f` says of the spec as it is here.
+    async fn plan(&self) -> Result<String> {
+        let manifest = self.orders.manifest().to_string();
+        self.east
+            .stretchplane()
+            .args(["plan", "-f", "-"])
+            .run_with(&manifest)
+            .await
+    }
+
+    async fn history_has(&self, words: &str) -> Result {
+        eventually(
+            &format!("the history to have {words}"),
+            PATIENCE * 2,
+            async || {
+                let history = self.run("history NAME").await?;
+                ensure!(history.contains(words), "it is {history}");
+                Ok(())
+            },
+        )
         .await
     }
 

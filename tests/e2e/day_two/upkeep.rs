@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use serde_json::json;
 
 use super::{Scene, certificates, events};
@@ -43,10 +43,10 @@ async fn needs_no_restart_and_data_goes_only_when_asked(lab: Lab) -> Result {
 
     nothing_is_written_at_rest(&scene).await?;
     volumes_grow(&mut scene).await?;
-    the_runbook_clears_a_full_quota(&scene).await?;
     certificates::are_renewed_with_no_outage(&scene).await?;
     assert_eq!(scene.orders.containers().await?, founders);
 
+    the_runbook_clears_a_full_quota(&mut scene).await?;
     kept_volumes_bring_the_data_back(&scene).await?;
     scene.orders.spec["deletionPolicy"] = json!("Delete");
     scene.apply().await?;
@@ -116,18 +116,13 @@ async fn volumes_grow(scene: &mut Scene<'_>) -> Result {
     (timeline.passes_through("east", &["Progressing=True", "Ready=True"])).await
 }
 
-async fn the_runbook_clears_a_full_quota(scene: &Scene<'_>) -> Result {
-    let (client, value) = (&scene.client, "x".repeat(1 << 20));
-    eventually("etcd to run out of space", PATIENCE, async || {
-        let put = client.etcdctl().args(["put", "big"]).run_with(&value).await;
-        let refusal = put.err().context("it took another write")?;
-        ensure!(refusal.to_string().contains("space exceeded"), "{refusal}");
-        Ok(())
-    })
-    .await?;
+/// All of its history is within the retention, so nothing can be freed.
+async fn the_runbook_clears_a_full_quota(scene: &mut Scene<'_>) -> Result {
+    scene.client.fill_up().await?;
     (scene.reaches("Ready=False Degraded=True/EngineAlarm")).await?;
     scene.says("Degraded", "NOSPACE").await?;
     scene.says("Stalled", "refuses writes").await?;
+    scene.says("Stalled", "its quota is 4 MiB").await?;
     let told = events(scene.world, scene.east, "Stalled", 1).await?;
     ensure!(told[0].contains("NOSPACE"), "{told:?}");
     let screen = scene
@@ -143,9 +138,13 @@ async fn the_runbook_clears_a_full_quota(scene: &Scene<'_>) -> Result {
     );
     replication_health_is(0.0, scene).await?;
 
-    (client.shell(&manual::example("runbooks.md", "sh", "alarm disarm")?)).await?;
-    client.put("big", "small").await?;
+    let remedy = manual::example("runbooks.md", "sh", "quota-backend-bytes")?;
+    let namespace = &scene.world.namespace;
+    let remedy = format!(r#"NAME=orders; app() {{ kubectl -n {namespace} "$@"; }}; {remedy}"#);
+    scene.east.tool("sh")?.args(["-euc", &remedy]).run().await?;
+    scene.orders.spec["config"]["quota-backend-bytes"] = json!("4Gi");
     scene.orders.ready().await?;
+    scene.client.put("big", "small").await?;
     replication_health_is(1.0, scene).await
 }
 

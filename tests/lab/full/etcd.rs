@@ -30,7 +30,8 @@ impl EtcdClient {
     pub(super) async fn new(node: &Node, namespace: &str, secret: &str) -> Result<Self> {
         let found = async || node.get("secrets", namespace, secret).await;
         let found: Secret = serde_json::from_value(eventually(secret, PATIENCE, found).await?)?;
-        let folder = format!("{}-{secret}", node.name);
+        let version = found.metadata.resource_version.unwrap_or_default();
+        let folder = format!("{}-{secret}-{version}", node.name);
         for (key, value) in found.data.unwrap_or_default() {
             node.lab.write(&format!("{folder}/{key}"), value.0)?;
         }
@@ -85,6 +86,43 @@ impl EtcdClient {
             .run()
             .await?;
         Ok(())
+    }
+
+    /// Waits until etcd refuses the command with those words. One that gets no answer proves nothing.
+    pub async fn is_refused(&self, command: &str, words: &str) -> Result {
+        eventually(
+            &format!("`{command}` to be refused"),
+            PATIENCE,
+            async || {
+                let output = self.etcdctl().args(command.split(' ')).attempt().await?;
+                ensure!(
+                    output.code != Some(0) && output.stderr.contains(words),
+                    "{output:?}"
+                );
+                Ok(())
+            },
+        )
+        .await
+    }
+
+    /// Writes one key of 512 KiB again and again, until `is_enough`.
+    pub async fn fill(&self, mut is_enough: impl AsyncFnMut(Result<String>) -> Result) -> Result {
+        let value = "x".repeat(512 << 10);
+        eventually("the database to fill", PATIENCE * 2, async || {
+            let mut put = self.etcdctl();
+            is_enough(put.args(["put", "big"]).run_with(&value).await).await
+        })
+        .await
+    }
+
+    /// Fills the database until etcd refuses a write.
+    pub async fn fill_up(&self) -> Result {
+        self.fill(async |put| {
+            let refusal = put.err().context("it took another write")?;
+            ensure!(refusal.to_string().contains("space exceeded"), "{refusal}");
+            Ok(())
+        })
+        .await
     }
 
     /// Writes, trying again as an application would.

@@ -110,10 +110,7 @@ impl Node {
 
     /// Sends a signal, such as `"SIGSTOP"`, to the first container of a pod.
     pub async fn signal(&self, pod: &Value, signal: &str) -> Result {
-        let id = pod["status"]["containerStatuses"][0]["containerID"].as_str();
-        let id = id
-            .context("it has no container")?
-            .trim_start_matches("containerd://");
+        let id = container_id(pod)?;
         let mut kill = self.command("ctr");
         kill.args([
             "--namespace=k8s.io",
@@ -124,6 +121,23 @@ impl Node {
             id,
         ]);
         kill.run().await?;
+        Ok(())
+    }
+
+    /// Lets a pod's first container make only so many writes a second to the disk under the volumes.
+    pub async fn throttle_disk(&self, pod: &Value, writes: u32) -> Result {
+        const SCRIPT: &str = r#"
+            device=/sys/dev/block/$(findmnt --noheadings --raw --output MAJ:MIN --target "$1")
+            [ ! -e "$device/partition" ] || device=$device/..
+            group=$(find /sys/fs/cgroup -path "*$2/blkio.throttle.write_iops_device" -o -path "*$2/io.max")
+            case $group in *io.max) limit=wiops=$3 ;; *) limit=$3 ;; esac
+            echo "$(cat "$device/dev") $limit" >"$group""#;
+        let mut shell = self.command("sh");
+        shell.args(["-euc", SCRIPT, "throttle"]).arg(self.dir());
+        shell
+            .args([container_id(pod)?, &writes.to_string()])
+            .run()
+            .await?;
         Ok(())
     }
 
@@ -159,6 +173,11 @@ impl Node {
     pub(super) fn dir(&self) -> PathBuf {
         self.site.dir().join(&*self.name)
     }
+}
+
+fn container_id(pod: &Value) -> Result<&str> {
+    let id = pod["status"]["containerStatuses"][0]["containerID"].as_str();
+    Ok((id.context("it has no container")?).trim_start_matches("containerd://"))
 }
 
 /// Where one of the operator's pods serves HTTP.

@@ -114,6 +114,12 @@ impl Stretch<'_> {
         Ok(containers)
     }
 
+    /// One of `spec.clients`, in one member. It keeps the files that its Secret has now.
+    pub async fn named_client(&self, node: &Node, client: &str) -> Result<EtcdClient> {
+        let secret = format!("{}-client-{client}", self.name);
+        EtcdClient::new(node, &self.world.namespace, &secret).await
+    }
+
     /// An application in one member.
     pub async fn client(&self, node: &Node) -> Result<EtcdClient> {
         EtcdClient::new(

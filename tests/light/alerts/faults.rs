@@ -1,7 +1,7 @@
 //! For every alert: a fault that fires it, the fewest scrapes that takes, and a lesser fault that
 //! must never fire it.
 
-use super::history::{ALL, DAY, Fault, Minute};
+use super::history::{ALL, DAY, Fault, Minute, QUOTA};
 
 pub struct Alert {
     pub name: &'static str,
@@ -28,6 +28,7 @@ const STEADY: &str = r#"steady_state_total{controller="nodepool""#;
 const OBJECTS: &str = r#"controller_objects{controller="nodepool""#;
 const WORKERS: &str = r#"active_workers{controller="nodepool""#;
 const DROPS: &str = r#"dropped_total{peer="west""#;
+const QUICK_FSYNCS: &str = r#"fsync_duration_seconds_bucket{le="0.008""#;
 const LAG: &str = r#"lag_entries{peer="west""#;
 
 pub const ALERTS: &[Alert] = &[
@@ -48,11 +49,11 @@ pub const ALERTS: &[Alert] = &[
     Alert {
         name: "OperatorRaftLeaderFlapping",
         labels: r#"severity="warning""#,
-        fault: |minute| minute.set(ALL, "leader_changes", 1.0 / 60.0),
+        fault: |minute| minute.set(ALL, "raft_leader_changes", 1.0 / 60.0),
         scrapes: 5,
         near_miss: Some(|minute| {
             let changes = f64::from(minute.elapsed % 4 == 0);
-            minute.set(ALL, "leader_changes", changes / 60.0);
+            minute.set(ALL, "raft_leader_changes", changes / 60.0);
         }),
     },
     Alert {
@@ -82,9 +83,9 @@ pub const ALERTS: &[Alert] = &[
     Alert {
         name: "OperatorCertificateExpiring",
         labels: r#"severity="warning",operator_member="east""#,
-        fault: |minute| minute.set("east", "certificate_expiry", 13.9 * DAY),
+        fault: |minute| minute.set("east", "raft_certificate_expiry", 13.9 * DAY),
         scrapes: 11,
-        near_miss: Some(|minute| minute.set("east", "certificate_expiry", 14.1 * DAY)),
+        near_miss: Some(|minute| minute.set("east", "raft_certificate_expiry", 14.1 * DAY)),
     },
     Alert {
         name: "OperatorReconcileErrors",
@@ -191,6 +192,49 @@ pub const ALERTS: &[Alert] = &[
         fault: |minute| overdue(minute, "trial_due", 181.0),
         scrapes: 6,
         near_miss: Some(|minute| overdue(minute, "trial_due", 179.0)),
+    },
+    Alert {
+        name: "StretchClusterDatabaseNearQuota",
+        labels: ORDERS,
+        fault: |minute| minute.set(ALL, "database_size", 0.81 * QUOTA),
+        scrapes: 11,
+        near_miss: Some(|minute| minute.set(ALL, "database_size", 0.79 * QUOTA)),
+    },
+    Alert {
+        name: "StretchClusterEngineAlarm",
+        labels: r#"severity="critical",stretchcluster_namespace="data",stretchcluster="orders""#,
+        fault: |minute| minute.set(ALL, "engine_alarm", 1.0),
+        scrapes: 2,
+        // The file is at its quota for a moment, and the engine has raised nothing.
+        near_miss: Some(|minute| {
+            let share = if minute.elapsed == 0 { 1.0 } else { 0.5 };
+            minute.set(ALL, "database_size", share * QUOTA);
+        }),
+    },
+    Alert {
+        name: "StretchClusterSlowDisk",
+        labels: ORDERS_IN_EAST,
+        fault: |minute| minute.set("east", QUICK_FSYNCS, 0.0),
+        scrapes: 8,
+        // One in two hundred is slow.
+        near_miss: Some(|minute| minute.set("east", QUICK_FSYNCS, 0.995)),
+    },
+    Alert {
+        name: "StretchClusterEngineLeaderFlapping",
+        labels: ORDERS,
+        fault: |minute| minute.set(ALL, "changes_seen", 1.0 / 60.0),
+        scrapes: 5,
+        near_miss: Some(|minute| {
+            let changes = f64::from(minute.elapsed % 4 == 0);
+            minute.set(ALL, "changes_seen", changes / 60.0);
+        }),
+    },
+    Alert {
+        name: "StretchClusterCertificateExpiring",
+        labels: r#"severity="warning",operator_member="east",stretchcluster_namespace="data",stretchcluster="orders""#,
+        fault: |minute| minute.set("east", "stretchcluster_certificate", 13.9 * DAY),
+        scrapes: 11,
+        near_miss: Some(|minute| minute.set("east", "stretchcluster_certificate", 14.1 * DAY)),
     },
 ];
 

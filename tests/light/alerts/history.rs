@@ -11,6 +11,7 @@ pub const MEMBERS: [&str; 3] = ["east", "west", "north"];
 /// Picks the series of every member.
 pub const ALL: &str = "";
 pub const DAY: f64 = 86_400.0;
+pub const QUOTA: f64 = 2e9;
 
 /// Healthy minutes before a fault, so that every rate has a past.
 const BEFORE: usize = 6;
@@ -104,9 +105,13 @@ impl Minute {
     fn healthy(elapsed: usize) -> Self {
         let mut series = Vec::new();
         for member in MEMBERS {
-            for (pod, page) in [("active", active_page(member)), ("standby", standby_page())] {
+            for (job, pod, page) in [
+                ("stretchplane", "active", active_page(member)),
+                ("stretchplane", "standby", standby_page()),
+                ("stretchplane-brokers", "broker", broker_page(member)),
+            ] {
                 series.extend(page.into_iter().map(|(selector, value)| Series {
-                    job: "stretchplane",
+                    job,
                     member,
                     pod,
                     selector,
@@ -139,6 +144,24 @@ impl Series {
 fn standby_page() -> Vec<(String, f64)> {
     let state = r#"operator_multicluster_raft_state{state="unknown"}"#;
     vec![("up{}".into(), 1.0), (state.into(), 1.0)]
+}
+
+fn broker_page(member: &str) -> Vec<(String, f64)> {
+    let labels =
+        format!(r#"member="{member}",stretchcluster="orders",stretchcluster_namespace="data""#);
+    let mut page = vec![(
+        format!("etcd_server_leader_changes_seen_total{{{labels}}}"),
+        0.0,
+    )];
+    for write in ["wal_fsync", "backend_commit"] {
+        page.extend(["0.008", "0.512", "+Inf"].map(|le| {
+            (
+                format!(r#"etcd_disk_{write}_duration_seconds_bucket{{le="{le}",{labels}}}"#),
+                1.0,
+            )
+        }));
+    }
+    page
 }
 
 fn active_page(member: &str) -> Vec<(String, f64)> {
@@ -192,6 +215,14 @@ fn active_page(member: &str) -> Vec<(String, f64)> {
     add(&gauge("fault_tolerant"), orders, 1.0);
     add(&gauge("stalled"), orders, 0.0);
     add(&gauge("backed_up"), orders, 1.0);
+    add(&gauge("engine_alarm"), orders, 0.0);
+    add(&gauge("database_size_bytes"), orders, QUOTA / 2.0);
+    add(&gauge("database_quota_bytes"), orders, QUOTA);
+    add(
+        &gauge("certificate_expiry_timestamp_seconds"),
+        orders,
+        365.0 * DAY,
+    );
     for (time, value) in [
         ("last_snapshot", 0.0),
         ("snapshot_due", DAY),

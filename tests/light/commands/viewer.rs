@@ -48,6 +48,8 @@ async fn a_viewer_sees_all_and_every_change_is_refused(lab: Lab) -> Result {
         "restore orders --latest --yes",
         "restore orders --cancel",
         "recover orders --yes",
+        "rotate orders --ca",
+        "rotate orders --client billing",
         &format!("leader transfer {other}"),
         &format!("member remove {other} --yes"),
         &format!("member readmit {other}"),

@@ -37,6 +37,38 @@ pub async fn refuses_bad_manifests(cluster: &Cluster) -> Result {
             "together they may have 51 characters",
         ),
         (spec("engine", json!("kafka")), "supported values"),
+        (
+            spec("clients", json!([{"name": "a"}, {"name": "a"}])),
+            "each client needs a name of its own",
+        ),
+        (spec("clients", json!([{"name": "root"}])), "reserved names"),
+        (
+            spec("clients", json!([{"name": "Billing"}])),
+            "spec.clients[0].name",
+        ),
+        (
+            spec(
+                "clients",
+                json!([{"name": "a", "grants": [{"prefix": "", "access": "Read"}]}]),
+            ),
+            "grants[0].prefix",
+        ),
+        (
+            with(
+                spec("clients", json!([{"name": "a"}])),
+                "tls",
+                json!({"enabled": false}),
+            ),
+            "need TLS",
+        ),
+        (
+            spec("preferredLeaders", json!(["east", "east"])),
+            "name each member once",
+        ),
+        (
+            spec("externalService", json!({"type": "ClusterIP"})),
+            "supported values",
+        ),
         (spec("image", json!("")), "spec.image"),
         (spec("image", json!("etcd :v3")), "spec.image"),
         (pools(json!([])), "at least 1 items"),

@@ -1,5 +1,7 @@
 //! Real etcd processes, started from the files that we render.
 
+mod upkeep;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
