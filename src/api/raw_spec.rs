@@ -80,7 +80,10 @@ impl RawSpec {
 pub struct Difference {
     /// Such as `spec.pools[west].replicas`.
     pub path: String,
+    // The API server drops the nulls from an answer.
+    #[serde(default)]
     pub from: Value,
+    #[serde(default)]
     pub to: Value,
 }
 

@@ -151,8 +151,8 @@ impl<'a> Survey<'a> {
     /// One broker at a time: no other may be down by our doing, or coming, or going.
     ///
     /// A restarted broker holds the others up even while it is unseen, since its member may be
-    /// doing the restart just now; so does one that is defragmented. An unseen newcomer does not, or one lost member would stop all
-    /// work; it is counted in the quorum instead.
+    /// doing the restart just now; so does one that is defragmented. An unseen newcomer does not, or
+    /// one lost member would stop all work; it is counted in the quorum instead.
     fn check_calm_besides(&self, target: &Look<'_>) -> Consent<'a> {
         self.check_no_predecessor()?;
         self.others(target).try_for_each(|look| match look.broker {

@@ -68,7 +68,8 @@ impl Editor<'_> {
                 (self.upkeep.relief.iter_mut()).for_each(|relief| relief.is_compacted = true);
             }
             (Action::Defragment { broker, .. }, _) => {
-                self.upkeep.note_defragmented(&broker, self.now.time);
+                (self.upkeep.relief.iter_mut())
+                    .for_each(|it| it.pending.retain(|name| *name != broker));
             }
             (Action::Remove { id, .. }, broker) => {
                 self.fleet.retired.remove(&id);
@@ -206,9 +207,12 @@ impl Editor<'_> {
     }
 
     pub fn end_step(&mut self, end: End) {
-        if let Some(step) = self.step.take() {
-            self.journal.end_step(step.order, end, self.now.read);
+        let Some(step) = self.step.take() else { return };
+        // One that is called off may have been done, and its result lost.
+        if let Action::Defragment { broker, .. } = step.action() {
+            (self.upkeep.defragmented).insert(broker.clone(), self.now.time);
         }
+        self.journal.end_step(step.order, end, self.now.read);
     }
 
     fn start_step(&mut self, (action, cause): Choice) {

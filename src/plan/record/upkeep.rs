@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub struct Upkeep {
-    /// When each broker was last defragmented.
+    /// When a step to defragment each broker last ended.
     #[schemars(with = "BTreeMap<String, String>")]
     pub defragmented: BTreeMap<String, Timestamp>,
     /// The last attempt to make room, while the database is full.
@@ -36,13 +36,6 @@ impl Upkeep {
 
     pub fn forget_handovers(&mut self) {
         (self.handovers, self.last_handover) = (0, None);
-    }
-
-    pub fn note_defragmented(&mut self, broker: &str, time: Timestamp) {
-        self.defragmented.insert(broker.to_owned(), time);
-        if let Some(relief) = &mut self.relief {
-            relief.pending.remove(broker);
-        }
     }
 
     /// The next moment at which something may be due, though no report has changed.

@@ -72,6 +72,10 @@ async fn a_refusal_ends_with_status_1_and_the_words_of_whoever_refuses(lab: Lab)
     let newer = with("image", json!("localhost/etcd:v3.6.12"));
     let change = r#"spec.image "localhost/etcd:v3.6.11" -> "localhost/etcd:v3.6.12""#;
     says(&plan(east, newer, &[]).await?, 0, &[change])?;
+    let mut traded = with("paused", json!(false));
+    traded["spec"]["pools"][0]["name"] = json!("other");
+    let added_and_removed = ["spec.paused", "spec.pools[east]", "spec.pools[other]"];
+    says(&plan(east, traded, &[]).await?, 0, &added_and_removed)?;
 
     let misspelt = with("config", json!({"quota-backend-byte": 1}));
     let too_much = json!({"requests": {"cpu": "2"}, "limits": {"cpu": "1"}});
