@@ -14,7 +14,7 @@ PREFIX ?= $(HOME)/.cargo
 DOCKER ?= docker
 IMAGE ?= localhost/stretchplane:$(VERSION)
 
-.PHONY: help demo test e2e alerts soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
+.PHONY: help demo test e2e alerts chaos soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -35,6 +35,9 @@ endif
 
 alerts: tools ## Make each alert's fault on real clusters, and see a real Prometheus fire it
 	STRETCHPLANE_TEST_ALERTS=1 cargo test --locked --test e2e -- alerts::firing
+
+chaos: tools ## Mix faults and changes on real clusters for MINUTES=M, from SEED=N, and check the promises
+	STRETCHPLANE_SEED=$(SEED) STRETCHPLANE_MINUTES=$(MINUTES) cargo test --locked --test e2e -- chaos::
 
 soak: ## Simulate faults, ONLY=consensus, planner, restores or upkeep: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
@@ -68,14 +71,14 @@ crds: ## Write the chart's copy of the CRDs again
 dashboard: ## Write the chart's copy of the dashboard again
 	cp docs/operator-grafana-dashboard.json chart/files/dashboard.json
 
-bench: $(addprefix bench-,$(or $(ONLY),wrapper failover roll scale recovery)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
+bench: $(addprefix bench-,$(or $(ONLY),wrapper failover outage roll scale recovery)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
 
 bench-wrapper:
 	cargo bench --locked --bench wrapper
 
 # These measure the binary that ships. The program that drives it needs no second release build.
 bench-%: binary
-	@$(INSTALL) clusters $(if $(filter roll recovery,$*),pods)
+	@$(INSTALL) clusters $(if $(filter outage roll recovery,$*),pods)
 	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences

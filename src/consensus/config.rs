@@ -21,7 +21,7 @@ pub struct Config {
     /// Who may found or join the group, this member included. Only the log says who belongs.
     pub(super) members: BTreeSet<MemberName>,
     pub(super) heartbeat: Duration,
-    pub(super) election_timeout: Duration,
+    pub election_timeout: Duration,
     pub(super) format: Format,
     pub(super) sizes: Sizes,
 }

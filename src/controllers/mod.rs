@@ -11,6 +11,7 @@ mod nodepool;
 mod previews;
 mod projection;
 mod reporter;
+mod scout;
 mod standing;
 mod stretchcluster;
 mod succession;
@@ -27,6 +28,7 @@ use tokio::sync::{mpsc, watch};
 pub use self::previews::{Forecaster, Proposals, propose};
 use self::projection::Projection;
 use self::reporter::{Outbox, Reporter, Sender};
+use self::scout::Scout;
 use self::standing::Standing;
 use self::stretchcluster::Leader;
 #[cfg(test)]
@@ -39,7 +41,7 @@ use crate::observability::metrics::QueueMetrics;
 use crate::plan::Records;
 use crate::queue::{Next, Queue, Settings};
 use crate::render::agent::Image;
-use crate::transport::{InboundReport, Reports};
+use crate::transport::{InboundReport, Queues, Reports};
 
 const PERIOD: Duration = Duration::from_secs(60);
 /// The watch brings a change that got in our way sooner than this.
@@ -50,6 +52,8 @@ pub struct Parts {
     pub client: kube::Client,
     pub consensus: Handle,
     pub records: Records,
+    pub queues: Queues,
+    pub election_timeout: Duration,
     pub reports: Reports,
     pub inbox: mpsc::Receiver<InboundReport>,
     pub proposals: Proposals,
@@ -88,10 +92,16 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         current_standing.clone(),
     )?;
 
+    let scout = Arc::new(Scout::new(
+        parts.queues,
+        records.clone(),
+        parts.election_timeout,
+    ));
     // Its passes only wait for commits, which raft batches.
     let leader = Arc::new(Leader::new(
         consensus.clone(),
         records.clone(),
+        scout.clone(),
         Queue::new(settings("stretchcluster", 32), &metrics),
     ));
     let trials = Trials(client.clone());
@@ -198,6 +208,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         never = pools.run(|key| nodepool.reconcile(key)) => match never {},
         never = follow_records => never,
         never = follow_answers => never,
+        never = scout.run(consensus.status()) => match never {},
         error = reporter.run() => Err(error),
         () = leader.run() => bail!("consensus has ended"),
         never = leader.serve(parts.inbox) => match never {},

@@ -93,15 +93,17 @@ pub fn of(kind: EngineKind) -> &'static dyn Adapter {
     }
 }
 
-/// A connection to one broker's pod. It is opened when first used, and again after it breaks.
+/// A connection to one broker, by its name unless its pod's address is given. It is opened when
+/// first used, and again after it breaks.
 pub fn connect(
     cluster: &ClusterKey,
     shape: Shape,
     secrets: &Secrets,
     broker: &str,
-    address: IpAddr,
+    address: Option<IpAddr>,
 ) -> Result<Box<dyn Admin>, pki::Error> {
-    let reach = Reach::new(Site::new(cluster, shape), secrets)?.with_address(broker, address);
+    let reach = Reach::new(Site::new(cluster, shape), secrets)?;
+    let reach = (address.into_iter()).fold(reach, |it, address| it.with_address(broker, address));
     Ok(of(shape.engine).admin(reach.link(broker)))
 }
 
@@ -160,6 +162,13 @@ pub enum Error {
     /// It will not speak to us until a person acts. This is the cause and the remedy.
     #[error("{0}")]
     Denied(&'static str),
+}
+
+impl Error {
+    /// Any other error is an answer of a kind.
+    pub fn is_silence(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Silent)
+    }
 }
 
 impl From<Error> for Halt {

@@ -4,7 +4,9 @@
 
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 
 use super::{Admin, Halt};
 use crate::names::BrokerId;
@@ -27,6 +29,31 @@ pub struct Answer<A> {
     pub broker: String,
     pub admin: A,
     pub view: BrokerView,
+}
+
+/// The first that answers. A call that stops no broker need not wait for those of a lost member.
+pub async fn any_voter<A: Admin>(peers: &[String], connect: Connect<'_, A>) -> Result<A, Halt> {
+    let ask = |admin: A| async { Some((admin.probe(PATIENCE).await.ok()?, admin)) };
+    let mut asked = FuturesUnordered::from_iter(peers.iter().map(|broker| ask(connect(broker))));
+    while let Some(answer) = asked.next().await {
+        // A stranger at one of our addresses has none of the others in its membership.
+        let is_ours = |membership: &Vec<Identity>| {
+            let ours = membership
+                .iter()
+                .filter(|it| it.broker.as_ref().is_some_and(|it| peers.contains(it)));
+            Quorum::of(peers.len()).holds_with(ours.count())
+        };
+        if let Some((_, admin)) =
+            answer.filter(|(it, _)| it.membership.as_ref().is_some_and(is_ours))
+        {
+            return Ok(admin);
+        }
+    }
+    Err(no_quorum())
+}
+
+fn no_quorum() -> Halt {
+    Halt::Waiting("no broker that this member can reach has a quorum".to_owned())
 }
 
 impl<A: Admin> Poll<A> {
@@ -52,10 +79,7 @@ impl<A: Admin> Poll<A> {
 
 impl<A> Poll<A> {
     fn new(membership: Option<Vec<Identity>>, mut answers: Vec<Answer<A>>) -> Result<Self, Halt> {
-        let Some(membership) = membership else {
-            let why = "no broker that this member can reach has a quorum";
-            return Err(Halt::Waiting(why.to_owned()));
-        };
+        let membership = membership.ok_or_else(no_quorum)?;
         let mut healthy = answers.iter().filter(|answer| answer.view.healthy);
         if let Some(first) = healthy.next()
             && let Some(other) =

@@ -1,6 +1,7 @@
 //! What only the active replica runs.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use anyhow::Context;
 use prometheus::Registry;
@@ -39,6 +40,7 @@ pub struct Active {
     pub ends: Ends,
     pub describer: Describer,
     pub agent_image: Option<Image>,
+    pub election_timeout: Duration,
 }
 
 impl Active {
@@ -62,7 +64,9 @@ impl Active {
         let storage = SecretStorage::new(client.clone());
         let ownership = Ownership::new(storage.clone(), consensus.clone());
         let (machine, records) = Machine::new();
-        let raft = self.driver.run(machine, storage, ends.queues, floor);
+        let raft = self
+            .driver
+            .run(machine, storage, ends.queues.clone(), floor);
         tasks.spawn("consensus", async { Ok(raft.await?) });
         tasks.spawn("the transport", async {
             Ok(self.transport.run(listener).await)
@@ -131,6 +135,8 @@ impl Active {
             client,
             consensus: consensus.clone(),
             records,
+            queues: ends.queues,
+            election_timeout: self.election_timeout,
             reports: ends.reports,
             inbox: ends.inbound_reports,
             proposals,

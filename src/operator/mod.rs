@@ -133,6 +133,7 @@ pub async fn run(
         ends,
         describer,
         agent_image: settings.agent_image.clone(),
+        election_timeout: settings.consensus.election_timeout,
     };
     let outcome = tokio::select! {
         Err(error) = async {

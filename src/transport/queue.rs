@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::limits::{FRAMING_BYTES, MAX_BATCH_BYTES, QUEUE_BYTES, QUEUE_MESSAGES};
 use super::{Error, Peer};
@@ -32,6 +33,11 @@ impl Queues {
     pub fn health(&self) -> impl Iterator<Item = (&Peer, LinkHealth)> {
         let queues = self.0.values();
         queues.map(|queue| (&queue.peer, queue.health.lock().clone()))
+    }
+
+    /// When a message or a report last came from that peer, or else when this process began.
+    pub fn last_word(&self, peer: &MemberName) -> Option<Instant> {
+        Some(*self.0.get(peer)?.last_word.lock())
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = Arc<Queue>> {
@@ -62,6 +68,7 @@ pub struct Queue {
     pub health: Mutex<LinkHealth>,
     /// The peer has just reached us, so it is worth dialling at once.
     pub heard: Notify,
+    last_word: Mutex<Instant>,
     waiting: Mutex<Waiting>,
     pushed: Notify,
 }
@@ -80,9 +87,14 @@ impl Queue {
             inbox,
             health: Mutex::default(),
             heard: Notify::new(),
+            last_word: Mutex::new(Instant::now()),
             waiting: Mutex::default(),
             pushed: Notify::new(),
         }
+    }
+
+    pub fn note_word(&self) {
+        *self.last_word.lock() = Instant::now();
     }
 
     fn push(&self, message: Outgoing) {

@@ -59,6 +59,7 @@ impl Service {
         inbox: &mpsc::Sender<InboundReport>,
         body: Bytes,
     ) -> tonic::Result<Response<Opaque>> {
+        self.from.note_word();
         let (reply, answer) = oneshot::channel();
         let report = InboundReport {
             from: self.peer().clone(),
@@ -92,6 +93,7 @@ impl Service {
                 warn!(peer = %self.peer(), cause = status.message(), "refused a batch");
             }
         })?;
+        self.from.note_word();
         for message in batch.messages {
             self.from.inbox.deliver(self.peer(), message).await;
         }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
@@ -25,7 +26,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 const PORT: u16 = 9644;
 /// The properties that it knows, all integers, and whether each needs a restart.
-const PROPERTIES: [(&str, bool); 2] = [("log_retention_ms", false), ("rpc_buffer_size", true)];
+const PROPERTIES: [(&str, bool); 3] = [
+    ("log_retention_ms", false),
+    ("rpc_buffer_size", true),
+    (LEAST_FREE, false),
+];
+const LEAST_FREE: &str = "storage_min_free_bytes";
 
 /// The whole cluster. A test reads and changes it freely.
 #[derive(Default)]
@@ -36,6 +42,10 @@ pub struct Model {
     pub password: String,
     /// As 24.3 rather than 25.1: no restart probes, no counts, no optional field.
     pub is_old: bool,
+    /// The health report is being renewed, and a peer drops the packets that ask for it.
+    pub awaits_health: bool,
+    /// The enterprise features that are on, with no licence.
+    pub unlicensed: Vec<&'static str>,
     pub under_replicated: Vec<String>,
     pub properties: BTreeMap<String, Value>,
     pub config_version: u32,
@@ -65,6 +75,10 @@ pub struct Node {
     pub load_to_reclaim: u32,
     pub needs_restart: bool,
     pub config_lag: u32,
+    /// It still runs 24.3, in a cluster that is being upgraded.
+    pub is_behind: bool,
+    /// Of its 10 GiB.
+    pub used_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +133,18 @@ async fn respond(
     let (head, body) = request.into_parts();
     let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
     let (method, path) = (head.method.as_str(), head.uri.to_string());
+    let awaits_health = model.lock().awaits_health;
+    match &*path {
+        "/v1/brokers" if awaits_health => std::future::pending().await,
+        "/v1/cluster/health_overview" if awaits_health => {
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            return reply((
+                200,
+                json!({"is_healthy": false, "unhealthy_reasons": ["no_health_report"]}),
+            ));
+        }
+        _ => {}
+    }
     let mut model = model.lock();
 
     let login = BASE64_STANDARD.encode(format!("admin:{}", model.password));
@@ -206,6 +232,9 @@ impl Model {
             }
             ("PUT", ["cluster_config"]) => Some(self.configure(body)),
             ("PUT", ["cluster_config?dry_run=1"]) => return Self::default().configure(body),
+            ("GET", ["broker", _]) if !self.is_old && self.nodes.iter().any(|it| it.is_behind) => {
+                Some(refusal(500, "feature_disabled"))
+            }
             ("GET", _) => self.read(asked, &parts).map(|body| (200, body)),
             _ => None,
         };
@@ -228,6 +257,17 @@ impl Model {
             ["node_config"] => json!({"node_id": asked, "developer_mode": false}),
             ["cluster", "uuid"] => json!({"cluster_uuid": node.cluster_uuid}),
             ["cluster", "health_overview"] => self.health(),
+            ["partitions", "redpanda", "controller", "0"] => json!({
+                "leader_id": self.controller.map_or(json!(-1), Value::from),
+                "replicas": each(|_, id| json!({"node_id": id, "core": 0})),
+            }),
+            ["features", "enterprise"] => json!({
+                "violation": !self.unlicensed.is_empty(),
+                "features": Value::from_iter(self.unlicensed.iter().map(|name| json!({"name": name, "enabled": true}))),
+            }),
+            [query] if *query == format!("cluster_config?key={LEAST_FREE}") => {
+                json!({LEAST_FREE: self.properties.get(LEAST_FREE).unwrap_or(&json!(5_u64 << 30))})
+            }
             ["brokers"] => each(Self::broker),
             ["cluster_config"] => json!(self.properties),
             ["cluster_config", "status"] => each(Self::config_status),
@@ -339,7 +379,8 @@ impl Model {
             "internal_rpc_port": 33145,
             "membership_status": if node.replicas_left.is_some() { "draining" } else { "active" },
             "is_alive": (!self.is_old).then_some(!node.is_down),
-            "version": (!self.is_old).then_some("v25.1.3 - 8c1f0e2"),
+            "version": (!self.is_old).then_some(if node.is_behind { "v24.3.9 - 77d1c0a" } else { "v25.1.3 - 8c1f0e2" }),
+            "disk_space": [{"free": (10 << 30) - node.used_bytes, "total": 10_u64 << 30}],
             "maintenance_status": node.maintenance(),
         }))
     }

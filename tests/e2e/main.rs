@@ -4,10 +4,12 @@
 pub mod lab;
 
 mod alerts;
+mod chaos;
 mod day_two;
 mod etcd_upgrade;
 mod from_release;
 mod mesh;
+mod outage;
 mod own_lab;
 mod recovery;
 mod redpanda;
@@ -22,10 +24,12 @@ fn main() -> std::process::ExitCode {
     let modules = [
         // One topic a line.
         alerts::tests(),
+        chaos::tests(),
         day_two::tests(),
         etcd_upgrade::tests(),
         from_release::tests(),
         mesh::tests(),
+        outage::tests(),
         own_lab::tests(),
         recovery::tests(),
         redpanda::tests(),

@@ -19,6 +19,7 @@ const TEST_DEADLINE: Duration = Duration::from_secs(15 * 60);
 /// A named `async fn(Lab) -> Result`.
 pub struct Test {
     name: String,
+    deadline: Duration,
     body: Box<dyn FnOnce(Lab) -> LocalBoxFuture<'static, Result> + Send>,
 }
 
@@ -38,15 +39,22 @@ impl Test {
     {
         Self {
             name: path.split_once("::").map_or(path, |(_, name)| name).into(),
+            deadline: TEST_DEADLINE,
             body: Box::new(|lab| body(lab).boxed_local()),
         }
+    }
+
+    /// For a test that is meant to take long.
+    pub fn longer_by(mut self, more: Duration) -> Self {
+        self.deadline += more;
+        self
     }
 
     fn into_trial(self) -> Trial {
         Trial::ignorable_test(self.name.clone(), move || {
             let started = Instant::now();
             let outcome = execute(&self.name, false, async |lab| {
-                tokio::time::timeout(TEST_DEADLINE, (self.body)(lab))
+                tokio::time::timeout(self.deadline, (self.body)(lab))
                     .await
                     .context("the test hung")?
             });

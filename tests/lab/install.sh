@@ -203,6 +203,7 @@ for set; do
     from_apt runc runc
     from_apt nftables nft
     from_apt iproute2 ip
+    from_apt socat socat
     [[ -x /opt/cni/bin/bridge ]] || from_apt containernetworking-plugins /usr/lib/cni/bridge
     ;;
   lint)

@@ -41,7 +41,7 @@ impl Pod {
             return Ok(None);
         };
         let (site, name) = (pool.site, &self.object.name);
-        let admin = engine::connect(&site.cluster, site.shape, pool.secrets, name, address)?;
+        let admin = engine::connect(&site.cluster, site.shape, pool.secrets, name, Some(address))?;
         Ok(Some(admin.probe(within).await))
     }
 

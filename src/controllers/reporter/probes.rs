@@ -96,7 +96,13 @@ impl Probes {
         let Some(engine) = engine else { return };
         for target @ (broker, _, address) in targets {
             if !self.admins.contains_key(target) {
-                match engine::connect(key, engine.fleet.shape, &engine.secrets, broker, *address) {
+                match engine::connect(
+                    key,
+                    engine.fleet.shape,
+                    &engine.secrets,
+                    broker,
+                    Some(*address),
+                ) {
                     Ok(admin) => drop(self.admins.insert(target.clone(), admin)),
                     Err(error) => {
                         tracing::warn!(%key, "cannot make credentials to ask {broker}: {error}")

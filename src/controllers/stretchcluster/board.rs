@@ -25,6 +25,8 @@ struct Feed {
     reports: Reports,
     /// When `reports` was last confirmed.
     heard: Option<Instant>,
+    /// It has been found lost since then.
+    is_missed: bool,
 }
 
 impl Board {
@@ -73,8 +75,15 @@ impl Board {
         if feed.arriving.is_some() {
             return Ok(Vec::new());
         }
-        feed.heard = Some(now);
+        (feed.heard, feed.is_missed) = (Some(now), false);
         Ok(changed)
+    }
+
+    /// A member that `is_lost` is unseen until it reports again.
+    pub fn miss(&mut self, is_lost: impl Fn(&MemberName) -> bool) {
+        for (member, feed) in &mut self.feeds {
+            feed.is_missed |= is_lost(member);
+        }
     }
 
     pub fn presence(
@@ -85,10 +94,12 @@ impl Board {
     ) -> Presence {
         let feed = self.feeds.get(member);
         let heard = feed.and_then(|feed| feed.heard);
-        let report = feed.filter(|_| heard.is_some()).map(|feed| {
-            let report = key.and_then(|key| feed.reports.get(key));
-            report.cloned().unwrap_or_default()
-        });
+        let report = feed
+            .filter(|it| heard.is_some() && !it.is_missed)
+            .map(|feed| {
+                let report = key.and_then(|key| feed.reports.get(key));
+                report.cloned().unwrap_or_default()
+            });
         Presence::after(now - heard.unwrap_or(self.opened), report)
     }
 
@@ -172,6 +183,18 @@ mod tests {
             [9, 10, 29, 30].map(|s| rig.at(s)),
             ["Seen 2", "Missed", "Missed", "Dark"]
         );
+    }
+
+    #[test]
+    fn a_lost_member_is_unseen_at_once_and_dark_no_sooner() {
+        let mut rig = Rig::new();
+        let ticket = rig.ticket();
+        rig.send(ticket, 1, 1, true);
+        rig.board.miss(|_| true);
+        rig.board.miss(|_| false);
+        assert_eq!([0, 29, 30].map(|s| rig.at(s)), ["Missed", "Missed", "Dark"]);
+        rig.send(ticket, 2, 2, true);
+        assert_eq!(rig.at(0), "Seen 2");
     }
 
     #[test]

@@ -17,6 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use self::board::Board;
+use super::scout::Scout;
 use super::wire::{Batch, Reply};
 use crate::consensus::{Handle, NodeStatus, Role, Term};
 use crate::engine;
@@ -30,6 +31,7 @@ const ROLL_CALL: Duration = Duration::from_millis(100);
 pub struct Leader {
     consensus: Handle,
     records: Records,
+    scout: Arc<Scout>,
     queue: Queue<ClusterKey>,
     office: Mutex<Option<Arc<Office>>>,
 }
@@ -50,10 +52,16 @@ enum FirstRound {
 }
 
 impl Leader {
-    pub fn new(consensus: Handle, records: Records, queue: Queue<ClusterKey>) -> Self {
+    pub fn new(
+        consensus: Handle,
+        records: Records,
+        scout: Arc<Scout>,
+        queue: Queue<ClusterKey>,
+    ) -> Self {
         Self {
             consensus,
             records,
+            scout,
             queue,
             office: Mutex::default(),
         }
@@ -145,9 +153,11 @@ impl Leader {
         *self.office.lock() = Some(office.clone());
 
         // Planning sooner would take a member whose first report is on its way for a lost one.
-        let is_seen = |member: &Member| matches!(member.presence, Presence::Seen(_));
+        let is_accounted_for = |(name, member): (&MemberName, &Member)| {
+            matches!(member.presence, Presence::Seen(_)) || self.scout.is_lost(name)
+        };
         while opened.elapsed() < Presence::UNSEEN_AFTER
-            && !self.members(&office, None).values().all(is_seen)
+            && !self.members(&office, None).iter().all(is_accounted_for)
         {
             sleep(ROLL_CALL / 5).await;
         }
@@ -163,6 +173,10 @@ impl Leader {
     async fn replan_when_members_change(&self, office: &Office) -> Infallible {
         let mut last = Vec::new();
         loop {
+            office
+                .board
+                .lock()
+                .miss(|member| self.scout.is_lost(member));
             let roll: Vec<_> = (self.members(office, None).into_iter())
                 .map(|(name, member)| {
                     (

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::api::{Accounts, Action, NodePoolSpec};
-use crate::engine::poll::{Answer, Connect, Poll};
+use crate::engine::poll::{self, Answer, Connect, Poll};
 use crate::engine::{Admin, Error, Halt, Mandate, verify};
 use crate::names::BrokerId;
 
@@ -29,6 +29,10 @@ pub async fn perform<C: Calls>(
     mandate: &dyn Mandate,
 ) -> Result<Option<BrokerId>, Halt> {
     let begin = || Steps::begin(connect, &pool.peers, mandate);
+    let any_voter = async || {
+        let voter = poll::any_voter(&pool.peers, connect).await?;
+        verify(mandate).await.map(|()| voter)
+    };
     match action {
         Action::Add { broker } => return begin().await?.add(broker).await.map(Some),
         Action::Restart {
@@ -45,11 +49,9 @@ pub async fn perform<C: Calls>(
         Action::Restart { broker, .. } => begin().await?.release(broker, &pool.heirs).await?,
         Action::Promote { id, .. } => begin().await?.promote(id).await?,
         Action::Remove { id, .. } => begin().await?.remove(id).await?,
-        Action::Authorize { accounts } => {
-            begin().await?.changer().await?.authorize(accounts).await?
-        }
-        Action::Compact { revision } => begin().await?.changer().await?.compact(*revision).await?,
-        Action::Disarm {} => begin().await?.changer().await?.disarm().await?,
+        Action::Authorize { accounts } => any_voter().await?.authorize(accounts).await?,
+        Action::Compact { revision } => any_voter().await?.compact(*revision).await?,
+        Action::Disarm {} => any_voter().await?.disarm().await?,
         Action::Defragment { id, .. } => begin().await?.defragment(id).await?,
         Action::Lead { id, .. } => begin().await?.hand_over_to(id).await?,
         // Nothing is drained, a removal is over at once, and settings are read at the start.
@@ -183,12 +185,6 @@ impl<'a, C: Calls> Steps<'a, C> {
                 "{name} does not answer this member as a healthy voter"
             ))
         })
-    }
-
-    /// The broker through which to make a change that needs no look at the membership.
-    async fn changer(&self) -> Result<&C, Halt> {
-        verify(self.mandate).await?;
-        self.caller()
     }
 
     /// Moves leadership off a broker, if it leads and another could.

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use http::Method;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::http::{Http, Reply};
+use super::{LEAST_FREE, LOW_DISK};
 use crate::api::Settings;
 use crate::engine::version::Version;
 use crate::engine::{Admin, Error, Link, Probe, Site};
@@ -27,6 +29,39 @@ const SETTLED_PERCENT: u32 = 90;
 pub struct Client {
     site: Site,
     http: Http,
+    last: Mutex<Option<Findings>>,
+}
+
+/// What only the cluster's health report tells.
+///
+/// A broker renews that report by asking each peer in turn, for up to 10 s each. So while a region
+/// drops packets, the brokers that work are slow to give it. That is no news of them, and what was
+/// found last stands.
+#[derive(Clone)]
+struct Findings {
+    version: String,
+    needs_restart: bool,
+    under_replicated: bool,
+    alarms: Vec<String>,
+}
+
+/// The controller's partition, of which each broker knows without asking another.
+#[derive(Deserialize)]
+struct Controller {
+    /// Negative for none.
+    leader_id: i64,
+    #[serde(default)]
+    replicas: Vec<Replica>,
+}
+
+#[derive(Deserialize)]
+struct Replica {
+    node_id: i64,
+}
+
+#[derive(Deserialize)]
+struct Disk {
+    free: u64,
 }
 
 /// What a step asks of one broker.
@@ -51,6 +86,8 @@ pub struct Broker {
     pub is_alive: Option<bool>,
     version: Option<String>,
     maintenance_status: Option<Maintenance>,
+    #[serde(default)]
+    disk_space: Vec<Disk>,
 }
 
 #[derive(Deserialize)]
@@ -74,8 +111,6 @@ pub struct SettingsStatus {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Health {
-    /// Negative for none.
-    controller_id: Option<i64>,
     unhealthy_reasons: Vec<String>,
     nodes_down: Vec<i64>,
     leaderless_partitions: Vec<String>,
@@ -83,6 +118,7 @@ struct Health {
     under_replicated_partitions: Vec<String>,
     under_replicated_count: u64,
     nodes_in_recovery_mode: Vec<i64>,
+    /// From 25.1 on.
     high_disk_usage_nodes: Vec<i64>,
 }
 
@@ -101,23 +137,39 @@ impl Admin for Client {
             return Err(Error::Declined("it has not joined a cluster".to_owned()));
         };
 
+        let controller = self
+            .read("/v1/partitions/redpanda/controller/0", deadline)
+            .await;
+        let leader = controller.ok().filter(|it: &Controller| {
+            it.leader_id >= 0 && it.replicas.iter().any(|replica| replica.node_id == id)
+        });
         let mut view = BrokerView {
             id: broker_id(id),
             cluster_id: uuid.to_owned(),
             version: String::new(),
-            leader: None,
+            healthy: leader.is_some(),
+            leader: leader.map(|it| broker_id(it.leader_id)),
             is_learner: false,
-            healthy: false,
             settled: false,
             needs_restart: false,
-            under_replicated: false,
+            // Until we know better, no restart may count on the replicas.
+            under_replicated: true,
             alarms: Vec::new(),
             database: None,
         };
-        let examined = self.examine(id, &mut view, deadline).await;
-        let examined = examined.inspect_err(|error| tracing::debug!(id, "{error}"));
-        let membership = examined.ok().flatten();
-        view.healthy = membership.is_some();
+        let membership = match view.healthy {
+            true => {
+                self.examine(id, &mut view, deadline.min(Instant::now() + within / 2))
+                    .await
+            }
+            false => Ok(None),
+        };
+        let membership = membership.inspect_err(|error| tracing::debug!(id, "{error}"));
+        let membership = membership.ok().flatten();
+        if let Some(last) = self.last.lock().clone() {
+            (view.version, view.needs_restart) = (last.version, last.needs_restart);
+            (view.under_replicated, view.alarms) = (last.under_replicated, last.alarms);
+        }
         Ok(Probe {
             view,
             membership,
@@ -147,10 +199,11 @@ impl Client {
         Self {
             site: link.site().clone(),
             http: Http::new(link),
+            last: Mutex::default(),
         }
     }
 
-    /// Fills in the view as far as it can, and gives the membership if the broker is healthy.
+    /// Renews the findings, and gives the membership unless the controller has given this broker up.
     async fn examine(
         &self,
         id: i64,
@@ -158,26 +211,42 @@ impl Client {
         deadline: Instant,
     ) -> Result<Option<Vec<Identity>>, Error> {
         let health: Health = self.read("/v1/cluster/health_overview", deadline).await?;
-        view.leader = health.controller_id.filter(|id| *id >= 0).map(broker_id);
-        view.under_replicated = health.lacks_replicas();
-        view.alarms = health.alarms();
-
-        let brokers = present(self.read("/v1/brokers", deadline).await?);
-        let Some(own) = brokers.iter().find(|broker| broker.node_id == id) else {
-            return Ok(None);
-        };
-        let version = own.version.as_deref().and_then(Version::parse);
-        view.version = version.map(|it| it.to_string()).unwrap_or_default();
-        let is_cut_off = health.nodes_down.contains(&id)
-            || (health.unhealthy_reasons.iter()).any(|reason| reason == "no_health_report");
-        if view.leader.is_none() || is_cut_off {
+        if (health.unhealthy_reasons.iter()).any(|reason| reason == "no_health_report") {
             return Ok(None);
         }
+        view.healthy = !health.nodes_down.contains(&id);
+        let brokers = present(self.read("/v1/brokers", deadline).await?);
+        let own = brokers.iter().find(|broker| broker.node_id == id);
+        let Some(own) = own.filter(|_| view.healthy) else {
+            view.healthy = false;
+            return Ok(None);
+        };
 
         let settings: Vec<SettingsStatus> =
             self.read("/v1/cluster_config/status", deadline).await?;
-        view.needs_restart = settings.iter().any(|it| it.node_id == id && it.restart);
-        view.settled = !own.is_drained() && self.has_caught_up(deadline).await.unwrap_or(false);
+        let path = format!("/v1/cluster_config?key={LEAST_FREE}");
+        let least_free = self.read::<Value>(&path, deadline).await?[LEAST_FREE].as_u64();
+        let is_full = |it: &&Broker| {
+            it.disk_space
+                .iter()
+                .any(|disk| Some(disk.free) < least_free)
+        };
+        let mut alarms = health.alarms();
+        alarms.extend(alarm(
+            LOW_DISK,
+            brokers.iter().filter(is_full).map(|it| it.node_id),
+        ));
+        *self.last.lock() = Some(Findings {
+            version: own.version().map(|it| it.to_string()).unwrap_or_default(),
+            needs_restart: settings.iter().any(|it| it.node_id == id && it.restart),
+            under_replicated: health.lacks_replicas(),
+            alarms,
+        });
+        view.settled = !own.is_drained()
+            && self
+                .has_caught_up(&brokers, deadline)
+                .await
+                .unwrap_or(false);
 
         let identity = |broker: &Broker| Identity {
             id: broker.id(),
@@ -190,14 +259,14 @@ impl Client {
     }
 
     /// Before 25.1 a broker cannot say, and only the cluster's count of lagging partitions shows it.
-    async fn has_caught_up(&self, deadline: Instant) -> Result<bool, Error> {
+    async fn has_caught_up(&self, brokers: &[Broker], deadline: Instant) -> Result<bool, Error> {
         #[derive(Deserialize)]
         struct Recovery {
             load_reclaimed_pc: u32,
         }
         let path = "/v1/broker/post_restart_probe";
         let reply = self.http.send(Method::GET, path, None, deadline).await?;
-        let recovery: Option<Recovery> = reply.json_if_found()?;
+        let recovery: Option<Recovery> = restart_probe(&reply, brokers)?;
         Ok(recovery.is_none_or(|it| it.load_reclaimed_pc >= SETTLED_PERCENT))
     }
 
@@ -207,7 +276,23 @@ impl Client {
     }
 }
 
+/// `None` if it cannot be had. The probes came with 25.1, and fail until every broker runs that.
+pub fn restart_probe<T: DeserializeOwned>(
+    reply: &Reply,
+    brokers: &[Broker],
+) -> Result<Option<T>, Error> {
+    let is_older = |it: &Broker| it.version() < Some(Version::new(25, 1, 0));
+    match !reply.status.is_success() && brokers.iter().any(is_older) {
+        true => Ok(None),
+        false => reply.json_if_found(),
+    }
+}
+
 impl Broker {
+    fn version(&self) -> Option<Version> {
+        Version::parse(self.version.as_deref()?)
+    }
+
     pub fn id(&self) -> BrokerId {
         broker_id(self.node_id)
     }
@@ -242,14 +327,15 @@ impl Health {
             ("high_disk_usage_nodes", &self.high_disk_usage_nodes),
             ("nodes_in_recovery_mode", &self.nodes_in_recovery_mode),
         ];
-        let raised = lists.into_iter().filter(|(_, nodes)| !nodes.is_empty());
-        let alarm = |(name, nodes): (&str, &Vec<i64>)| {
-            let mut nodes = nodes.clone();
-            nodes.sort_unstable();
-            format!("{name} {nodes:?}")
-        };
-        raised.map(alarm).collect()
+        let raised = lists.map(|(name, nodes)| alarm(name, nodes.iter().copied()));
+        raised.into_iter().flatten().collect()
     }
+}
+
+fn alarm(name: &str, nodes: impl Iterator<Item = i64>) -> Option<String> {
+    let mut nodes = Vec::from_iter(nodes);
+    nodes.sort_unstable();
+    (!nodes.is_empty()).then(|| format!("{name} {nodes:?}"))
 }
 
 fn present(mut brokers: Vec<Broker>) -> Vec<Broker> {

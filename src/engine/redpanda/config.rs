@@ -4,17 +4,25 @@
 use serde_json::{Value, json};
 
 use super::sizing::Size;
-use super::{ADMIN_PORT, SUPERUSER, WORKLOAD};
+use super::{ADMIN_PORT, LEAST_FREE, SUPERUSER, WORKLOAD};
 use crate::api::{NodePoolSpec, Permit, PoolBroker, Resources};
 use crate::engine::{Files, Site, credential};
 
 const LISTENER: &str = "internal";
+/// At the default of 5, a broker that has crashed on a bad image refuses to start for an hour, even
+/// once that is reverted. The kubelet has a back-off of its own.
+const CRASH_LOOP_LIMIT: u32 = 1_000_000;
+/// A node has 65,536 AIO slots for all its pods. At the default of 10,000, six cores take them all.
+const AIO_SLOTS_PER_CORE: u32 = 4000;
 
 pub fn files(site: &Site, pool: &NodePoolSpec, resources: &Resources) -> Files {
     let mut files = Files::from([
         ("start.sh".to_owned(), include_str!("start.sh").to_owned()),
         ("ready.sh".to_owned(), include_str!("ready.sh").to_owned()),
-        ("bootstrap.yaml".to_owned(), format!("{:#}\n", properties())),
+        (
+            "bootstrap.yaml".to_owned(),
+            format!("{:#}\n", first_properties(pool)),
+        ),
     ]);
     for broker in &pool.brokers {
         let data = format!("{}/{}", WORKLOAD.volume, broker.incarnation);
@@ -44,6 +52,16 @@ pub fn properties() -> Value {
     })
 }
 
+/// Redpanda would keep 5 GiB free, which is half of our default volume. The user may set another amount.
+fn first_properties(pool: &NodePoolSpec) -> Value {
+    let mut properties = properties();
+    if let Some(size) = &pool.storage.size {
+        let twentieth = size.millis() / 1000 / 20;
+        properties[LEAST_FREE] = json!(twentieth.clamp(10 << 20, 5 << 30));
+    }
+    properties
+}
+
 fn node(site: &Site, pool: &NodePoolSpec, broker: &PoolBroker, data: &str, size: Size) -> Value {
     let host = site.host(&broker.name);
     let seeds = seeds(broker, &pool.peers)
@@ -52,6 +70,7 @@ fn node(site: &Site, pool: &NodePoolSpec, broker: &PoolBroker, data: &str, size:
     let mut node = json!({
         "data_directory": data,
         "empty_seed_starts_cluster": false,
+        "crash_loop_limit": CRASH_LOOP_LIMIT,
         "seed_servers": Value::from_iter(seeds),
         "rack": pool.member,
         "rpc_server": {"address": "0.0.0.0", "port": WORKLOAD.peer_port},
@@ -87,6 +106,9 @@ fn node(site: &Site, pool: &NodePoolSpec, broker: &PoolBroker, data: &str, size:
                 format!("--smp={}", size.cores),
                 format!("--memory={}M", size.mebibytes),
                 "--reserve-memory=0M",
+                format!("--max-networking-io-control-blocks={AIO_SLOTS_PER_CORE}"),
+                // Even whole cores are seldom a pod's own, and every broker would pick the same ones.
+                "--thread-affinity=0",
             ],
         },
     })

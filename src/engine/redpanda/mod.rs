@@ -21,6 +21,10 @@ pub struct Redpanda;
 
 const ADMIN_PORT: u16 = 9644;
 const SUPERUSER: &str = "admin";
+/// When any broker has less than this property says, producers are refused everywhere.
+const LEAST_FREE: &str = "storage_min_free_bytes";
+/// Our name for that state, of which Redpanda raises no alarm.
+const LOW_DISK: &str = "low_disk_space";
 
 const WORKLOAD: Workload = Workload {
     command: &[
@@ -90,7 +94,7 @@ impl Adapter for Redpanda {
         mandate: &dyn Mandate,
     ) -> Result<Option<BrokerId>, Halt> {
         let connect = |broker: &str| client::Client::new(reach.link(broker));
-        steps::perform(action, &connect, &pool.peers, mandate).await?;
+        steps::perform(action, &connect, pool, mandate).await?;
         Ok(None)
     }
 }

@@ -2,7 +2,7 @@
 //! for Redpanda itself to say.
 
 use super::sizing::Size;
-use super::{Redpanda, config};
+use super::{LOW_DISK, Redpanda, config};
 use crate::api::Spec;
 use crate::engine::version::Version;
 use crate::plan::{Rules, Traits};
@@ -78,6 +78,13 @@ impl Rules for Redpanda {
             ));
         }
         Ok(())
+    }
+
+    fn explain_alarm(&self, alarm: &str) -> Option<&'static str> {
+        alarm.starts_with(LOW_DISK).then_some(
+            "the brokers with those ids have less free space than storage_min_free_bytes. Raise \
+             storage.size, shorten the topics' retention, or lower that property in spec.config",
+        )
     }
 
     fn version_of(&self, image: &str) -> Option<String> {

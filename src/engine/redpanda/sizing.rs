@@ -13,7 +13,7 @@ const LEAST_MEBIBYTES_PER_CORE: u128 = 1024;
 pub struct Size {
     pub cores: u128,
     pub mebibytes: u128,
-    /// Its threads must not be pinned or spin, since the cores cannot be its own.
+    /// Its threads must not spin, since the cores cannot be its own.
     pub shares_cores: bool,
 }
 

@@ -18,12 +18,14 @@ mkdir -p "$data"
 config=$(<"$files/$POD_NAME.yaml")
 if [[ $POD_IP == *:* ]]; then
   config=${config//0.0.0.0/::}
+  echo "Redpanda cannot use an IPv6 name server. Without an IPv4 one, it will find no peer." >&2
 fi
 echo "$config" >/etc/redpanda/redpanda.yaml
 cat "$files/bootstrap.yaml" >/etc/redpanda/.bootstrap.yaml
 
 credentials=/etc/stretchplane/credentials
-RP_BOOTSTRAP_USER="$(<"$credentials/username"):$(<"$credentials/password"):SCRAM-SHA-256"
+# The mechanism is left at its default, SCRAM-SHA-256. 23.2 would take it for a part of the password.
+RP_BOOTSTRAP_USER="$(<"$credentials/username"):$(<"$credentials/password")"
 export RP_BOOTSTRAP_USER
 
 # rpk's checks are of a host's tuning, which a pod can neither see nor change.

@@ -7,12 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use super::client::Calls;
-use super::client::{Broker, Maintenance, SettingsStatus};
+use super::client::{Broker, Maintenance, SettingsStatus, restart_probe};
 use super::http::Reply;
-use crate::api::{Action, Settings};
+use crate::api::{Action, NodePoolSpec, Settings};
 use crate::engine::poll::{Answer, Connect, Poll};
-use crate::engine::{Halt, Mandate, verify};
+use crate::engine::{Halt, Mandate, Version, verify};
 use crate::names::BrokerId;
+use crate::text::list;
 
 /// How often, and how far apart, one attempt looks whether new settings have reached the brokers.
 const LOOKS: u32 = 10;
@@ -21,9 +22,11 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
 pub async fn perform<C: Calls>(
     action: &Action,
     connect: Connect<'_, C>,
-    peers: &[String],
+    pool: &NodePoolSpec,
     mandate: &dyn Mandate,
 ) -> Result<(), Halt> {
+    let peers = &pool.peers;
+    let image = pool.templates.get(&pool.template).map(|it| &it.image);
     let begin = || Steps::begin(connect, peers, mandate);
     match action {
         // A broker asks to join when it starts, and Redpanda gives it a vote when it has caught up.
@@ -33,7 +36,7 @@ pub async fn perform<C: Calls>(
             broken: true,
             ..
         } => does_without(broker, connect, peers).await,
-        Action::Restart { broker, .. } => begin().await?.release(broker).await,
+        Action::Restart { broker, .. } => begin().await?.release(broker, image).await,
         Action::Resume { id, .. } => begin().await?.end_maintenance(id).await,
         Action::Remove { id, .. } => begin().await?.decommission(id).await,
         Action::Reinstate { id, .. } => begin().await?.recommission(id).await,
@@ -104,7 +107,8 @@ impl<'a, C: Calls> Steps<'a, C> {
         })
     }
 
-    async fn release(&self, name: &str) -> Result<(), Halt> {
+    /// `image` is the one that it will be started with.
+    async fn release(&self, name: &str, image: Option<&String>) -> Result<(), Halt> {
         let Some(target) = self.poll.answer_of(name) else {
             let mut at_its_address =
                 (self.brokers.iter()).filter(|broker| self.poll.name(&broker.id()) == name);
@@ -115,6 +119,11 @@ impl<'a, C: Calls> Steps<'a, C> {
         };
         let id = &target.view.id;
         self.poll.spares_for_restart(&self.voters(), id)?;
+        let next = image.and_then(|image| Version::of_image(image));
+        let versions = Version::parse(&target.view.version).zip(next);
+        if versions.is_some_and(|(running, next)| next.series() > running.series()) {
+            check_licence(target).await?;
+        }
         // With fewer brokers, every restart is an outage.
         if self.brokers.len() > 2 {
             self.check_risks(target).await?;
@@ -128,8 +137,8 @@ impl<'a, C: Calls> Steps<'a, C> {
     async fn check_risks(&self, target: &Answer<C>) -> Result<(), Halt> {
         let name = &target.broker;
         let reply = target.admin.get("/v1/broker/pre_restart_probe").await?;
-        let Some(RestartProbe { risks }) = reply.json_if_found()? else {
-            // Before 25.1 there is only the whole cluster's health to go by.
+        let Some(RestartProbe { risks }) = restart_probe(&reply, &self.brokers)? else {
+            // There is then only the whole cluster's health to go by.
             return match self.poll.leader()?.view.under_replicated {
                 true => wait(format!("{name} is needed while partitions lack replicas")),
                 false => Ok(()),
@@ -321,6 +330,22 @@ impl<'a, C: Calls> Steps<'a, C> {
     fn voters(&self) -> Vec<BrokerId> {
         self.brokers.iter().map(Broker::id).collect()
     }
+}
+
+/// A feature that was turned on during the trial keeps a newer release from starting.
+async fn check_licence<C: Calls>(target: &Answer<C>) -> Result<(), Halt> {
+    let reply = target.admin.get("/v1/features/enterprise").await?;
+    let status: Value = reply.json_if_found()?.unwrap_or_default();
+    if status["violation"] != true {
+        return Ok(());
+    }
+    let features = status["features"].as_array().into_iter().flatten();
+    let in_use = features.filter(|it| it["enabled"] == true);
+    Err(Halt::Refused(format!(
+        "a newer Redpanda would not start, as this one uses {} with no valid licence; add one, or \
+         turn that off",
+        list(in_use.filter_map(|it| it["name"].as_str()))
+    )))
 }
 
 fn wait(why: String) -> Result<(), Halt> {

@@ -31,7 +31,7 @@ pub async fn perform(
     match pool.shape.engine {
         EngineKind::Etcd => etcd::perform(action, &connect, pool, &Granted).await,
         EngineKind::Redpanda => {
-            let performed = redpanda::perform(action, &connect, &pool.peers, &Granted);
+            let performed = redpanda::perform(action, &connect, pool, &Granted);
             performed.await.map(|()| None)
         }
     }

@@ -21,7 +21,7 @@ const REST: u64 = 35;
 pub fn play(script: &Script, verbose: bool) -> World {
     let pools = script.pools.clone();
     let mut world = World::empty(script.schedule, script.engine, pools.len()).with_pools(&pools);
-    world.verbose = verbose;
+    (world.verbose, world.is_quick_to_miss) = (verbose, script.quick);
     if script.backup {
         world.manifest["backup"] = store();
     }

@@ -200,6 +200,7 @@ fn storm(seed: u64, backup: bool, upkeep: bool) -> Script {
         backup,
         source,
         upkeep,
+        quick: storm.rng.random(),
         schedule: seed,
         events,
     }

@@ -27,6 +27,9 @@ pub struct Script {
     /// It starts from a version that may be defragmented, and its upkeep is checked at the end.
     #[serde(default)]
     pub upkeep: bool,
+    /// A member that is out of touch is unseen at once, and not after ten seconds.
+    #[serde(default)]
+    pub quick: bool,
     /// Decides the order of turns within each second, and which are missed.
     pub schedule: u64,
     /// Each with its second. The last is `Calm`.
@@ -151,8 +154,11 @@ impl fmt::Display for Script {
         if self.backup || self.source {
             writeln!(f, "backup: {}\nsource: {}", self.backup, self.source)?;
         }
-        if self.upkeep {
-            writeln!(f, "upkeep: true")?;
+        for (flag, _) in [("upkeep", self.upkeep), ("quick", self.quick)]
+            .iter()
+            .filter(|it| it.1)
+        {
+            writeln!(f, "{flag}: true")?;
         }
         writeln!(f, "events:")?;
         (self.events.iter()).try_for_each(|event| writeln!(f, "  - {}", plain(json!(event))))

@@ -1,6 +1,6 @@
 //! The clock and the operators' leader. Every second each part of each member may take a turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +51,9 @@ pub struct World {
     /// Of records and of statuses.
     pub writes: u64,
     pub verbose: bool,
+    /// The leader gives up on a member that is out of touch at once, as it does on finding its
+    /// brokers silent too. It may be wrong about them.
+    pub is_quick_to_miss: bool,
 }
 
 pub struct Leader {
@@ -58,6 +61,7 @@ pub struct Leader {
     format: Format,
     elected: u64,
     pub board: BTreeMap<usize, Heard>,
+    missed: BTreeSet<usize>,
     /// The record's barrier, and since when this leader has seen it.
     barrier: (Revision, u64),
     /// Counts the reports that were news.
@@ -131,6 +135,7 @@ impl World {
             pods_made: 0,
             writes: 0,
             verbose: false,
+            is_quick_to_miss: false,
         }
     }
 
@@ -200,6 +205,7 @@ impl World {
                 format: self.members[member].format,
                 elected: self.now,
                 board: BTreeMap::new(),
+                missed: BTreeSet::new(),
                 barrier: (Revision::default(), self.now),
                 news: 0,
                 planned_from: None,
@@ -212,7 +218,10 @@ impl World {
         let last = stored.as_ref().map(|stored| stored.record().unwrap());
         let leader = self.leader.as_mut().unwrap();
         let group = || (self.members.iter().enumerate()).filter(|(_, member)| member.in_group);
-        let has_heard_all = group().all(|(index, _)| leader.board.contains_key(&index));
+        let away = group().filter(|(_, member)| self.is_quick_to_miss && member.link != Link::Up);
+        leader.missed.extend(away.map(|(index, _)| index));
+        let has_heard_all = group()
+            .all(|(index, _)| leader.board.contains_key(&index) || leader.missed.contains(&index));
         if !has_heard_all && self.now < leader.elected + Presence::UNSEEN_AFTER.as_secs() {
             return;
         }
@@ -367,11 +376,13 @@ impl Leader {
             asked_at: from.reporter.asked_at,
         };
         self.board.insert(index, heard);
+        self.missed.remove(&index);
     }
 
     fn presence(&self, member: usize, now: u64) -> Presence {
         let heard = self.board.get(&member);
         let silence = Duration::from_secs(now - heard.map_or(self.elected, |it| it.at));
+        let heard = heard.filter(|_| !self.missed.contains(&member));
         Presence::after(silence, heard.map(|it| it.report.clone()))
     }
 }

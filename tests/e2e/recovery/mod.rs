@@ -77,7 +77,7 @@ async fn tells(orders: &Stretch<'_>, node: &Node, kind: &str, words: &str) -> Re
 }
 
 /// Waits until the store offers that revision.
-async fn archived(orders: &Stretch<'_>, node: &Node, revision: i64) -> Result {
+pub async fn archived(orders: &Stretch<'_>, node: &Node, revision: i64) -> Result {
     eventually("the store to catch up", PATIENCE, async || {
         let listed = attempt(orders, node, "backup list orders -o json").await?;
         let catalogue: Value =

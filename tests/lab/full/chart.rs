@@ -119,7 +119,7 @@ impl World {
 }
 
 impl Node {
-    async fn operator_rolled_out(&self) -> Result {
+    pub(super) async fn operator_rolled_out(&self) -> Result {
         let what = format!("the operator to roll out in {}", self.name);
         eventually(&what, PATIENCE * 2, async || {
             let deployment = self.get("deployments", OPERATOR_NAMESPACE, RELEASE).await?;

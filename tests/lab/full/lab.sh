@@ -6,6 +6,8 @@
 #   halt MEMBER            kills a whole cluster; its disks stay
 #   boot MEMBER            starts it again
 #   cut FROM TO, heal      drops the packets from one member to another; stops dropping any
+#   isolate MEMBER         drops all packets between it and the others
+#   detour ADDRESS         hands the packets between members to a UDP socket, which sends them back
 #   destroy                ends it all, and removes this folder
 #
 # Each member is one node in namespaces of its own, on a bridge in the namespace "hub". Member N has
@@ -127,14 +129,63 @@ halt() {
 }
 
 cut() {
-  inside "$hub" nft --file - <<NFT
+  rules "$1" "$2" | inside "$hub" nft --file -
+}
+
+isolate() {
+  local other
+  for other in "${members[@]}"; do
+    [[ $other == "$1" ]] || { rules "$1" "$other" && rules "$other" "$1"; }
+  done | inside "$hub" nft --file -
+}
+
+# rules FROM TO. The second table is for the packets that take the detour.
+rules() {
+  cat <<NFT
 table bridge partition {
   chain forward {
     type filter hook forward priority 0
     iifname "$1" oifname "$2" ether type ip drop
   }
 }
+table ip partition {
+  chain forward {
+    type filter hook forward priority 0
+    ip saddr { $(addresses "$1") } ip daddr { $(addresses "$2") } drop
+  }
+}
 NFT
+}
+
+addresses() {
+  local index
+  for index in "${!members[@]}"; do
+    [[ ${members[index]} != "$1" ]] || echo "10.200.0.$((index + 1)), 10.244.$((index + 1)).0/24"
+  done
+}
+
+# reroute [GATEWAY]: has members reach each other through that address, or else directly.
+reroute() {
+  local n other
+  for n in $(seq "${#members[@]}"); do
+    for other in $(seq "${#members[@]}"); do
+      ((other == n)) || ip -netns "$lab-${members[n - 1]}" -batch - <<IP
+route replace 10.200.0.$other/32 ${1:+via $1} dev eth0
+route replace 10.244.$other.0/24 via ${1:-10.200.0.$other} dev eth0 onlink
+IP
+    done
+  done
+}
+
+# Not every kernel has netem, so a test delays the packets itself. The detour ends with this process.
+detour() {
+  inside "$hub" sysctl --quiet net.ipv4.ip_forward=1 net.ipv4.conf.{all,default,bridge0}.{rp_filter,send_redirects}=0
+  {
+    within 10 ip -netns "$hub" route replace default dev detour table 100
+    ip -netns "$hub" rule add iif bridge0 table 100 priority 100 2>/dev/null || true
+    reroute 10.200.0.254
+  } &
+  exec nsenter --net="/run/netns/$hub" socat -b 65536 TUN:10.201.0.1/30,tun-name=detour,iff-no-pi,iff-up "UDP:$1"
 }
 
 # detach NAME COMMAND...: runs the command until the lab is destroyed.
@@ -164,7 +215,7 @@ become-node)
   join_cgroups "$2"
   exec unshare --cgroup bash "$dir/node.sh" "$2"
   ;;
-boot | halt | runs | cut | detach | destroy) "$@" ;;
+boot | halt | runs | cut | isolate | detour | reroute | detach | destroy) "$@" ;;
 heal) inside "$hub" nft flush ruleset ;;
 abandon) [[ -e $dir/keep ]] || destroy ;;
 on) exec nsenter --target "$(<"$dir/$2/pid")" --mount --net "${@:3}" ;;
@@ -174,7 +225,7 @@ enter)
     KUBECACHEDIR=$dir/cache inside "$hub" "${@:2}"
   ;;
 *)
-  sed -n '2,9s/^# \?//p' "$0" >&2
+  sed -n '2,11s/^# \?//p' "$0" >&2
   exit 2
   ;;
 esac

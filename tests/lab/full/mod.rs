@@ -7,9 +7,11 @@
 
 mod chart;
 mod disk;
+mod distance;
 mod etcd;
 mod images;
 mod node;
+mod outage;
 mod site;
 mod stretch;
 mod timeline;
@@ -23,6 +25,7 @@ use serde_json::{Value, json};
 
 pub use self::chart::NODE_PORT;
 use self::disk::Disk;
+pub use self::distance::Distance;
 pub use self::etcd::{EtcdClient, Writer, Writes};
 pub use self::images::Images;
 pub use self::node::{Node, http_address};
@@ -192,10 +195,11 @@ impl World {
 
     /// Cuts a member off from the others, both ways. The test can still reach it.
     pub async fn isolate(&self, node: &Node) -> Result {
-        for other in self.others(node) {
-            self.cut(node, other).await?;
-            self.cut(other, node).await?;
-        }
+        self.site
+            .script()
+            .args(["isolate", &node.name])
+            .run()
+            .await?;
         Ok(())
     }
 

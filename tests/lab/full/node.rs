@@ -127,7 +127,7 @@ impl Node {
     /// Lets a pod's first container make only so many writes a second to the disk under the volumes.
     pub async fn throttle_disk(&self, pod: &Value, writes: u32) -> Result {
         const SCRIPT: &str = r#"
-            device=/sys/dev/block/$(findmnt --noheadings --raw --output MAJ:MIN --target "$1")
+            device=/sys/dev/block/$(stat --format %Hd:%Ld "$1")
             [ ! -e "$device/partition" ] || device=$device/..
             group=$(find /sys/fs/cgroup -path "*$2/blkio.throttle.write_iops_device" -o -path "*$2/io.max")
             case $group in *io.max) limit=wiops=$3 ;; *) limit=$3 ;; esac

@@ -14,7 +14,7 @@ pub struct Stretch<'a> {
     pub name: String,
     /// What [`Stretch::apply`] applies. Edit it, and apply it again.
     pub spec: Value,
-    world: &'a World,
+    pub(super) world: &'a World,
 }
 
 impl World {

@@ -6,7 +6,7 @@ use super::{Cluster, Fault, Model, Redpanda};
 use crate::engine::testing::PATIENCE;
 use crate::engine::{Adapter, Error, Reach};
 use crate::names::BrokerId;
-use crate::plan::BrokerView;
+use crate::plan::{BrokerView, Rules};
 
 #[tokio::test]
 async fn reads_a_healthy_broker_over_one_connection_and_reopens_it() {
@@ -105,6 +105,48 @@ async fn reports_the_state_of_the_broker_and_its_cluster() {
 }
 
 #[tokio::test]
+async fn a_broker_stays_healthy_while_a_lost_region_holds_up_its_health_report() {
+    let cluster = Cluster::founded(false, 3).await;
+    let admin = cluster.admin(1);
+    let before = admin.probe(PATIENCE).await.unwrap().view;
+    cluster.model().awaits_health = true;
+    // The one gives up on the report, and the other gets it with nothing in it.
+    for within in [Duration::from_secs(4), PATIENCE] {
+        let probe = admin.probe(within).await.unwrap();
+        assert_eq!(
+            probe.view,
+            BrokerView {
+                settled: false,
+                ..before.clone()
+            }
+        );
+        assert_eq!(probe.membership, None);
+    }
+    let unknown = cluster
+        .admin(1)
+        .probe(Duration::from_secs(4))
+        .await
+        .unwrap()
+        .view;
+    assert!(unknown.healthy && unknown.under_replicated, "{unknown:?}");
+
+    cluster.model().controller = None;
+    assert!(!admin.probe(PATIENCE).await.unwrap().view.healthy);
+}
+
+#[tokio::test]
+async fn a_disk_that_makes_redpanda_refuse_producers_is_an_alarm() {
+    let cluster = Cluster::founded(false, 3).await;
+    cluster.model().nodes[2].used_bytes = 6 << 30;
+    let alarms = cluster.probe(0).await.unwrap().view.alarms;
+    assert_eq!(alarms, ["low_disk_space [2]"]);
+    assert!(Redpanda.explain_alarm(&alarms[0]).is_some());
+
+    (cluster.model().properties).insert("storage_min_free_bytes".into(), (512 << 20).into());
+    assert_eq!(cluster.probe(0).await.unwrap().view.alarms, [""; 0]);
+}
+
+#[tokio::test]
 async fn says_which_brokers_are_being_decommissioned() {
     let cluster = Cluster::founded(false, 3).await;
     cluster.model().nodes[2].replicas_left = Some(5);
@@ -148,7 +190,10 @@ async fn a_failed_or_partial_answer_is_never_taken_for_the_membership() {
         ("GET /v1/brokers", Fault::Body("<html>")),
         ("GET /v1/brokers", Fault::Flood),
         ("GET /v1/brokers", Fault::Stall),
-        ("GET /v1/cluster/health_overview", Fault::Body("{}")),
+        (
+            "GET /v1/partitions/redpanda/controller/0",
+            Fault::Body("{}"),
+        ),
         (
             "GET /v1/cluster_config/status",
             Fault::Status(503, "Not ready"),
@@ -156,12 +201,12 @@ async fn a_failed_or_partial_answer_is_never_taken_for_the_membership() {
     ] {
         cluster.fail(request, fault);
         let probe = admin.probe(Duration::from_secs(2)).await.unwrap();
-        let is_unknown = !probe.view.healthy && probe.membership.is_none();
+        let is_unknown = !probe.view.settled && probe.membership.is_none();
         assert!(is_unknown, "{request} {fault:?}: {probe:?}");
 
         cluster.mend();
         let probe = admin.probe(PATIENCE).await.unwrap();
-        assert!(probe.view.healthy, "after {request} {fault:?}");
+        assert!(probe.membership.is_some(), "after {request} {fault:?}");
     }
 }
 

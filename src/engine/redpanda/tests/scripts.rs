@@ -1,4 +1,4 @@
-//! The scripts under a real bash, with an `rpk` that only prints what it was given.
+//! The scripts under a real bash, with an `rpk` that only says how Redpanda would have started.
 
 use std::fs;
 
@@ -33,7 +33,7 @@ async fn start(
         return Err(Redpanda.exit(&log, output.status.code().unwrap()));
     }
     let config = fs::read(bench.path(index, "/etc/redpanda/redpanda.yaml")).unwrap();
-    Ok((said, serde_json::from_slice(&config).unwrap()))
+    Ok((said + &log, serde_json::from_slice(&config).unwrap()))
 }
 
 fn seeds(config: &Value) -> Vec<&str> {
@@ -51,9 +51,9 @@ async fn an_empty_broker_starts_only_with_a_permit() {
     let mut bench = Bench::new(EngineKind::Redpanda, true, 3);
     let data = bench.path(0, "/var/lib/redpanda/data/first");
     let (said, config) = start(&bench, 0, "127.0.0.1").await.unwrap();
-    let login = format!("admin:{}:SCRAM-SHA-256", bench.secrets.password);
+    let login = format!("user admin\npassword {}\n", bench.secrets.password);
     assert!(
-        said.starts_with(&format!("{login} redpanda start")),
+        said.starts_with(&login) && said.contains("rpk redpanda start"),
         "{said}"
     );
     assert_eq!(config["redpanda"]["data_directory"], json!(data));
@@ -77,6 +77,47 @@ async fn an_empty_broker_starts_only_with_a_permit() {
 }
 
 #[tokio::test]
+async fn a_broker_that_has_crashed_again_and_again_still_starts() {
+    let bench = Bench::new(EngineKind::Redpanda, false, 1);
+    for _ in 0..8 {
+        start(&bench, 0, "127.0.0.1").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn two_brokers_of_four_cores_fit_on_a_node_and_pin_no_thread() {
+    let mut bench = Bench::new(EngineKind::Redpanda, false, 1);
+    let resources = json!({"limits": {"cpu": 4, "memory": "10Gi"}});
+    bench.template.resources = serde_json::from_value(resources).unwrap();
+    let (said, _) = start(&bench, 0, "127.0.0.1").await.unwrap();
+    let number = |name| {
+        said.lines()
+            .find_map(|it| it.strip_prefix(name)?.parse::<u32>().ok())
+    };
+    assert!(
+        number("slots ").is_some_and(|slots| 2 * slots <= 65_536),
+        "{said}"
+    );
+    assert_eq!(number("pins "), Some(0));
+}
+
+#[tokio::test]
+async fn a_twentieth_of_the_volume_is_kept_free() {
+    for (size, kept) in [
+        ("10Gi", 512_u64 << 20),
+        ("1Ti", 5 << 30),
+        ("100Mi", 10 << 20),
+    ] {
+        let mut bench = Bench::new(EngineKind::Redpanda, false, 1);
+        bench.pool.storage.size = size.parse().ok();
+        start(&bench, 0, "127.0.0.1").await.unwrap();
+        let bootstrap = fs::read(bench.path(0, "/etc/redpanda/.bootstrap.yaml")).unwrap();
+        let bootstrap: Value = serde_json::from_slice(&bootstrap).unwrap();
+        assert_eq!(bootstrap["storage_min_free_bytes"], kept, "{size}");
+    }
+}
+
+#[tokio::test]
 async fn founders_share_their_seeds_and_no_other_broker_is_its_own() {
     let mut bench = Bench::new(EngineKind::Redpanda, true, 3);
     let mut founders = bench.pool.peers.clone();
@@ -88,7 +129,8 @@ async fn founders_share_their_seeds_and_no_other_broker_is_its_own() {
     }
 
     let name = bench.add_broker(Permit::Join);
-    let (_, config) = start(&bench, 3, "::1").await.unwrap();
+    let (said, config) = start(&bench, 3, "::1").await.unwrap();
+    assert!(said.contains("cannot use an IPv6 name server"), "{said}");
     assert_eq!(seeds(&config), founders);
     let node = &config["redpanda"];
     assert_eq!(node["rpc_server"]["address"], "::");

@@ -64,6 +64,37 @@ async fn a_restart_goes_through_maintenance_mode() {
 }
 
 #[tokio::test]
+async fn half_an_upgrade_can_be_finished_or_undone() {
+    let cluster = Cluster::founded(false, 3).await;
+    let restart = cluster.bench.restart(1);
+    cluster.model().nodes[1].has_drained = true;
+    cluster.model().nodes[2].is_behind = true;
+    assert!(cluster.probe(1).await.unwrap().view.settled);
+    cluster.model().under_replicated = vec!["kafka/orders/3".into()];
+    assert_waiting(cluster.bench.attempt(&restart).await, "lack replicas");
+    cluster.model().under_replicated.clear();
+    cluster.bench.attempt(&restart).await.unwrap();
+}
+
+#[tokio::test]
+async fn no_broker_is_upgraded_to_a_release_that_would_refuse_its_features() {
+    let mut cluster = Cluster::founded(false, 3).await;
+    let restart = cluster.bench.restart(1);
+    cluster.model().nodes[1].has_drained = true;
+    cluster.model().unlicensed = vec!["audit_logging"];
+    for (image, is_refused) in [("redpanda:v25.2.1", true), ("redpanda:v25.1.4", false)] {
+        let bench = &mut cluster.bench;
+        bench.template.image = image.into();
+        bench.pool.templates = [(bench.pool.template.clone(), bench.template.clone())].into();
+        match (bench.attempt(&restart).await, is_refused) {
+            (outcome, true) => assert_refused(outcome, "uses audit_logging with no valid licence"),
+            (outcome, false) => drop(outcome.unwrap()),
+        }
+        assert_eq!(cluster.changes().is_empty(), is_refused);
+    }
+}
+
+#[tokio::test]
 async fn a_restart_waits_while_it_would_do_harm() {
     let mut cluster = Cluster::founded(false, 3).await;
     let restart = cluster.bench.restart(1);

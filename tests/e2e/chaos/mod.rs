@@ -1,0 +1,191 @@
+//! Random faults and changes on real clusters, under clients that never stop.
+//!
+//! `faults` and `changes` disturb, `clients` and `lookout` observe, and `judge` and `lookout` say
+//! whether a promise was broken. A failure leaves `story.txt` in the test's folder.
+
+mod changes;
+mod clients;
+mod faults;
+mod judge;
+mod lookout;
+mod story;
+mod wire;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use serde_json::json;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use self::clients::Clients;
+use self::lookout::Lookout;
+use self::story::Story;
+use crate::lab::full::{Stretch, World};
+use crate::lab::{Lab, PATIENCE, Result, Run, Test, eventually, is_in_state, tools};
+use crate::recovery::archived;
+
+/// A container that was killed again and again waits up to five minutes for its kubelet.
+const TIME_TO_RECOVER: Duration = Duration::from_mins(8);
+const CLIENT: &str = "app";
+
+pub fn tests() -> Vec<Test> {
+    let setting = |name: &str, usual: u64| {
+        let text = std::env::var(name).ok().filter(|it| !it.is_empty());
+        text.map_or(Ok(usual), |it| {
+            it.parse()
+                .with_context(|| format!("{name} must be a number"))
+        })
+    };
+    let (seed, minutes) = (
+        setting("STRETCHPLANE_SEED", 1),
+        setting("STRETCHPLANE_MINUTES", 2),
+    );
+    let length = Duration::from_mins(*minutes.as_ref().unwrap_or(&0));
+    let name = concat!(module_path!(), "::no_promise_is_broken");
+    let test = Test::new(name, async move |lab| {
+        no_promise_is_broken(lab, seed?, minutes.and(Ok(length))?).await
+    });
+    vec![test.longer_by(length + TIME_TO_RECOVER)]
+}
+
+/// What all the parts of a run share.
+struct Chaos<'a> {
+    world: &'a World,
+    /// Its spec is the one that was founded.
+    orders: Stretch<'a>,
+    story: Story,
+    sight: Mutex<lookout::Sight>,
+    seed: u64,
+    /// No fault or change begins after this.
+    calm: Instant,
+}
+
+impl Chaos<'_> {
+    /// Each source of trouble has its own, so that a seed gives the same choices whatever their timing.
+    fn dice(&self, source: u64) -> StdRng {
+        StdRng::seed_from_u64(self.seed << 8 | source)
+    }
+
+    /// False once it is time for calm.
+    async fn pause(&self, seconds: u64) -> bool {
+        sleep_until(self.calm.min(Instant::now() + Duration::from_secs(seconds))).await;
+        Instant::now() < self.calm
+    }
+}
+
+async fn no_promise_is_broken(lab: Lab, seed: u64, length: Duration) -> Result {
+    let world = lab.world().await?;
+    let (s3, mut orders) = (world.store().await?, world.etcd("orders"));
+    orders.spec["image"] = json!(world.add_etcd(&tools::older("etcd-newer", "etcd")?).await?);
+    orders.spec["backup"] = s3.at("orders");
+    orders.spec["config"] = json!({"quota-backend-bytes": "64Mi"});
+    orders.spec["clients"] =
+        json!([{"name": CLIENT, "grants": [{"prefix": "/", "access": "ReadWrite"}]}]);
+    orders.spec["preferredLeaders"] = json!(["north"]);
+    orders.apply(&world["east"]).await?;
+    orders
+        .reaches(&world["east"], "Ready=True BackedUp=True")
+        .await?;
+
+    let chaos = Chaos {
+        world: &world,
+        orders,
+        story: Story::default(),
+        sight: Mutex::default(),
+        seed,
+        calm: Instant::now() + length,
+    };
+    let outcome = run(&chaos).await;
+    chaos.story.write(&lab, &world.timeline)?;
+    faults::end_all(&chaos).await?;
+    outcome.with_context(|| format!("with the seed {seed}; read story.txt"))
+}
+
+async fn run(chaos: &Chaos<'_>) -> Result {
+    let (clients, stop) = (Clients::new(chaos), CancellationToken::new());
+    let storm = async {
+        tokio::try_join!(
+            faults::of_clusters(chaos),
+            faults::of_processes(chaos),
+            changes::make(chaos, &clients)
+        )?;
+        chaos.story.tell("the faults have stopped");
+        becomes_ready(chaos).await?;
+        if changes::drop_old_authorities(chaos).await {
+            becomes_ready(chaos).await?;
+        }
+        stop.cancel();
+        anyhow::Ok(())
+    };
+    let history = tokio::select! {
+        done = async { tokio::try_join!(storm, clients.run(&stop)) } => done?.1,
+        Err(broken) = Lookout::new(chaos).run() => return Err(broken),
+    };
+    judge::check(&history)?;
+    judge::check_that_it_can_fail(&history)?;
+    comes_to_rest(chaos).await?;
+    a_restore_equals_the_engine(chaos).await?;
+    eprintln!("{}; {}", chaos.story.tally(), history.tally());
+    Ok(())
+}
+
+async fn becomes_ready(chaos: &Chaos<'_>) -> Result {
+    eventually("it to be Ready again", TIME_TO_RECOVER, async || {
+        for node in &chaos.world.nodes {
+            let copy = chaos.orders.copy(node).await?;
+            let status = &copy["status"];
+            let is_current = status["observedGeneration"] == copy["metadata"]["generation"];
+            ensure!(
+                is_current && is_in_state(status, "Ready=True BackedUp=True"),
+                "in {} it is {status}",
+                node.name
+            );
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn comes_to_rest(chaos: &Chaos<'_>) -> Result {
+    eventually(
+        "a spell in which no status changes",
+        PATIENCE * 2,
+        async || {
+            let timeline = chaos.world.timeline.from_now();
+            sleep(Duration::from_secs(10)).await;
+            ensure!(
+                timeline.changes().is_empty(),
+                "it had {:?}",
+                timeline.changes().pop()
+            );
+            Ok(())
+        },
+    )
+    .await
+}
+
+async fn a_restore_equals_the_engine(chaos: &Chaos<'_>) -> Result {
+    let (orders, east) = (&chaos.orders, &chaos.world["east"]);
+    let client = orders.named_client(east, CLIENT).await?;
+    let (live, revision) = client.dump("/").await?;
+    archived(orders, east, revision).await?;
+    chaos.story.tell("restoring from the backup");
+    let restore = [
+        "restore",
+        &orders.key(),
+        "--revision",
+        &revision.to_string(),
+        "--yes",
+    ];
+    east.stretchplane().args(restore).run().await?;
+    let (restored, _) = orders.named_client(east, CLIENT).await?.dump("/").await?;
+    ensure!(
+        restored == live,
+        "the engine had {live}, and the restore has {restored}"
+    );
+    Ok(())
+}
