@@ -34,6 +34,19 @@ pub enum Change {
     Enable,
 }
 
+impl Change {
+    /// Changes of one round can be made in any order. Old keys are shut out first, and no right is
+    /// taken before the one that replaces it has been given.
+    pub fn round(&self) -> u8 {
+        match self {
+            Self::DeleteUser(_) | Self::AddUser(_) | Self::AddRole(_) => 0,
+            Self::Permit(..) | Self::Give { .. } => 1,
+            Self::Forbid(..) | Self::Take { .. } => 2,
+            Self::DeleteRole(_) | Self::Enable => 3,
+        }
+    }
+}
+
 pub fn is_ours(name: &str) -> bool {
     name.starts_with(Client::MARK)
 }
@@ -47,7 +60,6 @@ fn role_of(client: &str) -> String {
 }
 
 impl Register {
-    /// In an order that shuts old keys out first, and never takes a right that is only to change.
     pub fn changes_to(&self, accounts: &Accounts) -> Vec<Change> {
         let wanted = self.with(accounts);
         let stale_users = (self.users.keys()).filter(|it| !wanted.users.contains_key(*it));

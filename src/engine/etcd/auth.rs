@@ -1,5 +1,8 @@
 //! Reads and changes the users and roles of one etcd.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, TryStreamExt, stream};
 use tonic::transport::Channel;
 use tonic::{Code, Status};
 
@@ -12,43 +15,81 @@ use super::proto::{
 };
 use crate::api::{Access, Client};
 
-pub struct Auth(pub AuthClient<Channel>);
+/// Each call is a round trip between regions, so those that can are made side by side.
+const AT_ONCE: usize = 32;
+
+pub struct Auth(pub Channel);
 
 impl Auth {
-    pub async fn read(&mut self) -> Result<Register, Status> {
-        let mut register = Register {
-            is_enabled: self.is_enabled().await?,
-            ..Register::default()
-        };
-        let users = self.0.user_list(Nothing {}).await?.into_inner().names;
-        for name in users.into_iter().filter(|user| concerns_us(user)) {
-            let roles = self.0.user_get(Named { name: name.clone() }).await?;
-            (register.users).insert(name, roles.into_inner().names.into_iter().collect());
+    pub async fn read(&self) -> Result<Register, Status> {
+        let (is_enabled, users, roles) =
+            tokio::try_join!(self.is_enabled(), self.users(), self.roles())?;
+        Ok(Register {
+            is_enabled,
+            users,
+            roles,
+        })
+    }
+
+    pub async fn make(&self, mut changes: Vec<Change>) -> Result<(), Status> {
+        while let Some(first) = changes.iter().map(Change::round).min() {
+            let round = Vec::from_iter(changes.extract_if(.., |it| it.round() == first));
+            let made = stream::iter(round).map(|change| self.make_one(change));
+            made.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         }
-        let roles = self.0.role_list(Nothing {}).await?.into_inner().names;
-        for name in roles.into_iter().filter(|role| is_ours(role)) {
-            let role = self.0.role_get(Named { name: name.clone() }).await?;
-            (register.roles).insert(name, permissions(role.into_inner().permissions));
-        }
-        Ok(register)
+        Ok(())
+    }
+
+    fn client(&self) -> AuthClient<Channel> {
+        AuthClient::new(self.0.clone())
+    }
+
+    async fn users(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Status> {
+        let mut names = self
+            .client()
+            .user_list(Nothing {})
+            .await?
+            .into_inner()
+            .names;
+        names.retain(|user| concerns_us(user));
+        let read = stream::iter(names).map(|name| async {
+            let roles = self.client().user_get(Named { name: name.clone() }).await?;
+            Ok((name, roles.into_inner().names.into_iter().collect()))
+        });
+        read.buffer_unordered(AT_ONCE).try_collect().await
+    }
+
+    async fn roles(&self) -> Result<BTreeMap<String, Permissions>, Status> {
+        let mut names = self
+            .client()
+            .role_list(Nothing {})
+            .await?
+            .into_inner()
+            .names;
+        names.retain(|role| is_ours(role));
+        let read = stream::iter(names).map(|name| async {
+            let role = self.client().role_get(Named { name: name.clone() }).await?;
+            Ok((name, permissions(role.into_inner().permissions)))
+        });
+        read.buffer_unordered(AT_ONCE).try_collect().await
     }
 
     /// etcd 3.4 tells only by how it refuses a user that does not exist.
-    async fn is_enabled(&mut self) -> Result<bool, Status> {
-        match self.0.auth_status(Nothing {}).await {
+    async fn is_enabled(&self) -> Result<bool, Status> {
+        match self.client().auth_status(Nothing {}).await {
             Err(status) if status.code() == Code::Unimplemented => {}
             answer => return Ok(answer?.into_inner().enabled),
         }
         let name = Client::MARK.to_owned();
-        match self.0.authenticate(Named { name }).await {
+        match self.client().authenticate(Named { name }).await {
             Err(status) if status.message().contains("is not enabled") => Ok(false),
             Err(status) if status.code() == Code::InvalidArgument => Ok(true),
             answer => answer.map(|_| true),
         }
     }
 
-    pub async fn make(&mut self, change: Change) -> Result<(), Status> {
-        let auth = &mut self.0;
+    async fn make_one(&self, change: Change) -> Result<(), Status> {
+        let mut auth = self.client();
         let made = match change {
             Change::AddUser(name) => {
                 let options = Some(user_add_request::Options { no_password: true });

@@ -10,7 +10,6 @@ use tokio::time::{Instant, timeout_at};
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
-use self::proto::auth_client::AuthClient;
 use self::proto::cluster_client::ClusterClient;
 use self::proto::kv_client::KvClient;
 use self::proto::maintenance_client::MaintenanceClient;
@@ -84,7 +83,7 @@ impl Admin for Client {
     }
 
     async fn has_accounts(&self, accounts: &Accounts) -> Result<bool, Error> {
-        let mut auth = Auth(AuthClient::new(self.channel()));
+        let auth = Auth(self.channel());
         let register = self.within(soon(), auth.read()).await?;
         Ok(register.changes_to(accounts).is_empty())
     }
@@ -128,13 +127,8 @@ impl Calls for Client {
     }
 
     async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
-        let mut auth = Auth(AuthClient::new(self.channel()));
-        let calls = async {
-            for change in auth.read().await?.changes_to(accounts) {
-                auth.make(change).await?;
-            }
-            Ok(())
-        };
+        let auth = Auth(self.channel());
+        let calls = async { auth.make(auth.read().await?.changes_to(accounts)).await };
         self.within(in_a_while(), calls).await
     }
 

@@ -73,9 +73,7 @@ impl Stretch<'_> {
     pub async fn served_in(&self, node: &Node) -> Result<BTreeSet<String>> {
         let (api, label) = self.slices(node);
         let slices = api.list(&ListParams::default().labels(&label)).await?;
-        let endpoints = slices
-            .into_iter()
-            .flat_map(|slice| slice.endpoints);
+        let endpoints = slices.into_iter().flat_map(|slice| slice.endpoints);
         let ready =
             endpoints.filter(|it| it.conditions.as_ref().and_then(|it| it.ready) != Some(false));
         Ok(ready.flat_map(|endpoint| endpoint.addresses).collect())
