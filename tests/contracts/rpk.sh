@@ -24,5 +24,5 @@ echo "user ${RP_BOOTSTRAP_USER%%:*}"
 echo "password ${RP_BOOTSTRAP_USER#*:}"
 echo "slots $(($(setting smp 1) * ($(setting control-blocks 10000) + 1026)))"
 [[ $config == *'"overprovisioned": true'* ]] && pins=0 || pins=1
-echo "pins $(setting thread-affinity $pins)"
+echo "pins $(setting thread-affinity "$pins")"
 echo "rpk $*"

@@ -83,8 +83,8 @@ async fn no_promise_is_broken(lab: Lab, seed: u64, length: Duration) -> Result {
     orders.spec["image"] = json!(world.add_etcd(&tools::older("etcd-newer", "etcd")?).await?);
     orders.spec["backup"] = s3.at("orders");
     orders.spec["config"] = json!({"quota-backend-bytes": "64Mi"});
-    orders.spec["clients"] =
-        json!([{"name": CLIENT, "grants": [{"prefix": "/", "access": "ReadWrite"}]}]);
+    // Newer etcd lets only an admin compact.
+    orders.spec["clients"] = json!([{"name": CLIENT, "admin": true}]);
     orders.spec["preferredLeaders"] = json!(["north"]);
     orders.apply(&world["east"]).await?;
     orders
