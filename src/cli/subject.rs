@@ -1,4 +1,5 @@
-//! The StretchCluster that `backup`, `restore`, `recover` or `rotate` is about: pleading for it, and waiting.
+//! The StretchCluster that `backup`, `restore`, `recover` or `rotate` is about: pleading for it,
+//! and waiting.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;

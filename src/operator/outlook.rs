@@ -1,4 +1,5 @@
-//! How the backups, and any restore or rotation, of one StretchCluster stand, for a command that waits on them.
+//! How the backups, and any restore or rotation, of one StretchCluster stand, for a command that
+//! waits on them.
 
 use std::collections::BTreeMap;
 

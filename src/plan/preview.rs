@@ -242,7 +242,11 @@ fn notes(
         ),
         (
             spec.needs_authentication() && !before.needs_authentication(),
-            "etcd's authentication is turned on, and stays on; NAME-client is then no admin, and so cannot take a snapshot or change the membership, nor on newer etcd compact or ask for status".replace("NAME", &now.key.name),
+            format!(
+                "etcd's authentication is turned on, and stays on; {}-client is then no admin, and so \
+                 cannot take a snapshot or change the membership, nor on newer etcd compact or ask for status",
+                now.key.name
+            ),
         ),
         (
             before.has_shared_client() && !spec.has_shared_client(),

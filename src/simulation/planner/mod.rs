@@ -7,6 +7,7 @@
 
 mod admin;
 mod agents;
+mod applications;
 mod database;
 mod deletion;
 mod dice;

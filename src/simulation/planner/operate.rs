@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::engine::Engine;
 use super::member::{Copy, Link, Member};
 use super::world::{MEMBERS, World};
 use crate::api::{
@@ -226,51 +225,6 @@ impl World {
         self.members[member].in_group = false;
     }
 
-    /// Does something to the engine that clients use, if they have been let into one.
-    pub fn as_a_client(&mut self, what: &str, deed: impl FnOnce(&mut Engine, usize)) {
-        self.note_fault(format_args!("a client: {what}"));
-        if let Some(open) = self.ledger.open {
-            deed(&mut self.engine, open);
-        }
-    }
-
-    pub fn write(&mut self, mebibytes: u64) {
-        self.as_a_client("writes", |engine, at| engine.write(at, mebibytes));
-    }
-
-    pub fn delete_keys(&mut self) {
-        self.as_a_client("deletes", |engine, at| {
-            engine.clusters[at].contents.delete_keys()
-        });
-    }
-
-    /// As etcd does by itself, every so often.
-    pub fn compact(&mut self) {
-        self.as_a_client("compacts", |engine, at| {
-            engine.clusters[at].contents.history = 0
-        });
-    }
-
-    pub fn delete_users(&mut self) {
-        self.as_a_client("deletes users", |engine, at| {
-            (engine.clusters[at].accounts.iter_mut()).for_each(|it| it.clients.clear());
-        });
-    }
-
-    pub fn take_snapshot(&mut self, broker: &str, seconds: u32) {
-        let process = self.engine.processes.get_mut(broker);
-        process
-            .into_iter()
-            .for_each(|it| it.sends_snapshot = seconds);
-    }
-
-    /// The engine's leader loses its place, and any voter may win the election.
-    pub fn force_election(&mut self) {
-        self.as_a_client("an election", |engine, at| {
-            engine.clusters[at].leader = None
-        });
-    }
-
     pub fn drop_old_authorities(&mut self) -> Result<(), plea::Refusal> {
         let record = self.record();
         let rotation = record.engine().and_then(|it| it.secrets.rotation.as_ref());
@@ -278,7 +232,7 @@ impl World {
         self.plead(&Plea::Rotate(Rotate::DropOld(id)))
     }
 
-    fn note_fault(&mut self, what: std::fmt::Arguments<'_>) {
+    pub fn note_fault(&mut self, what: std::fmt::Arguments<'_>) {
         self.log(what);
         self.ledger.last_fault = self.now;
     }

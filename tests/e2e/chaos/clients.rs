@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Chaos;
 use super::judge::{Call, Deed, History};
-use super::wire::{Connection, Create, Event, Put};
+use super::messages::{Create, Event, Put};
+use super::wire::Connection;
 use crate::lab::{PATIENCE, Result, eventually};
 
 /// The range of keys that is judged.
@@ -190,7 +191,8 @@ impl<'a> Clients<'a> {
                 let age = held
                     .filter(|_| lease.is_none())
                     .map(|(_, renewed)| renewed.elapsed());
-                // A leader that is cut off acknowledges renewals for a moment, and its heir never hears of them.
+                // A leader that is cut off acknowledges renewals for a moment, and its heir never
+                // hears of them.
                 ensure!(
                     age.is_none_or(|age| age > LEASE / 2),
                     "a lease was lost {age:?} after its renewal"

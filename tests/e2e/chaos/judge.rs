@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use tokio::time::Instant;
 
-use super::wire::{Event, Pair};
+use super::messages::{Event, Pair};
 use crate::lab::Result;
 
 #[derive(Clone)]

@@ -8,6 +8,7 @@ mod clients;
 mod faults;
 mod judge;
 mod lookout;
+mod messages;
 mod story;
 mod wire;
 

@@ -1,4 +1,4 @@
-//! The calls of an etcd's application. The field numbers are those of etcd's v3 API.
+//! The calls of an etcd's application.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -13,6 +13,10 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Request, Streaming};
 use tonic_prost::ProstCodec;
 
+use super::messages::{
+    Compare, Create, Found, Lease, Members, News, Number, Operation, Outcome, Put, Range, Txn,
+    Watch,
+};
 use crate::lab::Result;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -21,67 +25,6 @@ const MOD_REVISION: i32 = 2;
 
 /// A client's Secret.
 pub type Files = BTreeMap<String, ByteString>;
-
-/// Declares a message from its fields, each with prost's words for it.
-macro_rules! message {
-    ($name:ident { $($field:ident: $kind:ty = ($($words:tt)*)),* }) => {
-        #[derive(Clone, PartialEq, Message)]
-        pub struct $name { $(#[prost($($words)*)] pub $field: $kind),* }
-    };
-}
-
-message!(Header {
-    revision: i64 = (int64, tag = "3")
-});
-message!(Pair {
-    key: String = (string, tag = "1"),
-    mod_revision: i64 = (int64, tag = "3"),
-    value: String = (string, tag = "5")
-});
-message!(Range {
-    key: String = (string, tag = "1"),
-    end: String = (string, tag = "2")
-});
-message!(Found { header: Header = (message, required, tag = "1"), pairs: Vec<Pair> = (message, repeated, tag = "2") });
-message!(Put {
-    key: String = (string, tag = "1"),
-    value: String = (string, tag = "2"),
-    lease: i64 = (int64, tag = "3")
-});
-message!(Compare { target: i32 = (int32, tag = "2"), key: String = (string, tag = "3"), mod_revision: Option<i64> = (int64, optional, tag = "6") });
-message!(Operation {
-    put: Put = (message, required, tag = "2")
-});
-message!(Txn { compare: Vec<Compare> = (message, repeated, tag = "1"), success: Operation = (message, required, tag = "2") });
-message!(Outcome {
-    header: Header = (message, required, tag = "1"),
-    succeeded: bool = (bool, tag = "2")
-});
-message!(Number {
-    number: i64 = (int64, tag = "1")
-});
-message!(Lease {
-    id: i64 = (int64, tag = "2"),
-    ttl: i64 = (int64, tag = "3")
-});
-message!(Member {
-    name: String = (string, tag = "2"),
-    is_learner: bool = (bool, tag = "5")
-});
-message!(Members { members: Vec<Member> = (message, repeated, tag = "2") });
-message!(Create {
-    key: String = (string, tag = "1"),
-    end: String = (string, tag = "2"),
-    start: i64 = (int64, tag = "3")
-});
-message!(Watch {
-    create: Create = (message, required, tag = "1")
-});
-message!(Event {
-    is_delete: bool = (bool, tag = "1"),
-    pair: Pair = (message, required, tag = "2")
-});
-message!(News { compacted: i64 = (int64, tag = "5"), events: Vec<Event> = (message, repeated, tag = "11") });
 
 /// To one broker. No call is tried twice, so each value is written once at most.
 #[derive(Clone)]
