@@ -117,7 +117,8 @@ impl Word {
 
     pub fn may_be_in(&self, text: &str) -> bool {
         let (Spelling::Field(spelt) | Spelling::Variant(spelt)) = &self.spelling;
-        text.contains(spelt)
+        // Without the quote, `lead` would be found in every `leaderId`.
+        text.contains(spelt) && text.contains(&format!("{spelt}\""))
     }
 
     pub fn is_in(&self, json: &mut Value) -> bool {

@@ -132,7 +132,7 @@ impl Controller {
             return Ok(queue::Next::Settled);
         }
         let passed = async {
-            let (status, look_again) = self.act(&pool, is_vouched).await?;
+            let (status, look_again) = self.act(&pool).await?;
             self.fence.set_status(&pool, &status).await?;
             let for_problem = status.problem.as_ref().map(|_| LATEST_RETRY);
             let pauses = [
@@ -157,11 +157,7 @@ impl Controller {
     }
 
     /// Returns the status, and how soon to look again for what no watch will bring.
-    async fn act(
-        &self,
-        pool: &Object,
-        is_vouched: bool,
-    ) -> anyhow::Result<(NodePoolStatus, Option<Duration>)> {
+    async fn act(&self, pool: &Object) -> anyhow::Result<(NodePoolStatus, Option<Duration>)> {
         let mut value = pool.value();
         let spec: NodePoolSpec = match serde_json::from_value(value["spec"].take()) {
             Ok(spec) => spec,
@@ -187,7 +183,6 @@ impl Controller {
         }
         let mut place = Repaired {
             repair,
-            is_vouched,
             ordered: (self.ordered)(&pool.cluster),
             reprieves: &self.reprieves,
         };

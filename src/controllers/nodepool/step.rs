@@ -9,9 +9,6 @@ use crate::names::{BrokerId, Revision};
 /// A pool's pods and its engine, as a step meets them. A pod is named by its UID.
 #[async_trait]
 pub trait Workplace: Send + Sync {
-    /// Whether this replica has found the NodePool to be as a record says.
-    fn is_vouched(&self) -> bool;
-
     /// The id of the step that the group wants now. `None` while this member is out of touch.
     fn ordered(&self) -> Option<Revision>;
 
@@ -68,16 +65,13 @@ async fn attempt(place: &mut impl Workplace, order: &StepOrder) -> anyhow::Resul
         place.try_pod(broker).await;
     }
     match (action, place.problem()) {
-        // While this member was down, another may have applied newer settings.
-        (Action::Configure { .. }, _) if !place.is_vouched() => Ok(Outcome::Waiting {
-            why: "this member has yet to hear whether these settings are still wanted".to_owned(),
-        }),
-        // Done late, it would let in a key that has been shut out since.
-        (Action::Authorize { .. }, _) if place.ordered() != Some(order.id) => {
-            Ok(Outcome::Waiting {
-                why: "this member has yet to hear whether these clients are still wanted"
-                    .to_owned(),
-            })
+        // Another member may have applied newer ones since. These would undo that, and so bring
+        // back a setting that was removed, or a key that was shut out.
+        (Action::Configure { .. } | Action::Authorize { .. }, _)
+            if place.ordered() != Some(order.id) =>
+        {
+            let why = "this member has yet to hear whether that is still wanted".to_owned();
+            Ok(Outcome::Waiting { why })
         }
         // These count on a pod being made, or on its files being as the NodePool says.
         (Action::Restart { .. } | Action::Add { .. } | Action::Promote { .. }, Some(problem)) => {

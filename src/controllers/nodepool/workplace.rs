@@ -19,7 +19,6 @@ const SECOND_CHANCE: Duration = Duration::from_secs(2);
 /// A pool whose objects have just been repaired.
 pub struct Repaired<'a> {
     pub repair: Repair<'a>,
-    pub is_vouched: bool,
     pub ordered: Option<Revision>,
     pub reprieves: &'a Reprieves,
 }
@@ -32,10 +31,6 @@ impl Repaired<'_> {
 
 #[async_trait]
 impl Workplace for Repaired<'_> {
-    fn is_vouched(&self) -> bool {
-        self.is_vouched
-    }
-
     fn ordered(&self) -> Option<Revision> {
         self.ordered
     }

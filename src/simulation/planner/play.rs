@@ -22,6 +22,7 @@ pub fn play(script: &Script, verbose: bool) -> World {
     let pools = script.pools.clone();
     let mut world = World::empty(script.schedule, script.engine, pools.len()).with_pools(&pools);
     (world.verbose, world.is_quick_to_miss) = (verbose, script.quick);
+    world.has_authorities = script.upkeep;
     if script.backup {
         world.manifest["backup"] = store();
     }

@@ -26,7 +26,9 @@ impl World {
 
     /// Every voter trusts the certificate that each other one presents.
     pub fn check_trust(&self) {
-        let Some(open) = self.ledger.open else { return };
+        let Some(open) = self.ledger.open.filter(|_| self.has_authorities) else {
+            return;
+        };
         let voters = || {
             let pods = self.members.iter().flat_map(|member| {
                 let pods = member.pods.iter();

@@ -38,7 +38,6 @@ impl World {
             let was_done = (pool.step.as_ref()).is_some_and(|it| it.id == order.id && it.is_done());
             let mut place = Place {
                 member: index,
-                is_vouched: member.written.is_some(),
                 ordered,
                 pool,
                 pods: &member.pods,
@@ -80,7 +79,6 @@ fn render(pool: &mut Pool, has_claim: impl Fn(&str) -> bool) {
 
 struct Place<'a> {
     member: usize,
-    is_vouched: bool,
     ordered: Option<Revision>,
     pool: &'a Pool,
     pods: &'a BTreeMap<String, Pod>,
@@ -100,10 +98,6 @@ impl Place<'_> {
 
 #[async_trait]
 impl Workplace for Place<'_> {
-    fn is_vouched(&self) -> bool {
-        self.is_vouched
-    }
-
     fn ordered(&self) -> Option<Revision> {
         self.ordered
     }

@@ -51,6 +51,8 @@ pub struct World {
     /// Of records and of statuses.
     pub writes: u64,
     pub verbose: bool,
+    /// A script that replaces no CA goes without them, which saves a soak much time.
+    pub has_authorities: bool,
     /// The leader gives up on a member that is out of touch at once, as it does on finding its
     /// brokers silent too. It may be wrong about them.
     pub is_quick_to_miss: bool,
@@ -135,6 +137,7 @@ impl World {
             pods_made: 0,
             writes: 0,
             verbose: false,
+            has_authorities: true,
             is_quick_to_miss: false,
         }
     }
@@ -253,7 +256,8 @@ impl World {
         }
         leader.planned_from = inputs;
 
-        let (key, revision) = (self.key.clone(), self.revision);
+        let (key, revision, has_authorities) =
+            (self.key.clone(), self.revision, self.has_authorities);
         let (neighbours, records) = (self.neighbours, self.records.clone());
         let situation = Situation {
             idle: Duration::from_secs(idle),
@@ -262,7 +266,7 @@ impl World {
                 Some(Secrets {
                     token: revision.to_string(),
                     password: "password".to_owned(),
-                    authorities: Some(authorities(revision)),
+                    authorities: has_authorities.then(|| authorities(revision)),
                     rotation: None,
                 })
             },
