@@ -22,7 +22,10 @@ spec:
 ";
 
 /// These are absent until a backup has run, which takes pods. The full tier finds them by the dashboard.
-const AFTER_A_BACKUP: &str = "operator_stretchcluster_backup_";
+const NEED_A_BROKER: [&str; 2] = [
+    "operator_stretchcluster_backup_",
+    "operator_stretchcluster_database_",
+];
 
 const LEADER_ONLY: [&str; 7] = [
     "operator_multicluster_raft_follower_match_lag_entries",
@@ -46,8 +49,10 @@ async fn the_docs_list_exactly_what_a_leader_exports(lab: Lab) -> Result {
     let group = with_orders(lab.group(&["east", "west"]).await?).await?;
     let mut docs = Reference::read()?;
     let dashboard = lab::monitoring::dashboard()?.to_string();
-    docs.metrics
-        .retain(|it| !(it.name.starts_with(AFTER_A_BACKUP) && dashboard.contains(&it.name)));
+    docs.metrics.retain(|it| {
+        !(NEED_A_BROKER.iter().any(|start| it.name.starts_with(start))
+            && dashboard.contains(&it.name))
+    });
     let page = eventually(
         "the leader's page to equal the docs",
         PATIENCE,

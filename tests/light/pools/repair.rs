@@ -2,7 +2,7 @@
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::core::v1::Secret;
-use rcgen::{CertificateParams, Issuer, KeyPair};
+use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
 use time::{Duration, OffsetDateTime};
 
@@ -100,6 +100,7 @@ async fn a_certificate_near_its_end_is_renewed_in_the_same_pod(lab: Lab) -> Resu
     let authority = Issuer::from_ca_cert_pem(text("certificate"), KeyPair::from_pem(text("key"))?)?;
     for (days_left, is_kept) in [(130, true), (110, false)] {
         let mut params = CertificateParams::new([format!("{POD}.{NAMESPACE}.svc")])?;
+        (params.distinguished_name).push(DnType::CommonName, "orders-east");
         params.not_after = OffsetDateTime::now_utc() + Duration::days(days_left);
         params.not_before = params.not_after - Duration::days(365);
         let key = KeyPair::generate()?;
