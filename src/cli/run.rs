@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{env, fs};
 
 use prometheus::Registry;
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tracing_subscriber::EnvFilter;
 
 use super::kubeconfig::Target;
@@ -122,6 +123,7 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         }),
     };
     start_logging(args.log_format, &args.log_level);
+    allow_more_open_files();
     let registry = Registry::new();
     let requests = RestClientRequests::register(&registry)?;
     let outcome = async {
@@ -133,6 +135,16 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         tracing::error!("{error:#}");
         super::Reported.into()
     })
+}
+
+/// We keep a connection to each local broker, and containerd 2 starts a process with room for only
+/// 1,024 open files.
+fn allow_more_open_files() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, limit) {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
 }
 
 fn replica_name(given: Option<String>) -> Result<String, WrongUsage> {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
+use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -117,6 +118,8 @@ impl Link {
         let trust = Trust::from_pem(authority.certificate_pem().as_bytes())?;
         let mut config = pki::client_config(&trust, Some(&identity))?;
         config.alpn_protocols = vec![protocol.into()];
+        // This configuration serves one connection, so its store of sessions would only take memory.
+        config.resumption = Resumption::disabled();
 
         let name = ServerName::try_from(self.host.clone())?;
         let connector = TlsConnector::from(Arc::new(config));

@@ -113,6 +113,12 @@ pub trait Admin: Send + Sync {
     /// time, is not healthy.
     async fn probe(&self, within: Duration) -> Result<Probe, Error>;
 
+    /// Whether a broker that was healthy at its last probe still is, under the same leader. It costs
+    /// less than a probe, and says no if it cannot tell in that time.
+    async fn is_unchanged(&self, _within: Duration) -> bool {
+        false
+    }
+
     /// The keys for which an engine that takes settings while it runs holds another value.
     async fn strayed(&self, _given: &Settings) -> Result<Vec<String>, Error> {
         Ok(Vec::new())

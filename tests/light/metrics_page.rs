@@ -21,7 +21,8 @@ spec:
   backup: {url: 's3://backups/orders', secretName: store}
 ";
 
-/// These are absent until a backup has run, which takes pods. The full tier finds them by the dashboard.
+/// These are absent until a broker answers or a backup has run, which takes pods. The full tier
+/// finds them by the dashboard.
 const NEED_A_BROKER: [&str; 2] = [
     "operator_stretchcluster_backup_",
     "operator_stretchcluster_database_",

@@ -41,6 +41,9 @@ use crate::names::{ClusterKey, Revision};
 use crate::plan::{Records, Report, Stored};
 
 const PROBE_AT_REST: Duration = Duration::from_secs(2);
+/// At rest, this many glances come between two looks. A glance finds a broker that has failed, or a
+/// new leader. An alarm, a database's size or a member that was added by hand waits for the look.
+const GLANCES: u32 = 4;
 /// While a change waits on one of our brokers, every interval adds to the length of the rollout.
 const PROBE_IN_A_CHANGE: Duration = Duration::from_millis(100);
 const EAGER_FOR: Duration = Duration::from_secs(30);
@@ -199,7 +202,8 @@ impl Lookout {
                 None => self.shared.answering.forget(&self.key),
             }
             // No watch tells that a pod has been terminating for too long.
-            let has_brokers = !targets.is_empty() || report.pods.values().any(|it| it.terminating);
+            let is_one_ending = report.pods.values().any(|it| it.terminating);
+            let has_brokers = !targets.is_empty() || is_one_ending;
             let is_one_awaited =
                 (targets.iter()).any(|it| !probes::has_arrived(&round.answers, it));
             if self.publish(report, &round) {
@@ -213,14 +217,22 @@ impl Lookout {
             }
 
             let is_changing = self.stored().is_some_and(|stored| {
-                stored
-                    .record()
-                    .is_ok_and(|record| record.summary.holds(ConditionType::Progressing))
+                stored.record().is_ok_and(|record| {
+                    record.step.is_some() || record.summary.holds(ConditionType::Progressing)
+                })
             });
-            let is_eager = is_changing && is_one_awaited && last_news.elapsed() < EAGER_FOR;
+            let next_look = async {
+                if is_changing && is_one_awaited && last_news.elapsed() < EAGER_FOR {
+                    sleep(PROBE_IN_A_CHANGE).await;
+                } else if is_changing || is_one_ending {
+                    sleep(PROBE_AT_REST).await;
+                } else {
+                    rest(&probes).await;
+                }
+            };
             tokio::select! {
                 _ = self.news.changed() => {}
-                () = sleep(if is_eager { PROBE_IN_A_CHANGE } else { PROBE_AT_REST }), if has_brokers => {}
+                () = next_look, if has_brokers => {}
             }
         }
     }
@@ -315,5 +327,16 @@ impl Lookout {
 
     fn stored(&self) -> Option<Arc<Stored>> {
         self.shared.records.get(&self.key)
+    }
+}
+
+/// Returns when the next look is due, which is at once if a glance finds a change.
+async fn rest(probes: &Probes) {
+    sleep(PROBE_AT_REST).await;
+    for _ in 0..GLANCES {
+        if !probes.glance().await {
+            return;
+        }
+        sleep(PROBE_AT_REST).await;
     }
 }

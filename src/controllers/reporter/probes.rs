@@ -19,6 +19,8 @@ const TIME_TO_PROVE: Duration = Duration::from_secs(2);
 const TIME_TO_LAPSE: Duration = Duration::from_secs(4);
 /// etcd puts even a look at its users through its log.
 const BETWEEN_AUDITS: Duration = Duration::from_secs(30);
+/// A slower broker is probed in full, so this is how much later a frozen one is noticed.
+const TIME_TO_GLANCE: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
 
 /// A running pod: its broker's name, its UID and its address.
@@ -136,6 +138,16 @@ impl Probes {
             self.look_for_strays(&mut answers, record).await;
         }
         answers
+    }
+
+    /// Whether every broker is healthy, as it was when it was last asked, and has the same leader.
+    pub async fn glance(&self) -> bool {
+        let glances = (self.admins.values()).map(|admin| admin.is_unchanged(TIME_TO_GLANCE));
+        !self.admins.is_empty()
+            && join_all(glances)
+                .await
+                .into_iter()
+                .all(|is_unchanged| is_unchanged)
     }
 
     fn find_expired(&mut self, answers: &Answers, record: &Record) -> Option<i64> {

@@ -15,7 +15,7 @@ use self::proto::kv_client::KvClient;
 use self::proto::maintenance_client::MaintenanceClient;
 use self::proto::{
     AlarmRequest, CompactionRequest, Member, MemberAddRequest, MemberRequest, Nothing,
-    RangeRequest, Receipt, alarm_request,
+    RangeRequest, ResponseHeader, alarm_request,
 };
 use super::auth::Auth;
 use super::steps::Calls;
@@ -40,12 +40,33 @@ const NO_SPACE_NUMBER: i32 = 1;
 pub struct Client {
     link: Link,
     channel: Mutex<Option<Channel>>,
+    /// As of the last probe, if that found a healthy voter.
+    seat: Mutex<Option<Seat>>,
+}
+
+/// Who answers, and in which term. A new leader always begins a new term.
+#[derive(PartialEq)]
+struct Seat {
+    cluster: u64,
+    member: u64,
+    term: u64,
+}
+
+impl Seat {
+    fn of(header: &ResponseHeader) -> Self {
+        Self {
+            cluster: header.cluster_id,
+            member: header.member_id,
+            term: header.raft_term,
+        }
+    }
 }
 
 #[async_trait]
 impl Admin for Client {
     async fn probe(&self, within: Duration) -> Result<Probe, Error> {
         let deadline = Instant::now() + within;
+        self.seat.lock().take();
         let mut maintenance = MaintenanceClient::new(self.channel());
         let status = self.call(deadline, maintenance.status(Nothing {})).await?;
         let header = (status.header).ok_or_else(|| Error::Garbled("no header".to_owned()))?;
@@ -55,6 +76,7 @@ impl Admin for Client {
             true => self.current_membership(deadline).await.ok(),
             false => None,
         };
+        *self.seat.lock() = membership.is_some().then(|| Seat::of(&header));
         let alarms = alarms(&status.errors);
         let database = Database::rounded(
             status.db_size.unsigned_abs(),
@@ -80,6 +102,14 @@ impl Admin for Client {
             membership,
             revision: Some(header.revision),
         })
+    }
+
+    async fn is_unchanged(&self, within: Duration) -> bool {
+        if self.seat.lock().is_none() {
+            return false;
+        }
+        let read = self.read_with_a_quorum(Instant::now() + within).await;
+        matches!(read, Ok(Some(header)) if *self.seat.lock() == Some(Seat::of(&header)))
     }
 
     async fn has_accounts(&self, accounts: &Accounts) -> Result<bool, Error> {
@@ -176,28 +206,29 @@ impl Client {
         Self {
             link,
             channel: Mutex::new(None),
+            seat: Mutex::new(None),
         }
     }
 
     /// A linearizable read returns only once a quorum has confirmed the leader and this broker has
     /// applied all that was committed, changes of membership included.
-    async fn current_membership(&self, deadline: Instant) -> Result<Vec<Identity>, Error> {
-        let read = async {
-            let request = RangeRequest {
-                key: "health".into(),
-                count_only: true,
-            };
-            match KvClient::new(self.channel()).range(request).await {
-                // etcd looks at who is asking only after it has waited for the quorum.
-                Err(status) if is_about_the_caller(&status) => {
-                    Ok(Response::new(Receipt::default()))
-                }
-                other => other,
-            }
+    async fn read_with_a_quorum(&self, deadline: Instant) -> Result<Option<ResponseHeader>, Error> {
+        let request = RangeRequest {
+            key: "health".into(),
+            count_only: true,
         };
-        let read = timeout_at(deadline, read).await;
-        read.map_err(|_| Error::Silent)?.map_err(explain)?;
+        let mut kv = KvClient::new(self.channel());
+        let read = timeout_at(deadline, kv.range(request)).await;
+        match read.map_err(|_| Error::Silent)? {
+            Ok(receipt) => Ok(receipt.into_inner().header),
+            // etcd looks at who is asking only after it has waited for the quorum.
+            Err(status) if is_about_the_caller(&status) => Ok(None),
+            Err(status) => Err(explain(status)),
+        }
+    }
 
+    async fn current_membership(&self, deadline: Instant) -> Result<Vec<Identity>, Error> {
+        self.read_with_a_quorum(deadline).await?;
         let members = self.members(deadline).await?;
         let site = self.link.site();
         let mut membership: Vec<_> = members.iter().map(|one| identity(site, one)).collect();

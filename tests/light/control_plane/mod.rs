@@ -8,6 +8,7 @@ mod failover;
 mod http_port;
 mod lost_state;
 mod membership;
+mod open_files;
 mod replicas;
 mod waiting;
 
@@ -30,6 +31,7 @@ pub fn tests() -> Vec<Test> {
         http_port::tests(),
         lost_state::tests(),
         membership::tests(),
+        open_files::tests(),
         replicas::tests(),
         waiting::tests(),
     ];

@@ -212,6 +212,39 @@ async fn grows_through_a_learner_and_shrinks_by_its_leader() {
 }
 
 #[tokio::test]
+async fn a_glance_finds_a_new_leader_and_a_lost_quorum() {
+    let cluster = Cluster::founded(true, 3).await;
+    let admin = Etcd.admin(cluster.bench.reach().link(&cluster.bench.name(0)));
+    assert!(!admin.is_unchanged(PATIENCE).await, "it was never probed");
+    let at_rest = async || {
+        eventually("a broker that stays as it was", async || {
+            let probe = admin.probe(PATIENCE).await;
+            admin
+                .is_unchanged(PATIENCE)
+                .await
+                .then_some(())
+                .ok_or(probe)
+        })
+        .await;
+    };
+
+    at_rest().await;
+    let successor = if cluster.leader().await == 1 { 2 } else { 1 };
+    let lead = Action::Lead {
+        broker: cluster.bench.name(successor),
+        id: cluster.healthy(successor).await.view.id,
+    };
+    cluster.finish(&lead).await;
+    assert!(!admin.is_unchanged(PATIENCE).await, "the leader is new");
+
+    at_rest().await;
+    for other in [1, 2] {
+        cluster.signal(other, Signal::STOP);
+    }
+    assert!(!admin.is_unchanged(Duration::from_millis(300)).await);
+}
+
+#[tokio::test]
 async fn lets_a_voter_go_only_while_the_others_answer_and_never_as_the_leader() {
     let cluster = Cluster::founded(false, 3).await;
     let leader = cluster.leader().await;
