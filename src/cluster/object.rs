@@ -3,11 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::Kind;
+use super::{Kind, Packed};
 use crate::api::{RawSpec, labels};
 use crate::names::{ClusterKey, Revision};
 
-/// Kept as compact JSON and decoded on use. That takes a fraction of the memory of typed objects,
+/// Kept as compressed JSON and decoded on use. That takes a fraction of the memory of typed objects,
 /// and an object that cannot be decoded fails its own pass rather than the watch of its kind.
 #[derive(Debug)]
 pub struct Object {
@@ -25,7 +25,7 @@ pub struct Object {
     pub restored_from: Option<Box<str>>,
     /// Of a StretchCluster: the field manager, other than ourselves, that last wrote its spec.
     pub author: Option<Box<str>>,
-    json: Box<str>,
+    json: Packed,
 }
 
 impl Object {
@@ -58,7 +58,7 @@ impl Object {
             revision: owner.map(|_| revision.unwrap_or_default()),
             restored_from: restored_from.map(Into::into),
             author: author.flatten(),
-            json: value.to_string().into(),
+            json: Packed::of(&value),
         }
     }
 
@@ -67,7 +67,7 @@ impl Object {
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(&self.json)
+        self.json.unpack()
     }
 
     pub fn value(&self) -> Value {

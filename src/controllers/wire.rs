@@ -48,14 +48,19 @@ fn one_by_one<'de, D: Deserializer<'de>>(reports: D) -> Result<Vec<Entry>, D::Er
     let read = |(key, json): (ClusterKey, Box<RawValue>)| {
         let report = serde_json::from_str(json.get()).unwrap_or_else(|error| {
             tracing::warn!("cannot read a report on {key}: {error}");
-            Some(Arc::new(Report {
-                unread: true,
-                ..Report::default()
-            }))
+            Some(Arc::new(unread()))
         });
         (key, report)
     };
     Ok(Vec::deserialize(reports)?.into_iter().map(read).collect())
+}
+
+/// What stands for a report that cannot be read.
+pub fn unread() -> Report {
+    Report {
+        unread: true,
+        ..Report::default()
+    }
 }
 
 #[cfg(test)]

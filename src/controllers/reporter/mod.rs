@@ -44,6 +44,7 @@ const PROBE_AT_REST: Duration = Duration::from_secs(2);
 /// At rest, this many glances come between two looks. A glance finds a broker that has failed, or a
 /// new leader. An alarm, a database's size or a member that was added by hand waits for the look.
 const GLANCES: u32 = 4;
+const BEAT_IN_MS: u32 = 200;
 /// While a change waits on one of our brokers, every interval adds to the length of the rollout.
 const PROBE_IN_A_CHANGE: Duration = Duration::from_millis(100);
 const EAGER_FOR: Duration = Duration::from_secs(30);
@@ -70,6 +71,26 @@ struct Shared {
     answering: Answering,
     lookouts: Mutex<Lookouts>,
     hired: Notify,
+    started: Instant,
+}
+
+impl Shared {
+    /// Returns when the next look is due, which is at once if a glance finds a change.
+    async fn rest(&self, probes: &Probes) {
+        self.pause().await;
+        for _ in 0..GLANCES {
+            if !probes.glance().await {
+                return;
+            }
+            self.pause().await;
+        }
+    }
+
+    /// Ends on a beat that all lookouts share, since waking a thread costs more than a glance does.
+    async fn pause(&self) {
+        let past_the_beat = self.started.elapsed().subsec_millis() % BEAT_IN_MS;
+        sleep(PROBE_AT_REST.saturating_sub(Duration::from_millis(past_the_beat.into()))).await;
+    }
 }
 
 #[derive(Default)]
@@ -91,6 +112,7 @@ impl Reporter {
             answering: Answering::default(),
             lookouts: Mutex::default(),
             hired: Notify::new(),
+            started: Instant::now(),
         }))
     }
 
@@ -192,7 +214,9 @@ impl Lookout {
         let mut last: Option<Round> = None;
         let mut last_news = Instant::now();
         loop {
-            let Some((report, round)) = self.look(&mut probes, last.as_ref()).await else {
+            // Boxed, or each StretchCluster's task would keep room for it while it rests.
+            let look = Box::pin(self.look(&mut probes, last.as_ref()));
+            let Some((report, round)) = look.await else {
                 continue;
             };
             let targets = probes::targets(&report);
@@ -227,7 +251,7 @@ impl Lookout {
                 } else if is_changing || is_one_ending {
                     sleep(PROBE_AT_REST).await;
                 } else {
-                    rest(&probes).await;
+                    self.shared.rest(&probes).await;
                 }
             };
             tokio::select! {
@@ -327,16 +351,5 @@ impl Lookout {
 
     fn stored(&self) -> Option<Arc<Stored>> {
         self.shared.records.get(&self.key)
-    }
-}
-
-/// Returns when the next look is due, which is at once if a glance finds a change.
-async fn rest(probes: &Probes) {
-    sleep(PROBE_AT_REST).await;
-    for _ in 0..GLANCES {
-        if !probes.glance().await {
-            return;
-        }
-        sleep(PROBE_AT_REST).await;
     }
 }

@@ -28,7 +28,7 @@ impl Vetting {
             return None;
         }
         if (self.0.as_ref()).is_none_or(|(digest, _)| *digest != copy.digest) {
-            // Boxed, since each StretchCluster has a task that would keep room for it.
+            // Boxed, since it is large and most looks have no need of it.
             let refusal = Box::pin(vet(trials, key, raw, record)).await;
             self.0 = Some((copy.digest.clone(), refusal));
         }

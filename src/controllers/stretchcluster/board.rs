@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::controllers::wire::{Batch, Ticket};
+use crate::cluster::Packed;
+use crate::controllers::wire::{self, Batch, Ticket};
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::{Presence, Report};
 
-type Reports = BTreeMap<ClusterKey, Arc<Report>>;
+/// A leader has one from every member for every StretchCluster, and each is mostly maps, which keep
+/// room for eleven entries.
+type Reports = BTreeMap<ClusterKey, Packed>;
 
 pub struct Board {
     opened: Instant,
@@ -60,7 +63,7 @@ impl Board {
         let reports = feed.arriving.as_mut().unwrap_or(&mut feed.reports);
         for (key, report) in batch.reports {
             match report {
-                Some(report) => reports.insert(key.clone(), report),
+                Some(report) => reports.insert(key.clone(), Packed::of(&report)),
                 None => reports.remove(&key),
             };
             changed.push(key);
@@ -98,7 +101,7 @@ impl Board {
             .filter(|it| heard.is_some() && !it.is_missed)
             .map(|feed| {
                 let report = key.and_then(|key| feed.reports.get(key));
-                report.cloned().unwrap_or_default()
+                Arc::new(report.map(unpack).unwrap_or_default())
             });
         Presence::after(now - heard.unwrap_or(self.opened), report)
     }
@@ -110,6 +113,10 @@ impl Board {
             .cloned()
             .collect()
     }
+}
+
+fn unpack(report: &Packed) -> Report {
+    report.unpack().unwrap_or_else(|_| wire::unread())
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use super::accounts::{Change, Permissions, Register, concerns_us, is_ours};
+use super::channel::Channel;
 use super::proto::auth_client::AuthClient;
 use super::proto::permission::Type;
 use super::proto::{

@@ -7,7 +7,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
-use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
 use self::proto::cluster_client::ClusterClient;
@@ -18,8 +17,9 @@ use self::proto::{
     RangeRequest, ResponseHeader, alarm_request,
 };
 use super::auth::Auth;
+use super::channel::Channel;
 use super::steps::Calls;
-use super::{NO_SPACE, WORKLOAD, peer_url, snapshots};
+use super::{NO_SPACE, peer_url, snapshots};
 use crate::api::Accounts;
 use crate::engine::link::unreachable;
 use crate::engine::{Admin, Error, Link, Probe, Site};
@@ -39,7 +39,7 @@ const NO_SPACE_NUMBER: i32 = 1;
 
 pub struct Client {
     link: Link,
-    channel: Mutex<Option<Channel>>,
+    channel: Mutex<Channel>,
     /// As of the last probe, if that found a healthy voter.
     seat: Mutex<Option<Seat>>,
 }
@@ -204,8 +204,8 @@ impl Calls for Client {
 impl Client {
     pub fn new(link: Link) -> Self {
         Self {
+            channel: Mutex::new(Channel::new(link.clone())),
             link,
-            channel: Mutex::new(None),
             seat: Mutex::new(None),
         }
     }
@@ -257,23 +257,14 @@ impl Client {
     ) -> Result<T, Error> {
         let Ok(result) = timeout_at(deadline, calls).await else {
             // The connection may have died without a word.
-            self.channel.lock().take();
+            *self.channel.lock() = Channel::new(self.link.clone());
             return Err(Error::Silent);
         };
         result.map_err(explain)
     }
 
     pub(super) fn channel(&self) -> Channel {
-        let connect = || {
-            let link = self.link.clone();
-            let connector = tower::service_fn(move |_| {
-                let link = link.clone();
-                async move { link.open(WORKLOAD.client_port, "h2").await }
-            });
-            // With `https`, tonic would want to do the TLS itself.
-            Endpoint::from_static("http://etcd").connect_with_connector_lazy(connector)
-        };
-        self.channel.lock().get_or_insert_with(connect).clone()
+        self.channel.lock().clone()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod auth;
+mod channel;
 mod client;
 mod config;
 mod rules;
