@@ -78,7 +78,7 @@ bench-wrapper:
 
 # These measure the binary that ships. The program that drives it needs no second release build.
 bench-%: binary
-	@$(INSTALL) clusters $(if $(filter outage roll recovery,$*),pods)
+	@$(INSTALL) clusters $(if $(filter outage roll scale recovery,$*),pods)
 	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences

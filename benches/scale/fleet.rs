@@ -13,7 +13,7 @@ use crate::lab::{Group, Member, PATIENCE, Result, condition, eventually};
 
 pub const NAMESPACE: &str = "data";
 const AT_ONCE: usize = 4;
-const DEADLINE: Duration = Duration::from_secs(1800);
+pub const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Every resource that the operator writes, Leases apart. Raft's state is among the Secrets.
 pub const WRITTEN: [&str; 9] = [
@@ -28,8 +28,9 @@ pub const WRITTEN: [&str; 9] = [
     "events",
 ];
 
+/// All have one length.
 pub fn name(number: usize) -> String {
-    format!("orders-{number}")
+    format!("orders-{number:04}")
 }
 
 /// An etcd with one broker in each member.
@@ -61,16 +62,27 @@ impl<'a> Fleet<'a> {
         })
     }
 
-    /// Authors them in one member, and returns how many it added once all have settled.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Returns how many it added, once all have settled.
     pub async fn grow_to(&mut self, size: usize, spec: &Value) -> Result<usize> {
+        let added = size - self.size;
+        self.create_up_to(size, spec).await?;
+        self.until_settled().await?;
+        Ok(added)
+    }
+
+    /// Authors them in one member.
+    pub async fn create_up_to(&mut self, size: usize, spec: &Value) -> Result {
         stream::iter(self.size..size)
             .map(|number| self.create(number, spec))
             .buffer_unordered(AT_ONCE)
             .try_for_each(async |_| Ok(()))
             .await?;
-        let added = size - std::mem::replace(&mut self.size, size);
-        self.until_settled().await?;
-        Ok(added)
+        self.size = size;
+        Ok(())
     }
 
     /// How long one more takes to be `Stalled`, and its message.

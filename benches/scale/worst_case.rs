@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
+use crate::MANY;
 use crate::fleet::{self, Fleet, NAMESPACE};
+use crate::gauges::Table;
 use crate::lab::{Group, Member, Result, eventually};
-use crate::{MANY, Table};
 
 const MOST_CLUSTERS: usize = 2000;
 const MOST_BROKERS: usize = 10_000;
