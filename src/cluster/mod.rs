@@ -24,6 +24,6 @@ pub use kind::Kind;
 pub use label::ActiveLabel;
 pub use lease::{ApiHealth, Attempt, Lease, NAME as LEASE_NAME};
 pub use object::{Object, items};
-pub use packed::Packed;
+pub use packed::{Packed, Packer};
 pub use storage::{Ownership, OwnershipError, SecretStorage};
 pub use troubles::Troubles;

@@ -3,9 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Kind, Packed};
+use super::{Kind, Packed, Packer};
 use crate::api::{RawSpec, labels};
 use crate::names::{ClusterKey, Revision};
+
+static PACKERS: [Packer; Kind::ALL.len()] = [const { Packer::new() }; _];
 
 /// Kept as compressed JSON and decoded on use. That takes a fraction of the memory of typed objects,
 /// and an object that cannot be decoded fails its own pass rather than the watch of its kind.
@@ -58,7 +60,7 @@ impl Object {
             revision: owner.map(|_| revision.unwrap_or_default()),
             restored_from: restored_from.map(Into::into),
             author: author.flatten(),
-            json: Packed::of(&value),
+            json: PACKERS[kind as usize].pack(&value),
         }
     }
 

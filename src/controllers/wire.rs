@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use crate::cluster::{Packed, Packer};
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Report;
 
@@ -55,8 +56,22 @@ fn one_by_one<'de, D: Deserializer<'de>>(reports: D) -> Result<Vec<Entry>, D::Er
     Ok(Vec::deserialize(reports)?.into_iter().map(read).collect())
 }
 
+/// A report is mostly maps, each of which keeps room for eleven entries. Packed, it takes a twentieth.
+pub struct PackedReport(Packed);
+
+impl PackedReport {
+    pub fn of(report: &Report) -> Self {
+        static PACKER: Packer = Packer::new();
+        Self(PACKER.pack(report))
+    }
+
+    pub fn unpack(&self) -> Report {
+        self.0.unpack().unwrap_or_else(|_| unread())
+    }
+}
+
 /// What stands for a report that cannot be read.
-pub fn unread() -> Report {
+fn unread() -> Report {
     Report {
         unread: true,
         ..Report::default()

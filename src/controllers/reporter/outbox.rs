@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::controllers::wire::{Entry, PackedReport};
 use crate::names::ClusterKey;
 use crate::plan::Report;
 use crate::transport::MAX_REPORT_BYTES;
@@ -18,7 +19,7 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct Contents {
-    reports: BTreeMap<ClusterKey, Arc<Report>>,
+    reports: BTreeMap<ClusterKey, PackedReport>,
     unsent: BTreeSet<ClusterKey>,
 }
 
@@ -26,11 +27,13 @@ impl Outbox {
     /// Returns whether that is news.
     pub fn put(&self, key: &ClusterKey, report: Option<Report>) -> bool {
         let mut contents = self.contents.lock();
-        if contents.reports.get(key).map(Arc::as_ref) == report.as_ref() {
+        if contents.reports.get(key).map(PackedReport::unpack) == report {
             return false;
         }
         match report {
-            Some(report) => contents.reports.insert(key.clone(), Arc::new(report)),
+            Some(report) => contents
+                .reports
+                .insert(key.clone(), PackedReport::of(&report)),
             None => contents.reports.remove(key),
         };
         contents.unsent.insert(key.clone());
@@ -39,13 +42,13 @@ impl Outbox {
     }
 
     /// As much as surely fits one message: half of it, and then one report more.
-    pub fn take(&self) -> Vec<(ClusterKey, Option<Arc<Report>>)> {
+    pub fn take(&self) -> Vec<Entry> {
         let mut contents = self.contents.lock();
         let (mut taken, mut size) = (Vec::new(), 0);
         while size < MAX_REPORT_BYTES / 2
             && let Some(key) = contents.unsent.pop_first()
         {
-            let report = contents.reports.get(&key).cloned();
+            let report = contents.reports.get(&key).map(|it| Arc::new(it.unpack()));
             let entry = (key, report);
             size += serde_json::to_vec(&entry).map_or(0, |json| json.len());
             taken.push(entry);

@@ -1,6 +1,6 @@
 //! Asks each local broker how it is, over a connection that is kept between looks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -28,7 +28,8 @@ pub type Target = (String, String, IpAddr);
 
 #[derive(Default)]
 pub struct Answers {
-    pub probes: BTreeMap<Target, Probe>,
+    /// Boxed, since the map keeps room for eleven.
+    pub probes: BTreeMap<Target, Box<Probe>>,
     denials: BTreeMap<Target, &'static str>,
     /// These are as in a report.
     pub strayed: Vec<String>,
@@ -73,7 +74,7 @@ pub fn fill_in(report: &mut Report, answers: &Answers) {
 
 #[derive(Default)]
 pub struct Probes {
-    admins: BTreeMap<Target, Box<dyn Admin>>,
+    admins: HashMap<Target, Box<dyn Admin>>,
     /// What they sign in with.
     authority: Option<Digest>,
     past: Past,
@@ -126,7 +127,7 @@ impl Probes {
         let mut answers = Answers::default();
         for (target, answer) in self.admins.keys().zip(join_all(asking).await) {
             match answer {
-                Ok(probe) => drop(answers.probes.insert(target.clone(), probe)),
+                Ok(probe) => drop(answers.probes.insert(target.clone(), probe.into())),
                 Err(engine::Error::Denied(why)) => {
                     answers.denials.insert(target.clone(), why);
                 }

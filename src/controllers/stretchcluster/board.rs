@@ -5,14 +5,11 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::cluster::Packed;
-use crate::controllers::wire::{self, Batch, Ticket};
+use crate::controllers::wire::{Batch, PackedReport, Ticket};
 use crate::names::{ClusterKey, MemberName};
-use crate::plan::{Presence, Report};
+use crate::plan::Presence;
 
-/// A leader has one from every member for every StretchCluster, and each is mostly maps, which keep
-/// room for eleven entries.
-type Reports = BTreeMap<ClusterKey, Packed>;
+type Reports = BTreeMap<ClusterKey, PackedReport>;
 
 pub struct Board {
     opened: Instant,
@@ -63,7 +60,7 @@ impl Board {
         let reports = feed.arriving.as_mut().unwrap_or(&mut feed.reports);
         for (key, report) in batch.reports {
             match report {
-                Some(report) => reports.insert(key.clone(), Packed::of(&report)),
+                Some(report) => reports.insert(key.clone(), PackedReport::of(&report)),
                 None => reports.remove(&key),
             };
             changed.push(key);
@@ -101,7 +98,7 @@ impl Board {
             .filter(|it| heard.is_some() && !it.is_missed)
             .map(|feed| {
                 let report = key.and_then(|key| feed.reports.get(key));
-                Arc::new(report.map(unpack).unwrap_or_default())
+                Arc::new(report.map(PackedReport::unpack).unwrap_or_default())
             });
         Presence::after(now - heard.unwrap_or(self.opened), report)
     }
@@ -115,16 +112,13 @@ impl Board {
     }
 }
 
-fn unpack(report: &Packed) -> Report {
-    report.unpack().unwrap_or_else(|_| wire::unread())
-}
-
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
     use super::*;
     use crate::names::{Epoch, Revision};
+    use crate::plan::Report;
 
     struct Rig {
         board: Board,

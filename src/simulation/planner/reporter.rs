@@ -65,7 +65,7 @@ impl World {
             if probe.view.healthy && probe.view.database.is_some_and(|it| it.is_full) {
                 answers.expired = probe.revision;
             }
-            answers.probes.insert(target, probe);
+            answers.probes.insert(target, Box::new(probe));
         }
         answers
     }
