@@ -23,13 +23,16 @@ async fn upgrading_costs_one_handover_and_reinstalling_restarts_no_broker(lab: L
 
     let leader = world.settled().await?;
     let first_term = term(&world).await?;
-    upgrade(&world, world.others(leader)[0]).await?;
+    let follower = world.others(leader)[0];
+    orders
+        .holds_still_through(upgrade(&world, follower))
+        .await?;
     assert_eq!(
         term(&world).await?,
         first_term,
         "upgrading a follower caused an election"
     );
-    upgrade(&world, leader).await?;
+    orders.holds_still_through(upgrade(&world, leader)).await?;
     assert_eq!(
         term(&world).await?,
         first_term + 1.0,

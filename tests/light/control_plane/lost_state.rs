@@ -6,8 +6,8 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 
 use super::{
-    DATA, HEAD, OURS, THREE, author, mirrored, raft, raft_exceeds, refused, status, status_becomes,
-    transfer,
+    DATA, HEAD, OURS, THREE, author, command, mirrored, raft, raft_exceeds, refused, status,
+    status_becomes, transfer,
 };
 use crate::lab::{self, Group, Lab, Member, PATIENCE, Result, Run, Test, eventually};
 
@@ -112,6 +112,9 @@ async fn a_follower_that_missed_a_compaction_catches_up_by_snapshot(lab: Lab) ->
             mirrored(&north.cluster, name, version).await?;
         }
     }
+
+    // On a busy machine those writes can stall east's API server, and east then hands over.
+    command(east, "leader transfer east").await?;
 
     // The first transfer is broken off: west dies while its receipt for a piece is on its way.
     replies.delay(Duration::from_millis(1200), Duration::ZERO);
