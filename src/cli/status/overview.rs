@@ -152,12 +152,16 @@ impl Overview {
         let cause = ours.and_then(|link| link.error.as_deref()).unwrap_or(cause);
         let address = ours.map_or(String::new(), |link| format!(" at {}", link.address));
 
-        let mut problem = match ours.is_some_and(|link| link.reachable) {
+        let is_ours_open = ours.is_some_and(|link| link.reachable);
+        let mut problem = match is_ours_open {
             true => format!("{name} did not answer{address}: {cause}"),
             false => format!("{name} cannot be reached from {failing}{address}: {cause}"),
         };
         if let Some(silence) = silence {
             problem += &format!("; last heard {} ago", age(silence));
+        } else if is_ours_open {
+            // A connection outlasts a silent cut by some seconds, so it proves nothing yet.
+            problem += &format!("; connections to it from {reaching} are still open");
         } else if !reaching.is_empty() {
             problem += &format!("; it can be reached from {reaching}");
         }
@@ -268,4 +272,42 @@ fn said_by<'a>(seen: &'a GroupView, name: &MemberName) -> Option<&'a Description
 
 fn link<'a>(from: &'a Description, to: &MemberName) -> Option<&'a PeerState> {
     from.peers.iter().find(|peer| peer.name == *to)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// What west says when east has not answered it, and north's connection to east is open.
+    fn problem(is_wests_open: bool) -> String {
+        let member = |name: &str, reachable: bool| {
+            json!({
+                "member": name, "replica": name, "version": "0.1.0", "active": true,
+                "certificateExpiry": Timestamp::MAX, "role": "follower", "notices": [],
+                "peers": [{"name": "east", "address": "east:9443", "reachable": reachable}],
+            })
+        };
+        let seen = json!({
+            "here": member("west", is_wests_open), "others": [member("north", true)],
+            "silent": {"east": "no answer"}, "stretchClusters": [],
+        });
+        let seen = serde_json::from_value(seen).unwrap();
+        let overview = Overview::new(Ok(&seen), Ok(&[]), Timestamp::UNIX_EPOCH);
+        overview.problems.concat()
+    }
+
+    #[test]
+    fn a_member_that_has_just_fallen_silent_is_not_said_to_be_within_reach() {
+        assert_eq!(
+            problem(true),
+            "east did not answer at east:9443: no answer; \
+             connections to it from west, north are still open"
+        );
+        assert_eq!(
+            problem(false),
+            "east cannot be reached from west at east:9443: no answer; it can be reached from north"
+        );
+    }
 }
