@@ -56,7 +56,7 @@ fn one_by_one<'de, D: Deserializer<'de>>(reports: D) -> Result<Vec<Entry>, D::Er
     Ok(Vec::deserialize(reports)?.into_iter().map(read).collect())
 }
 
-/// A report is mostly maps, each of which keeps room for eleven entries. Packed, it takes a twentieth.
+/// A report is mostly maps, each of which keeps room for eleven entries. So it is kept packed.
 pub struct PackedReport(Packed);
 
 impl PackedReport {
