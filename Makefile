@@ -14,7 +14,7 @@ PREFIX ?= $(HOME)/.cargo
 DOCKER ?= docker
 IMAGE ?= localhost/stretchplane:$(VERSION)
 
-.PHONY: help demo test e2e alerts chaos soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
+.PHONY: help demo test e2e alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -38,6 +38,10 @@ alerts: tools ## Make each alert's fault on real clusters, and see a real Promet
 
 chaos: tools ## Mix faults and changes on real clusters for MINUTES=M, from SEED=N, and check the promises
 	STRETCHPLANE_SEED=$(SEED) STRETCHPLANE_MINUTES=$(MINUTES) cargo test --locked --test e2e -- chaos::
+
+histories: tools ## Back random histories of a real etcd up, and restore their points: SEEDS=N of them from FIRST_SEED
+	STRETCHPLANE_SEEDS=$(or $(SEEDS),500) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_POINTS=$(POINTS) \
+		cargo test --locked --test light -- --test-threads=8 agent::histories::
 
 soak: ## Simulate faults, ONLY=consensus, planner, restores or upkeep: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
@@ -78,7 +82,7 @@ bench-wrapper:
 
 # These measure the binary that ships. The program that drives it needs no second release build.
 bench-%: binary
-	@$(INSTALL) clusters $(if $(filter outage roll scale recovery,$*),pods)
+	@$(INSTALL) clusters $(if $(filter outage roll scale recovery,$*),pods) $(if $(filter recovery,$*),stores)
 	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences
@@ -89,4 +93,4 @@ release-check: tools ## Run the main job with the packaged crate and chart, as a
 	tests/release-check.sh
 
 tools: ## Install what the tests need
-	@$(INSTALL) clusters monitoring pods older newer release
+	@$(INSTALL) clusters monitoring stores pods older newer release

@@ -206,6 +206,12 @@ impl Revision {
     pub fn directory(self) -> String {
         format!("{}-{}", self.epoch.0, self.index)
     }
+
+    /// The incarnation that a data directory is named for, if it has such a name.
+    pub fn of_directory(name: &str) -> Option<Self> {
+        let incarnation: Self = name.replace('-', ".").parse().ok()?;
+        (incarnation.directory() == name).then_some(incarnation)
+    }
 }
 
 impl fmt::Display for Revision {

@@ -1,4 +1,4 @@
-//! Pieces of messages for people.
+//! Text for people, and from them.
 
 use std::fmt::Display;
 
@@ -23,4 +23,9 @@ pub fn size(bytes: u64) -> String {
         2 => format!("{} MiB", bytes >> 20),
         _ => format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30)),
     }
+}
+
+/// A user's file as text, in UTF-8 or whatever its byte order mark says.
+pub fn decode(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }

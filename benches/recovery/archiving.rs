@@ -1,16 +1,17 @@
 //! The agent beside one etcd: its snapshots, how far it is behind, and its memory.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{interval, sleep};
 
 use crate::lab::light::{Agent, Etcd};
-use crate::lab::{Lab, PATIENCE, Process, Result, Run, S3};
+use crate::lab::{Lab, Process, Result, Run, S3};
 use crate::load::Client;
-use crate::{ROUNDS, Targets, curl};
+use crate::{ROUNDS, Targets, curl, plain, timed};
 
 const WRITES_A_SECOND: u32 = 200;
 const WRITING_TIME: Duration = Duration::from_secs(60);
@@ -23,45 +24,69 @@ pub async fn measure(
     targets: &mut Targets,
 ) -> Result {
     let folder = format!("of-{megabytes}");
-    let mut backup = s3.at(&folder);
-    backup["endpoint"] = json!(format!("http://{}", s3.address));
-    let agent = etcd.agent(s3, backup).await?;
-    let archiver = agent.start("archive")?;
-    agent.says("every change is archived").await?;
-
+    let (agent, archiver) = archive(s3, etcd, plain(s3, &folder)).await?;
     if megabytes == 500 {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for round in 1..=ROUNDS {
             theirs.push(snapshot_by_hand(lab, s3, etcd).await?);
-            ours.push(snapshot(&agent, round).await?);
+            ours.push(timed(agent.snapshot(round)).await?);
         }
-        targets.compare("a snapshot", ours, theirs, 1.1);
+        targets.compare("a snapshot, against one by hand", ours, theirs, 1.1);
         let lag = lag(s3, &folder, etcd).await?;
         let figure = format!(
             "the oldest write that cannot be restored: {lag:.1?} at the 99th percentile; at most 5 s"
         );
         targets.judge(figure, lag <= Duration::from_secs(5));
     }
-    let verifier = agent.start("verify")?;
-    agent.says("lastVerifiedTime").await?;
-    let [archiving, verifying] = [peak_memory(&archiver)?, peak_memory(&verifier)?];
+    let verifying = agent.verify().await?.peak_memory;
+    let archiving = archiver.peak_memory()?;
     let figure = format!(
         "memory at {megabytes} MB: {archiving} MiB to archive, {verifying} MiB to restore; at most 64"
     );
     targets.judge(figure, archiving.max(verifying) <= 64);
-    [archiver, verifier]
-        .iter()
-        .for_each(|process| process.kill());
+    archiver.kill();
     Ok(())
 }
 
-async fn snapshot(agent: &Agent, round: usize) -> Result<Duration> {
-    let (began, asked) = (Instant::now(), json!(format!("1.{round}")));
-    while agent.ask(json!({"Status": {"asked": asked}})).await?["answered"] != asked {
-        ensure!(began.elapsed() < PATIENCE, "no snapshot was taken");
-        sleep(Duration::from_millis(50)).await;
+pub async fn encryption(lab: &Lab, s3: &S3, etcd: &Etcd, targets: &mut Targets) -> Result {
+    let (open, first) = archive(s3, etcd, plain(s3, "open")).await?;
+    let mut backup = plain(s3, "sealed");
+    backup["encryptionSecretName"] = json!("sealing");
+    let sealed = etcd.agent(s3, backup).await?;
+    std::fs::write(
+        sealed.folder.join("age.key"),
+        lab.tool("age-keygen")?.run().await?,
+    )?;
+    let second = sealed.start()?;
+    sealed.says("every change is archived").await?;
+
+    let (mut with, mut without) = (Vec::new(), Vec::new());
+    for round in 1..=ROUNDS {
+        without.push(timed(open.snapshot(round)).await?);
+        with.push(timed(sealed.snapshot(round)).await?);
     }
-    Ok(began.elapsed())
+    targets.compare(
+        "a snapshot with encryption, against one without",
+        with,
+        without,
+        1.15,
+    );
+    let memory = second.peak_memory()?;
+    targets.judge(
+        format!("memory with encryption: {memory} MiB; at most 64"),
+        memory <= 64,
+    );
+    first.kill();
+    second.kill();
+    Ok(())
+}
+
+/// Returns once its first snapshot is in the store.
+pub async fn archive(s3: &S3, etcd: &Etcd, backup: Value) -> Result<(Agent, Arc<Process>)> {
+    let agent = etcd.agent(s3, backup).await?;
+    let archiver = agent.start()?;
+    agent.says("every change is archived").await?;
+    Ok((agent, archiver))
 }
 
 async fn snapshot_by_hand(lab: &Lab, s3: &S3, etcd: &Etcd) -> Result<Duration> {
@@ -128,16 +153,4 @@ async fn lag(s3: &S3, folder: &str, etcd: &Etcd) -> Result<Duration> {
     );
     ages.sort();
     Ok(ages[ages.len() * 99 / 100])
-}
-
-/// In MiB, without its children.
-fn peak_memory(process: &Process) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id()))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    Ok(line
-        .context("it has ended")?
-        .trim()
-        .trim_end_matches(" kB")
-        .parse::<u64>()?
-        .div_ceil(1024))
 }

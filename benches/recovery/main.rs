@@ -1,4 +1,4 @@
-//! Times backups and restores of 500 MB, each beside its baseline.
+//! Times backups and restores, each beside its baseline.
 //!
 //! It needs root, and fails if a target is missed; `docs/performance.md` has the method.
 
@@ -6,15 +6,19 @@
 pub mod lab;
 
 mod archiving;
+mod burden;
+mod extremes;
 mod load;
 mod restoring;
 
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use serde_json::{Value, json};
 
 use self::lab::full::HUB;
+use self::lab::light::Etcd;
 use self::lab::{Lab, Result, Run, S3, tools};
 use self::load::Client;
 
@@ -32,26 +36,37 @@ fn main() -> ExitCode {
             network.err()
         );
         let s3 = lab.s3(HUB.into()).await?;
-        let etcd = lab
-            .etcd(&tools::find("etcd")?, &lab.dir().join("data"), &[])
-            .await?;
-        let mut client = Client::plain(etcd.address).await?;
         let mut targets = Targets::default();
+        if is_wanted("outage") {
+            burden::memory_in_an_outage(&lab, &s3, &mut targets).await?;
+        }
+        if is_wanted("extremes") {
+            extremes::histories(&lab, &s3, &mut targets).await?;
+        }
 
+        let etcd = start_etcd(&lab, "data").await?;
+        let mut client = Client::plain(etcd.address).await?;
         for megabytes in [50, 500] {
             client.fill_to(megabytes * MEGABYTE).await?;
             if is_wanted("archiving") {
                 archiving::measure(&lab, &s3, &etcd, megabytes, &mut targets).await?;
             }
         }
+        if is_wanted("encryption") {
+            archiving::encryption(&lab, &s3, &etcd, &mut targets).await?;
+        }
+        if is_wanted("pauses") {
+            burden::longest_write(&s3, &etcd, &mut targets).await?;
+        }
+        let file = lab.dir().join("seed.db");
+        let mut save = etcd.etcdctl();
+        save.args(["snapshot", "save"]).arg(&file).run().await?;
+        if is_wanted("size") {
+            extremes::size(&s3, &etcd, &mut targets).await?;
+        }
+        etcd.process.kill();
+        std::fs::remove_dir_all(lab.dir().join("data"))?;
         if is_wanted("restoring") {
-            let file = lab.dir().join("seed.db");
-            etcd.etcdctl()
-                .args(["snapshot", "save"])
-                .arg(&file)
-                .run()
-                .await?;
-            etcd.process.kill();
             restoring::measure(&lab, &file, &mut targets).await?;
         }
         let load = std::fs::read_to_string("/proc/loadavg")?;
@@ -80,13 +95,34 @@ impl Targets {
     }
 
     fn compare(&mut self, what: &str, ours: Vec<Duration>, theirs: Vec<Duration>, most: f64) {
-        println!("{what}: ours {ours:.1?}, by hand {theirs:.1?}");
-        let (ours, theirs) = (median(ours), median(theirs));
+        println!("{what}: {ours:.1?} against {theirs:.1?}");
+        self.ratio(what, median(ours), median(theirs), most);
+    }
+
+    fn ratio(&mut self, what: &str, ours: Duration, theirs: Duration, most: f64) {
         let ratio = ours.div_duration_f64(theirs);
         let figure =
             format!("{what}: {ours:.1?} against {theirs:.1?}, {ratio:.2} times; at most {most}");
         self.judge(figure, ratio <= most);
     }
+}
+
+async fn start_etcd(lab: &Lab, name: &str) -> Result<Etcd> {
+    let (program, data) = (tools::find("etcd")?, lab.dir().join(name));
+    lab.etcd(&program, &data, &["--quota-backend-bytes=8000000000"])
+        .await
+}
+
+/// A place in the store, over plain HTTP, as the baselines use it.
+fn plain(s3: &S3, path: &str) -> Value {
+    let mut store = s3.at(path);
+    store["endpoint"] = json!(format!("http://{}", s3.address));
+    store
+}
+
+async fn timed(work: impl Future<Output = Result>) -> Result<Duration> {
+    let began = Instant::now();
+    work.await.map(|()| began.elapsed())
 }
 
 fn median(mut times: Vec<Duration>) -> Duration {

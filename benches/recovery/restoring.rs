@@ -11,10 +11,9 @@ use serde_json::json;
 use crate::lab::full::{Node, Stretch, World};
 use crate::lab::{self, Lab, PATIENCE, Result, Run, S3, eventually};
 use crate::load::Client;
-use crate::{Targets, curl};
+use crate::{Targets, curl, median, plain};
 
-/// Each leaves a directory of 500 MB on every volume.
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 7;
 const REPLAYED: u32 = 20_000;
 
 pub async fn measure(lab: &Lab, snapshot: &Path, targets: &mut Targets) -> Result {
@@ -25,14 +24,9 @@ pub async fn measure(lab: &Lab, snapshot: &Path, targets: &mut Targets) -> Resul
         .arg(snapshot)
         .run()
         .await?;
-    let plain = |path| {
-        let mut store = s3.at(path);
-        store["endpoint"] = json!(format!("http://{}", s3.address));
-        store
-    };
     let mut orders = world.etcd("orders");
-    orders.spec["source"] = json!({"snapshot": plain("seed.db")});
-    orders.spec["backup"] = plain("orders");
+    orders.spec["source"] = json!({"snapshot": plain(&s3, "seed.db")});
+    orders.spec["backup"] = plain(&s3, "orders");
     // A trial would run beside whatever is being timed.
     orders.spec["backup"]["verifySchedule"] = json!("");
     orders.apply(east).await?;
@@ -40,10 +34,19 @@ pub async fn measure(lab: &Lab, snapshot: &Path, targets: &mut Targets) -> Resul
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         at_rest(&orders, east).await?;
+        let mut prune = east.stretchplane();
+        prune.args(["prune", &orders.key(), "--yes"]).run().await?;
         theirs.push(by_script(lab, &world, &s3, round).await?);
         ours.push(by_operator(&orders, east).await?);
     }
-    targets.compare("a restore", ours, theirs, 1.5);
+    println!("a restore: ours {ours:.1?}, by script {theirs:.1?}");
+    let worst = ours.into_iter().max().unwrap_or_default();
+    targets.ratio(
+        "the worst restore, against the script's median",
+        worst,
+        median(theirs),
+        1.2,
+    );
     at_rest(&orders, east).await?;
     replay(lab, &world, &orders, &s3, targets).await
 }
@@ -198,7 +201,7 @@ async fn replay(
             .seed(agent.stock_for(json!({"Revision": revision})))
             .await
     };
-    let log = eventually("a replay", PATIENCE * 3, seed).await?.log;
+    let log = eventually("a replay", PATIENCE * 3, seed).await?.ended.log;
     let words = Vec::from_iter(
         log.split_once("replayed ")
             .context("nothing was replayed")?

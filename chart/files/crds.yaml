@@ -73,8 +73,19 @@ spec:
                   continuous:
                     description: Archive every change between snapshots. True if absent.
                     type: boolean
+                  encryptionSecretName:
+                    description: |-
+                      Your Secret, in each member, whose key age.key holds age identities. The first encrypts, and
+                      any decrypts.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                    type: string
                   endpoint:
                     description: For a store that is not the cloud's own, such as http://minio.storage:9000.
+                    maxLength: 512
+                    type: string
+                  proxy:
+                    description: An HTTP proxy for the store alone, such as http://proxy:3128.
                     maxLength: 512
                     type: string
                   region:
@@ -82,6 +93,28 @@ spec:
                     maxLength: 64
                     pattern: ^[-A-Za-z0-9_]*$
                     type: string
+                  resources:
+                    description: >-
+                      The agents' CPU, memory and ephemeral storage. If absent, they have the
+                      brokers' limits.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0.0
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a container.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          maxLength: 32
+                          minimum: 0.0
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                        description: As in a container.
+                        type: object
+                    type: object
                   retention:
                     description: How far back a restore can reach, such as 36h or 30d. 7d if absent.
                     maxLength: 32
@@ -1943,6 +1976,13 @@ spec:
                   backup:
                     description: What some StretchCluster has written under its spec.backup.
                     properties:
+                      encryptionSecretName:
+                        description: |-
+                          Your Secret, in each member, whose key age.key holds age identities. The first encrypts, and
+                          any decrypts.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                        type: string
                       endpoint:
                         description: For a store that is not the cloud's own, such as http://minio.storage:9000.
                         maxLength: 512
@@ -1952,6 +1992,10 @@ spec:
                           Whose backups to read, if several engines have written to the URL. `backup
                           list` shows them.
                         maxLength: 16
+                        type: string
+                      proxy:
+                        description: An HTTP proxy for the store alone, such as http://proxy:3128.
+                        maxLength: 512
                         type: string
                       region:
                         description: The region of an S3 bucket. us-east-1 if absent.
@@ -1990,8 +2034,19 @@ spec:
                   snapshot:
                     description: One file from `etcdctl snapshot save`, k3s or kubeadm.
                     properties:
+                      encryptionSecretName:
+                        description: |-
+                          Your Secret, in each member, whose key age.key holds age identities. The first encrypts, and
+                          any decrypts.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                        type: string
                       endpoint:
                         description: For a store that is not the cloud's own, such as http://minio.storage:9000.
+                        maxLength: 512
+                        type: string
+                      proxy:
+                        description: An HTTP proxy for the store alone, such as http://proxy:3128.
                         maxLength: 512
                         type: string
                       region:
@@ -2430,6 +2485,10 @@ spec:
                 items:
                   type: string
                 type: array
+              jobs:
+                description: What agents are to do for a command, by the broker beside which each runs.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               member:
                 description: The member that runs the pool.
                 type: string

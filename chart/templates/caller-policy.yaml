@@ -16,9 +16,9 @@ spec:
         resources: [operatorrequests]
         operations: [CREATE, UPDATE]
   validations:
-    # A command of an earlier version names nobody.
-    - expression: oldObject != null || !has(object.spec.caller) || object.spec.caller == request.userInfo.username
+    - expression: oldObject != null || (has(object.spec.caller) && object.spec.caller == request.userInfo.username)
       message: spec.caller must be your own user name
+      reason: Forbidden
     - expression: oldObject == null || object.spec == oldObject.spec
       message: a request cannot be changed; send another
 ---

@@ -5,20 +5,91 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use tokio::time::timeout;
+use backon::{ConstantBuilder, Retryable};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use super::setup::{Address, Setup};
-use crate::archive::Proof;
 use crate::engine::etcd_api::kv_client::KvClient;
 use crate::engine::etcd_api::lease_client::LeaseClient;
 use crate::engine::etcd_api::maintenance_client::MaintenanceClient;
-use crate::engine::etcd_api::{Nothing, RangeRequest, ResponseHeader, StatusResponse};
+use crate::engine::etcd_api::{
+    LeaseRequest, Nothing, RangeRequest, ResponseHeader, StatusResponse,
+};
 
 pub const QUICK: Duration = Duration::from_secs(3);
-/// For a call that reads or writes the whole database.
-pub const SLOW: Duration = Duration::from_mins(10);
+
+/// No broker answered, which may pass.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(pub String);
+
+/// One engine, through whichever of its brokers answers.
+pub struct Engine {
+    setup: Setup,
+    cluster_id: String,
+    /// The broker in use, and how many have been given up before it.
+    connection: Mutex<(Option<Etcd>, u64)>,
+}
+
+impl Engine {
+    /// Long enough for an election, and for the restart of an engine of one broker.
+    const PATIENCE: Duration = Duration::from_mins(1);
+
+    pub fn new(setup: &Setup, cluster_id: &str) -> Self {
+        Self {
+            setup: setup.clone(),
+            cluster_id: cluster_id.to_owned(),
+            connection: Mutex::default(),
+        }
+    }
+
+    /// Asks again, and of another broker, for as long as it is [`Unreachable`] and there is hope.
+    pub async fn ask<T, F: Future<Output = anyhow::Result<T>>>(
+        &self,
+        call: impl Fn(Etcd) -> F,
+    ) -> anyhow::Result<T> {
+        let began = Instant::now();
+        let pauses = ConstantBuilder::new()
+            .with_delay(Duration::from_millis(100))
+            .without_max_times();
+        let may_pass =
+            |error: &anyhow::Error| error.is::<Unreachable>() && began.elapsed() < Self::PATIENCE;
+        (|| self.ask_once(&call)).retry(pauses).when(may_pass).await
+    }
+
+    async fn ask_once<T, F: Future<Output = anyhow::Result<T>>>(
+        &self,
+        call: impl Fn(Etcd) -> F,
+    ) -> anyhow::Result<T> {
+        let (etcd, number) = {
+            let (connection, number) = &mut *self.connection.lock().await;
+            let etcd = match connection {
+                Some(etcd) => etcd,
+                None => connection.insert(Etcd::current(&self.setup, &self.cluster_id).await?.0),
+            };
+            (etcd.clone(), *number)
+        };
+        let result = call(etcd).await;
+        if result
+            .as_ref()
+            .is_err_and(|error| error.is::<Unreachable>())
+        {
+            let mut connection = self.connection.lock().await;
+            // Many calls fail at once, and only the first of them is to look for another broker.
+            if connection.1 == number {
+                *connection = (None, number + 1);
+            }
+        }
+        result
+    }
+
+    pub async fn revision(&self) -> anyhow::Result<i64> {
+        self.ask(async |etcd| etcd.revision().await).await
+    }
+}
 
 #[derive(Clone)]
 pub struct Etcd {
@@ -62,10 +133,10 @@ impl Etcd {
                 Err(error) => first_failure.get_or_insert(format!("{}: {error:#}", address.url)),
             };
         }
-        bail!(
-            "no broker can confirm a quorum; {}",
-            first_failure.unwrap_or_default()
-        )
+        let first_failure = first_failure.unwrap_or_default();
+        bail!(Unreachable(format!(
+            "no broker can confirm a quorum; {first_failure}"
+        )))
     }
 
     /// By a linearizable read.
@@ -77,6 +148,7 @@ impl Etcd {
         let request = RangeRequest {
             key: "health".into(),
             count_only: true,
+            ..RangeRequest::default()
         };
         header(call(QUICK, self.kv().range(request)).await?.header)
     }
@@ -85,14 +157,10 @@ impl Etcd {
         call(QUICK, self.maintenance().status(Nothing {})).await
     }
 
-    /// Of its present revision.
-    pub async fn proof(&self) -> anyhow::Result<Proof> {
-        let answer = call(SLOW, self.maintenance().hash_kv(Nothing {})).await?;
-        Ok(Proof {
-            revision: header(answer.header)?.revision,
-            compacted: answer.compact_revision,
-            hash: answer.hash,
-        })
+    /// The seconds for which a lease was granted. `None` if it has ended.
+    pub async fn lease_ttl(&self, id: i64) -> anyhow::Result<Option<i64>> {
+        let lease = call(QUICK, self.leases().lease_time_to_live(LeaseRequest { id })).await?;
+        Ok(Some(lease.granted_ttl).filter(|ttl| *ttl > 0))
     }
 
     /// Counts the changes of users and roles, which no watch tells of. `None` if it cannot be read.
@@ -111,7 +179,7 @@ impl Etcd {
     }
 
     pub fn leases(&self) -> LeaseClient<Channel> {
-        LeaseClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+        LeaseClient::new(self.channel.clone())
     }
 
     pub fn maintenance(&self) -> MaintenanceClient<Channel> {
@@ -131,18 +199,29 @@ pub async fn answer<T>(
     within: Duration,
     call: impl Future<Output = Result<T, Status>>,
 ) -> anyhow::Result<T> {
-    let result = timeout(within, call).await.ok();
-    result
-        .context("etcd did not answer in time")?
-        .map_err(explain)
+    let result = timeout(within, call).await;
+    let result = result.map_err(|_| Unreachable("etcd did not answer in time".to_owned()))?;
+    result.map_err(explain)
 }
 
 /// Keeps only the innermost cause, since the layers above it all say "transport error".
 pub fn explain(status: Status) -> anyhow::Error {
     match std::iter::successors(status.source(), |error| (*error).source()).last() {
-        Some(cause) => anyhow!("cannot reach etcd: {cause}"),
+        Some(cause) => Unreachable(format!("cannot reach etcd: {cause}")).into(),
+        None if is_passing(&status) => {
+            Unreachable(format!("etcd says: {}", status.message())).into()
+        }
         None => anyhow!("etcd says: {}", status.message()),
     }
+}
+
+/// As when it has no leader, or is stopping.
+fn is_passing(status: &Status) -> bool {
+    use Code::{Cancelled, DeadlineExceeded, Unavailable, Unknown};
+    matches!(
+        status.code(),
+        Cancelled | DeadlineExceeded | Unavailable | Unknown
+    )
 }
 
 pub fn header(header: Option<ResponseHeader>) -> anyhow::Result<ResponseHeader> {

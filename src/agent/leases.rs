@@ -1,141 +1,80 @@
-//! Keeps every lease of a scratch etcd alive.
-//!
-//! A lease that ends deletes its keys, and that takes a revision. Every change that is replayed
-//! after it would then get the wrong one. Where the original's lease did end, the archive has
-//! those deletes as a change like any other.
+//! Finds out how long leases are. A change names its lease, and etcd tells the length only while that runs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream;
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::etcd::{Etcd, SLOW, answer, call};
-use crate::engine::etcd_api::{LeaseGrantRequest, LeaseRequest, Nothing};
+use super::etcd::Engine;
 
-/// For a lease that had ended before the agent could ask how long it was.
-const UNKNOWN_TTL: i64 = 60;
-/// A client that takes a lease for each lock leaves millions of them in a few hours of changes.
-const SWEEP_ABOVE: usize = 2000;
+const QUESTIONS_AT_ONCE: usize = 64;
+/// The engine's leader answers, and may be a moment behind the broker that told us of the change.
+const BEFORE_ASKING_AGAIN: Duration = Duration::from_millis(200);
 
-/// When each is to be renewed next.
-type Held = Arc<Mutex<HashMap<i64, Instant>>>;
-
-pub struct Leases {
-    etcd: Etcd,
-    held: Held,
-    /// Those that we have granted, and that may have lost their keys since.
-    granted: Vec<i64>,
-    sweep_above: usize,
-    _keeper: AbortOnDropHandle<anyhow::Result<()>>,
+#[derive(Clone)]
+pub struct Asker {
+    engine: Arc<Engine>,
+    turns: Arc<Semaphore>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "a lease ended during the replay, since the pod was too slow to renew it; give it more CPU"
-)]
-pub struct Lapse;
+/// The questions about the leases of one segment. Each is asked when its lease is first seen.
+#[derive(Default)]
+pub struct Questions(HashMap<i64, AbortOnDropHandle<Option<i64>>>);
 
-impl Leases {
-    pub async fn hold(etcd: &Etcd) -> anyhow::Result<Self> {
-        let present = call(SLOW, etcd.leases().lease_leases(Nothing {}))
-            .await?
-            .leases;
-        let held = Held::default();
-        held.lock()
-            .extend(present.iter().map(|lease| (lease.id, Instant::now())));
-        Ok(Self {
-            _keeper: AbortOnDropHandle::new(tokio::spawn(keep(etcd.clone(), held.clone()))),
-            etcd: etcd.clone(),
-            held,
-            granted: Vec::new(),
-            sweep_above: SWEEP_ABOVE,
-        })
+impl Asker {
+    pub fn new(engine: Engine) -> Self {
+        Self {
+            engine: engine.into(),
+            turns: Semaphore::new(QUESTIONS_AT_ONCE).into(),
+        }
     }
 
-    /// Grants it under its original id, unless it is there.
-    pub async fn ensure(&mut self, id: i64, ttl: Option<i64>) -> anyhow::Result<()> {
-        if id == 0 || self.held.lock().contains_key(&id) {
-            return Ok(());
+    /// `None` if the lease has ended.
+    async fn length_of(self, id: i64) -> Option<i64> {
+        if let Some(ttl) = self.until_answered(id).await {
+            return Some(ttl);
         }
-        let ttl = ttl.unwrap_or(UNKNOWN_TTL);
-        call(
-            SLOW,
-            self.etcd
-                .leases()
-                .lease_grant(LeaseGrantRequest { ttl, id }),
-        )
-        .await?;
-        self.held.lock().insert(id, Instant::now());
-        self.granted.push(id);
-        Ok(())
+        sleep(BEFORE_ASKING_AGAIN).await;
+        self.until_answered(id).await
     }
 
-    /// Revokes those that have no keys any more, once there are many. That takes no revision.
-    pub async fn sweep(&mut self) -> anyhow::Result<()> {
-        if self.granted.len() <= self.sweep_above {
-            return Ok(());
-        }
-        let mut leases = self.etcd.leases();
-        for id in std::mem::take(&mut self.granted) {
-            let lease = LeaseRequest { id, keys: true };
-            if call(SLOW, leases.lease_time_to_live(lease))
-                .await?
-                .keys
-                .is_empty()
-            {
-                call(SLOW, leases.lease_revoke(LeaseRequest { id, keys: false })).await?;
-                self.held.lock().remove(&id);
-            } else {
-                self.granted.push(id);
+    /// It never gives up. A change that was stored without its lease would come back wrong.
+    async fn until_answered(&self, id: i64) -> Option<i64> {
+        let _turn = self.turns.acquire().await;
+        loop {
+            match self.engine.ask(async |etcd| etcd.lease_ttl(id).await).await {
+                Ok(ttl) => return ttl,
+                Err(error) => {
+                    tracing::warn!("cannot learn the length of the lease {id:x}: {error:#}")
+                }
             }
-        }
-        self.sweep_above = SWEEP_ABOVE.max(2 * self.granted.len());
-        Ok(())
-    }
-
-    /// Fails with [`Lapse`] if any has ended since this etcd started.
-    pub async fn check(&self) -> anyhow::Result<()> {
-        match self
-            .etcd
-            .metric("etcd_debugging_server_lease_expired_total")
-            .await?
-        {
-            0 => Ok(()),
-            _ => Err(Lapse.into()),
+            sleep(Duration::from_secs(5)).await;
         }
     }
 }
 
-/// If it fails, leases end, and [`Leases::check`] finds that.
-async fn keep(etcd: Etcd, held: Held) -> anyhow::Result<()> {
-    loop {
-        let now = Instant::now();
-        let due = Vec::from_iter(
-            held.lock()
-                .iter()
-                .filter(|(_, at)| **at <= now)
-                .map(|(id, _)| *id),
-        );
-        if due.is_empty() {
-            sleep(Duration::from_millis(50)).await;
-            continue;
+impl Questions {
+    pub fn ask(&mut self, asker: &Asker, id: i64) {
+        if id != 0 {
+            let ask =
+                || AbortOnDropHandle::new(tokio::spawn(Box::pin(asker.clone().length_of(id))));
+            self.0.entry(id).or_insert_with(ask);
         }
-        let count = due.len();
-        let requests = due.into_iter().map(|id| LeaseRequest { id, keys: false });
-        let mut renewals =
-            call(SLOW, etcd.leases().lease_keep_alive(stream::iter(requests))).await?;
-        for _ in 0..count {
-            let Some(lease) = answer(SLOW, renewals.message()).await? else {
-                break;
-            };
-            let rest = Duration::from_secs(lease.ttl.clamp(1, 600).unsigned_abs()) / 8;
-            held.lock()
-                .entry(lease.id)
-                .and_modify(|at| *at = now + rest);
+    }
+
+    /// About what they hold in memory until they are answered.
+    pub fn bytes(&self) -> usize {
+        self.0.len() * 256
+    }
+
+    pub async fn answers(self) -> anyhow::Result<HashMap<i64, i64>> {
+        let mut ttls = HashMap::new();
+        for (id, answer) in self.0 {
+            ttls.extend(answer.await?.map(|ttl| (id, ttl)));
         }
+        Ok(ttls)
     }
 }

@@ -1,32 +1,44 @@
 //! The agent: a pod beside an etcd that moves its data, so that none passes through the operator.
 //!
-//! It has three jobs, each a container. [`archive`] takes snapshots and follows changes. [`try_restores`]
-//! proves on a schedule that they come back. [`seed`] makes the directory from which a restored
-//! engine starts. The last two need etcd's own programs, so they run in the engine's image, from a
-//! copy of our binary.
+//! [`archive`] takes snapshots and follows changes, for as long as there are backups. The others
+//! each do one thing and end: [`verify`] proves that the backups come back, [`seed`] makes the
+//! directory from which a restored engine starts, and [`do_job`] serves a command. Those need etcd's
+//! own programs, so they run in the engine's image, from a copy of our binary.
 
 mod archiver;
+mod bolt;
+mod chain;
+mod clock;
+mod compare;
 mod database;
-mod desk;
+mod digest;
+mod directories;
 mod download;
 mod etcd;
+mod exit;
 mod follower;
+mod job;
 mod leases;
+mod prefix;
 mod programs;
 mod progress;
 mod protocol;
-mod replay;
+mod rebuild;
 mod scratch;
 mod seed;
+mod server;
 mod setup;
 mod snapshot;
-mod trial;
+mod verification;
+mod verify;
+mod volume;
 mod watch;
 
 pub use archiver::archive;
 pub use etcd::metric;
-pub use programs::raises_revision;
-pub use protocol::{Ask, Found, Line, Lookup, PORT};
+pub use exit::Exit;
+pub use job::do_job;
+pub use protocol::{Ask, Found, Line, Lookup, PORT, Standing, Verifier, VerifierState};
 pub use seed::{Plot, seed};
 pub use setup::{Address, BROKERS, Setup, TOKEN};
-pub use trial::try_restores;
+pub use verify::verify;

@@ -19,13 +19,6 @@ pub struct Founder<'a> {
     pub name: &'a str,
     pub peer_url: &'a str,
     pub token: &'a str,
-    /// Added to the revision, where this version can do that.
-    pub leap: Option<i64>,
-}
-
-/// Whether a restore with that version can raise the revision.
-pub fn raises_revision(version: Version) -> bool {
-    version >= Version::new(3, 5, 10) || (version.series() == (3, 4) && version.patch >= 27)
 }
 
 impl Programs {
@@ -47,7 +40,7 @@ impl Programs {
         Ok(())
     }
 
-    /// `directory` must not exist. The caller has proved `database` whole.
+    /// `directory` must not exist.
     pub async fn restore(
         &self,
         database: &Path,
@@ -58,7 +51,6 @@ impl Programs {
             name,
             peer_url,
             token,
-            leap,
         } = founder;
         let mut restore = command(if self.version.series() < (3, 5) {
             "etcdctl"
@@ -73,9 +65,6 @@ impl Programs {
             format!("--initial-advertise-peer-urls={peer_url}"),
             format!("--initial-cluster-token={token}"),
         ]);
-        if let Some(leap) = leap.filter(|_| raises_revision(self.version)) {
-            restore.args([&format!("--bump-revision={leap}"), "--mark-compacted"]);
-        }
         run(&mut restore).await.map(drop)
     }
 }

@@ -1,40 +1,61 @@
 //! What an archiver knows of its own work, and what `BackedUp` follows from that.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
-use crate::api::{BackupStatus, Policy, Reason, Verdict};
-use crate::archive::{Snapshot, Trial};
+use super::protocol::{Standing, Verifier};
+use super::verification::Verification;
+use crate::api::{BackupStatus, Digest, Policy, Reason, Verdict};
+use crate::archive::{Coverage, Packed, Snapshot, Trial, Window};
 use crate::names::Revision;
 use crate::plan::Archiving;
 
 /// A broker's restart or an election is over sooner, and is no news.
 const LASTING: Duration = Duration::from_secs(10);
 const OVERDUE: SignedDuration = SignedDuration::from_hours(1);
+/// So many are all far older than [`LASTING`].
+const MOST_UNSTORED: usize = 1000;
 
 #[derive(Default)]
 pub struct Progress {
     /// From the last look at the store.
     pub holdings: Option<Holdings>,
-    /// The changes above this revision are in the store with no gap.
+    /// The changes above this revision are in the store with no gap, or on their way there.
     pub unbroken_since: Option<i64>,
     /// The store has every change that was made before this.
     pub archived_until: Option<Timestamp>,
+    /// The last revision that is in the store, and the last that the engine was seen to have.
+    pub stored: i64,
+    present: i64,
+    /// The revisions that the store lacks, each with when the engine was first seen to have it.
+    unstored: VecDeque<(i64, Instant)>,
     /// The last `backup now`, and the last that a snapshot was taken for.
     pub asked: Option<Revision>,
     pub answered: Option<Revision>,
+    verification: Verification,
+    pub with_engine: Trouble,
     pub with_changes: Trouble,
     pub with_snapshots: Trouble,
+    pub with_listing: Trouble,
     pub with_retention: Trouble,
 }
 
 pub struct Holdings {
     pub status: BackupStatus,
-    /// These two are of the present timeline.
+    /// These three are the last of the present timeline.
     pub newest: Option<Snapshot>,
+    pub window: Option<Window>,
     pub last_trial: Option<Trial>,
+    /// The timeline has had a snapshot, and none is left that can be used.
+    pub has_lost_all: bool,
+    /// Why some older backups cannot be opened.
+    pub locked: Option<String>,
+    /// The one that new backups are encrypted to.
+    pub key: Option<String>,
+    pub keeps_versions: bool,
 }
 
 /// Failures in a row: when they began, when the cause was noted, and the cause.
@@ -54,8 +75,9 @@ impl Trouble {
         }
     }
 
-    pub fn end(&mut self) {
-        self.0 = None;
+    /// Says whether there was any.
+    pub fn end(&mut self) -> bool {
+        self.0.take().is_some()
     }
 
     fn older_than(&self, age: Duration) -> Option<&str> {
@@ -65,6 +87,48 @@ impl Trouble {
 }
 
 impl Progress {
+    /// The follower goes on from `stored`, and no change between `first` and that is missing.
+    pub fn begin_at(&mut self, first: i64, stored: i64) {
+        self.unbroken_since = self.unbroken_since.max(Some(first));
+        self.advance_to(stored);
+    }
+
+    /// It is no news to those who wait for a change, and says so.
+    pub fn note_revision(&mut self, revision: i64) -> bool {
+        if revision > self.present.max(self.stored) && self.unstored.len() < MOST_UNSTORED {
+            self.unstored.push_back((revision, Instant::now()));
+        }
+        self.present = self.present.max(revision);
+        false
+    }
+
+    pub fn note_stored(&mut self, segment: &Packed) {
+        if segment.coverage != Coverage::Late {
+            self.archived_until = Some(segment.span.until);
+        }
+        self.advance_to(segment.span.last);
+        self.with_changes.end();
+    }
+
+    fn advance_to(&mut self, stored: i64) {
+        self.stored = self.stored.max(stored);
+        self.unstored.retain(|(revision, _)| *revision > stored);
+    }
+
+    /// Says whether the store may now hold another trial.
+    pub fn hear(&mut self, policy: &Policy, verifier: &Verifier) -> bool {
+        self.ticket(policy).as_ref() == Some(&verifier.ticket) && self.verification.hear(verifier)
+    }
+
+    fn ticket(&self, policy: &Policy) -> Option<Digest> {
+        self.newest().filter(|_| !self.has_gap())?;
+        self.verification.ticket(policy, self.last_trial())
+    }
+
+    fn last_trial(&self) -> Option<&Trial> {
+        self.holdings.as_ref()?.last_trial.as_ref()
+    }
+
     pub fn newest(&self) -> Option<&Snapshot> {
         self.holdings.as_ref()?.newest.as_ref()
     }
@@ -75,13 +139,15 @@ impl Progress {
         policy: &Policy,
         auth_revision: Option<u64>,
     ) -> Option<&'static str> {
-        let Some(newest) = self.newest() else {
+        let holdings = self.holdings.as_ref()?;
+        let Some(newest) = &holdings.newest else {
             // One from before the first archived change would be followed by a gap.
             let may_begin = !policy.continuous || self.unbroken_since.is_some();
-            return may_begin.then_some("it is the first");
+            return may_begin.then_some("the store has none");
         };
         let calls = [
             (self.asked > self.answered, "a person has asked for one"),
+            (newest.key != holdings.key, "the encryption key has changed"),
             (self.has_gap(), "changes since the last one are missing"),
             (
                 policy.snapshots.next_after(newest.time) <= Timestamp::now(),
@@ -104,62 +170,95 @@ impl Progress {
             .find_map(|(holds, why)| holds.then_some(why))
     }
 
-    fn has_gap(&self) -> bool {
+    pub fn has_gap(&self) -> bool {
         self.newest().map(|newest| newest.revision) < self.unbroken_since
     }
 
     fn failed_trial(&self) -> Option<(&Trial, &String)> {
-        let trial = self.holdings.as_ref()?.last_trial.as_ref()?;
+        let trial = self.last_trial()?;
         Some((trial, trial.failure.as_ref()?))
     }
 
-    pub fn report(&self, policy: &Policy) -> Archiving {
-        Archiving {
-            verdict: self.verdict(policy),
-            known: self.holdings.as_ref().map(|it| it.status.clone()),
-            answered: self.answered,
+    pub fn standing(&self, policy: &Policy) -> Standing {
+        Standing {
+            archiving: Archiving {
+                verdict: self.verdict(policy),
+                known: self.holdings.as_ref().map(|it| it.status.clone()),
+                answered: self.answered,
+            },
+            verification: self.ticket(policy),
         }
     }
 
     fn verdict(&self, policy: &Policy) -> Verdict {
-        let patience = if self.holdings.is_some() {
-            LASTING
-        } else {
-            Duration::ZERO
-        };
-        let troubles = [&self.with_snapshots, &self.with_changes];
+        let failing = |message: &str| Verdict::no(Reason::BackupFailing, message);
+        let pending = |message: &str| Verdict::no(Reason::BackupPending, message);
+        let patience = self.holdings.as_ref().map_or(Duration::ZERO, |_| LASTING);
+        let troubles = [
+            &self.with_snapshots,
+            &self.with_changes,
+            &self.with_engine,
+            &self.with_listing,
+        ];
         if let Some(cause) = troubles.iter().find_map(|it| it.older_than(patience)) {
-            return Verdict::no(Reason::BackupFailing, cause);
+            return failing(cause);
         }
-        let pending = |message| Verdict::no(Reason::BackupPending, message);
-        let Some(newest) = self.newest() else {
-            return pending("the first snapshot is being taken");
+        let Some((holdings, newest)) = self.holdings.as_ref().zip(self.newest()) else {
+            return pending(
+                match self.holdings.as_ref().is_some_and(|it| it.has_lost_all) {
+                    true => {
+                        "the store no longer has a snapshot that can be used, so a new one is being taken"
+                    }
+                    false => "the first snapshot is being taken",
+                },
+            );
         };
         if self.has_gap() {
             return pending(
                 "some changes are missing from the store, so a new snapshot is being taken",
             );
-        } else if policy.continuous && self.unbroken_since.is_none() {
-            return pending("the agent has yet to reach a broker");
+        }
+        if policy.continuous && self.archived_until.is_none() {
+            return pending("the agent has yet to catch up with the engine");
+        }
+        if self
+            .unstored
+            .front()
+            .is_some_and(|(_, since)| since.elapsed() > LASTING)
+        {
+            // The count is rounded, since each change of status costs every member a write.
+            let behind = 10_i64.pow((self.present - self.stored).max(1).ilog10());
+            return pending(&format!(
+                "the store is more than {LASTING:?} behind the engine, and lacks at least {behind} of its revisions"
+            ));
         }
         let due = policy.snapshots.next_after(newest.time);
         if Timestamp::now().duration_since(due) > OVERDUE {
-            return Verdict::no(
-                Reason::BackupFailing,
-                format!("the snapshot that was due at {due} is not done"),
-            );
+            return failing(&format!("the snapshot that was due at {due} is not done"));
         }
         if let Some((trial, why)) = self.failed_trial() {
             let message = format!("the trial restore at {:.0} failed: {why}", trial.time);
             return Verdict::no(Reason::TrialFailed, message);
         }
+        let unverified = self.verification.verdict(policy, self.last_trial());
+        unverified
+            .unwrap_or_else(|| Verdict::yes(Reason::AsExpected, self.reassurance(policy, holdings)))
+    }
+
+    fn reassurance(&self, policy: &Policy, holdings: &Holdings) -> String {
         let mut message = "snapshots are on schedule".to_owned();
         if policy.continuous {
             message += ", and every change is archived";
         }
+        if let Some(why) = &holdings.locked {
+            message += &format!("; but {why}");
+        }
         if let Some(cause) = self.with_retention.older_than(Duration::ZERO) {
             message += &format!("; but old backups are not being deleted: {cause}");
+        } else if holdings.keeps_versions {
+            message += "; the bucket keeps versions, so retention only hides old backups, and a \
+                        lifecycle rule must delete them";
         }
-        Verdict::yes(Reason::AsExpected, message)
+        message
     }
 }

@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::etcd::plain_http;
-use crate::api::{Goal, Point};
+use crate::api::{Digest, Goal, Point};
 use crate::names::Revision;
+use crate::plan::Archiving;
 
 pub const PORT: u16 = 8090;
 /// An archiver answers from memory, or says within [`LOOKUP_TIME`] that it is still looking.
@@ -19,14 +20,42 @@ pub const LOOKUP_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub enum Ask {
-    /// Answered with a `plan::Archiving`. `asked` is the last `backup now`.
-    Status { asked: Option<Revision> },
+    /// Answered with a [`Standing`]. `asked` is the last `backup now`.
+    Status {
+        asked: Option<Revision>,
+        verifier: Option<Verifier>,
+    },
     /// Has it look at the store again.
     Refresh,
     /// Answered with a `Lookup<Catalogue>`.
     Catalogue { ticket: String },
     /// Answered with a `Lookup<Found>`.
     Point { ticket: String, goal: Goal },
+}
+
+/// The pod that verifies the backups, as the operator sees it.
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Verifier {
+    pub ticket: Digest,
+    pub state: VerifierState,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum VerifierState {
+    Waiting(String),
+    Running,
+    Interrupted(String),
+    Failed(String),
+    /// It has recorded a trial, whether or not that passed.
+    Done,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    #[serde(flatten)]
+    pub archiving: Archiving,
+    /// The ticket of the verifier that should run now.
+    pub verification: Option<Digest>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

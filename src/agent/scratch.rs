@@ -11,87 +11,61 @@ use tokio::process::Child;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::etcd::{Etcd, SLOW};
-use super::programs::{Founder, Programs, command, last_words};
+use super::etcd::Etcd;
+use super::programs::{Founder, command, last_words};
 use super::setup::Address;
+use super::volume::Workspace;
 use crate::engine::LEAF_LIFETIME;
 use crate::pki::{Authority, Leaf, Usage};
 
-/// One delete of many keys is replayed as one transaction, far above etcd's own limits. The short
-/// timers start it sooner, and let it grant a lease of one second.
-const FLAGS: [&str; 9] = [
+/// It reads its whole database first.
+const TIME_TO_START: Duration = Duration::from_mins(20);
+/// The short timers start it sooner.
+const FLAGS: [&str; 7] = [
     "--name=scratch",
     "--logger=zap",
     "--log-level=error",
     "--unsafe-no-fsync",
-    "--max-txn-ops=1000000000",
-    "--max-request-bytes=2000000000",
     "--quota-backend-bytes=68719476736",
     "--heartbeat-interval=50",
     "--election-timeout=500",
 ];
 
-/// It is empty at first, and is removed when it is dropped.
-pub struct Workspace(pub PathBuf);
-
-impl Workspace {
-    pub fn new(path: PathBuf) -> anyhow::Result<Self> {
-        // A process that was killed has left its own behind.
-        drop(Self(path.clone()));
-        fs::create_dir(&path).with_context(|| format!("cannot make {}", path.display()))?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Workspace {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
-}
-
 pub struct Scratch {
     pub etcd: Etcd,
-    /// Dropped first, which kills it.
+    /// Dropping it kills it.
     process: Child,
-    folder: Workspace,
+    log: PathBuf,
 }
 
 impl Scratch {
-    /// Returns once it serves what `database` holds.
-    pub async fn start(
-        programs: &Programs,
-        database: &Path,
-        inside: &Workspace,
-    ) -> anyhow::Result<Self> {
-        let folder = Workspace::new(inside.0.join("scratch"))?;
-        let (data, log) = (folder.0.join("data"), folder.0.join("log"));
-        let founder = Founder {
-            name: "scratch",
-            peer_url: "http://127.0.0.1:2380",
-            token: "scratch",
-            leap: None,
-        };
-        programs.restore(database, &data, &founder).await?;
+    /// What its data directory is to be made for.
+    pub const FOUNDER: Founder<'static> = Founder {
+        name: "scratch",
+        peer_url: "http://127.0.0.1:2380",
+        token: "scratch",
+    };
 
-        let mut etcd = command("etcd");
-        let tls = secure(&mut etcd, &folder.0)?;
-        let [client, peer, metrics] = free_addresses()?;
-        etcd.args(FLAGS).arg("--data-dir").arg(&data).args([
+    /// Returns once it serves what `directory` holds.
+    pub async fn start(directory: &Path, workspace: &Workspace) -> anyhow::Result<Self> {
+        let (mut etcd, log) = (command("etcd"), workspace.path.join("log"));
+        let tls = secure(&mut etcd, &workspace.path)?;
+        let [client, peer] = free_addresses()?;
+        etcd.args(FLAGS).arg("--data-dir").arg(directory).args([
             format!("--listen-client-urls=https://{client}"),
             format!("--advertise-client-urls=https://{client}"),
             format!("--listen-peer-urls=http://{peer}"),
-            format!("--listen-metrics-urls=http://{metrics}"),
         ]);
         let address = Address {
             url: format!("https://{client}"),
-            metrics: format!("http://{metrics}/metrics"),
+            metrics: String::new(),
         };
         let mut scratch = Self {
             etcd: Etcd::at(&address, Some(tls))?,
             process: etcd.stderr(File::create(&log)?).spawn()?,
-            folder,
+            log,
         };
-        timeout(SLOW, scratch.until_it_serves())
+        timeout(TIME_TO_START, scratch.until_it_serves())
             .await
             .context("etcd does not start on this data")??;
         Ok(scratch)
@@ -99,9 +73,9 @@ impl Scratch {
 
     async fn until_it_serves(&mut self) -> anyhow::Result<()> {
         while self.etcd.revision().await.is_err() {
-            if self.process.try_wait()?.is_some() {
-                let log = fs::read(self.folder.0.join("log"))?;
-                bail!("etcd does not start on this data: {}", last_words(&log));
+            if let Some(status) = self.process.try_wait()? {
+                let words = last_words(&fs::read(&self.log)?);
+                bail!("etcd does not start on this data ({status}): {words}");
             }
             sleep(Duration::from_millis(20)).await;
         }
@@ -134,8 +108,8 @@ fn secure(etcd: &mut tokio::process::Command, folder: &Path) -> anyhow::Result<C
     Ok(tls.identity(Identity::from_pem(leaf.certificate_pem, leaf.key_pem)))
 }
 
-fn free_addresses() -> std::io::Result<[std::net::SocketAddr; 3]> {
+fn free_addresses() -> std::io::Result<[std::net::SocketAddr; 2]> {
     let bind = || TcpListener::bind("127.0.0.1:0");
-    let [a, b, c] = [bind()?, bind()?, bind()?];
-    Ok([a.local_addr()?, b.local_addr()?, c.local_addr()?])
+    let [a, b] = [bind()?, bind()?];
+    Ok([a.local_addr()?, b.local_addr()?])
 }

@@ -4,64 +4,111 @@
 //! absent, and nothing that was on the volume is touched.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
+use bytes::Bytes;
 
-use super::database::{self, Contents};
-use super::etcd::{Etcd, SLOW, call};
+use super::chain::Chain;
+use super::database::{self, Database};
+use super::etcd::Etcd;
 use super::programs::{Founder, Programs};
-use super::replay::{Chain, Replay, compact};
-use super::scratch::Workspace;
+use super::rebuild::{Rebuild, Rebuilt};
 use super::setup::Setup;
-use super::{download, snapshot};
-use crate::api::{ArchiveOrder, Point, SeedOrder, Seeded, Stock};
-use crate::archive::{self, Bucket, Catalogue, History};
-use crate::engine::Version;
-use crate::engine::etcd_api::{AlarmRequest, Nothing, alarm_request};
-use crate::text::size;
+use super::volume::{LOG_BYTES, NoRoom, Room, Workspace};
+use super::{directories, download, snapshot};
+use crate::api::{Directory, Point, SeedOrder, Seeded, Stock};
+use crate::archive::{self, Bucket, Catalogue};
+use crate::names::Revision;
+use crate::text::{shortened, size};
 
 /// Clients have seen revisions that the restored data never had. If the new engine used those
 /// numbers again, their caches and watches would take the two histories for one. So it begins this
 /// far above the highest that we know of, which 1,500 writes a second take a week to cover.
 const LEAP: i64 = 1_000_000_000;
-/// etcd reserves two files of 64 MB for its log.
-const LOG_BYTES: u64 = 128_000_000;
 
 /// What the seed is to be in the new engine, beyond what its order says.
 pub struct Plot {
     pub peer_url: String,
     pub has_tls: bool,
+    /// The size of a database at which the engine refuses writes.
+    pub quota: Option<u64>,
 }
 
 /// `setup.work` is the broker's volume. If the directory is there already, it only says what it holds.
 pub async fn seed(setup: &Setup, order: &SeedOrder, plot: &Plot) -> anyhow::Result<Seeded> {
-    // The pod of an order that was called off may still be stopping.
-    let volume = File::open(&setup.work)?;
-    volume.lock()?;
+    let volume = directories::lock(&setup.work)?;
     let target = setup.work.join(order.incarnation.directory());
-    let note = target.with_extension("json");
+    let note = directories::note_of(&target);
     if target.exists() {
         let note =
             fs::read(&note).with_context(|| format!("{} exists already", target.display()))?;
         return Ok(serde_json::from_slice(&note)?);
     }
 
-    let seeder = Seeder {
-        programs: Programs::find().await?,
-        workspace: Workspace::new(setup.work.join("restoring"))?,
-        setup,
-        order,
-        plot,
-    };
-    let seeded = seeder.prepare().await?;
-    if !order.check_only {
+    let made = async {
+        let seeder = Seeder {
+            programs: Programs::find().await?,
+            workspace: Workspace::new(
+                setup.work.join(directories::WORKSPACE),
+                Room::on_a_volume(&setup.work)?,
+            )?,
+            founder: Founder {
+                name: &order.broker,
+                peer_url: &plot.peer_url,
+                token: &order.token,
+            },
+            setup,
+            order,
+            plot,
+        };
+        let Some((seeded, rebuilt)) = seeder.prepare().await? else {
+            return Ok(Seeded::default());
+        };
+        seeder.check_fit(&rebuilt)?;
         fs::write(&note, serde_json::to_vec(&seeded)?)?;
         File::open(&note)?.sync_all()?;
-        fs::rename(seeder.directory(), &target)?;
+        fs::rename(rebuilt.directory, &target)?;
         volume.sync_all()?;
+        anyhow::Ok(seeded)
+    };
+    made.await
+        .map_err(|error| match NoRoom::is_cause_of(&error) {
+            true => error.context(want_of_room(setup, order)),
+            false => error,
+        })
+}
+
+fn want_of_room(setup: &Setup, order: &SeedOrder) -> String {
+    let directories = directories::list(&setup.work)
+        .unwrap_or_default()
+        .directories;
+    let is_spare =
+        |it: &&Directory| !it.is_running && Some(it.incarnation) != source_of(&order.stock);
+    let spare: u64 = directories.iter().filter(is_spare).map(|it| it.bytes).sum();
+    let remedy = match (spare, &order.stock) {
+        (0, _) => String::new(),
+        (_, Stock::Directory { .. }) => format!(
+            "run `stretchplane prune {} --keep-last`, as old data directories take {} there, or ",
+            setup.stretch_cluster,
+            size(spare)
+        ),
+        _ => format!(
+            "run `stretchplane prune {}`, as old data directories take {} there, or ",
+            setup.stretch_cluster,
+            size(spare)
+        ),
+    };
+    format!(
+        "the volume of {} is too full ({remedy}raise spec.storage.size)",
+        order.broker
+    )
+}
+
+fn source_of(stock: &Stock) -> Option<Revision> {
+    match stock {
+        Stock::Volume { incarnation } | Stock::Directory { incarnation, .. } => Some(*incarnation),
+        Stock::Point { .. } | Stock::Backup { .. } | Stock::File { .. } => None,
     }
-    Ok(seeded)
 }
 
 struct Seeder<'a> {
@@ -70,26 +117,27 @@ struct Seeder<'a> {
     plot: &'a Plot,
     programs: Programs,
     workspace: Workspace,
+    founder: Founder<'a>,
 }
 
 impl Seeder<'_> {
-    async fn prepare(&self) -> anyhow::Result<Seeded> {
+    /// `None` if it was only to check.
+    async fn prepare(&self) -> anyhow::Result<Option<(Seeded, Rebuilt)>> {
         let setup = self.setup;
-        match &self.order.stock {
-            Stock::Volume { incarnation } => {
-                let database = setup
-                    .work
-                    .join(incarnation.directory())
-                    .join("member/snap/db");
-                self.copy(&database).await
-            }
+        Ok(Some(match &self.order.stock {
+            Stock::Volume { incarnation } => return self.copy(*incarnation, 0).await,
+            Stock::Directory {
+                incarnation,
+                revision,
+                ..
+            } => return self.copy(*incarnation, *revision).await,
             Stock::File { store } => {
-                let (bucket, database) = (setup.bucket(store)?, self.download());
-                let (bytes, pieces) = bucket.download("").await?;
-                self.check_room(bytes)?;
-                download::save(pieces, bucket.url(), &database).await?;
-                let built = self.build(&database, None, self.order.floor).await;
-                built.with_context(|| bucket.url().to_owned())
+                let bucket = setup.bucket(store)?;
+                let database =
+                    download::file(&bucket, &self.workspace, self.order.smallest_volume).await?;
+                self.build(database)
+                    .await
+                    .with_context(|| bucket.url().to_owned())?
             }
             Stock::Backup {
                 store,
@@ -102,39 +150,67 @@ impl Seeder<'_> {
                 (catalogue.timelines)
                     .retain(|it| chosen.as_ref().is_none_or(|id| it.lineage == *id));
                 let point = archive::find(&bucket, &catalogue, goal).await?;
-                self.restore(&bucket, &catalogue, point, 0).await
+                self.restore(&bucket, &catalogue, point, 0).await?
             }
             Stock::Point { store, point } => {
-                let bucket = setup.bucket(store)?;
-                let live = async {
-                    let present = self.order.present.as_ref()?;
-                    let (_, revision) = Etcd::current(setup, &present.timeline.id).await.ok()?;
-                    Some((present, revision))
-                };
-                let (catalogue, live) =
-                    tokio::join!(Catalogue::read(&bucket, Some(&point.lineage)), live);
-                let floor = live.map_or(0, |(_, revision)| revision);
-                let seeded = self
-                    .restore(&bucket, &catalogue?, point.clone(), floor)
-                    .await?;
-                if let Some((present, revision)) = live {
-                    let kept = self.keep(&bucket, present, revision).await;
-                    kept.context("the present state cannot be backed up first")?;
-                }
-                Ok(seeded)
+                self.restore_in_place(&setup.bucket(store)?, point).await?
             }
-        }
+        }))
     }
 
-    async fn copy(&self, database: &Path) -> anyhow::Result<Seeded> {
-        let file = File::open(database).context("its volume does not have its database")?;
-        self.check_room(file.metadata()?.len())?;
+    /// It must have at least the revision that a person was `shown`.
+    async fn copy(
+        &self,
+        incarnation: Revision,
+        shown: i64,
+    ) -> anyhow::Result<Option<(Seeded, Rebuilt)>> {
+        let directory = self.setup.work.join(incarnation.directory());
+        let file = File::open(directory.join(database::FILE))
+            .context("its volume does not have its database")?;
         if self.order.check_only {
-            return Ok(Seeded::default());
+            self.workspace
+                .room
+                .check(file.metadata()?.len() + LOG_BYTES)?;
+            return Ok(None);
         }
-        // etcd holds this lock for as long as it runs.
-        ensure!(file.try_lock().is_ok(), "its broker is still running");
-        self.build(database, None, self.order.floor).await
+        ensure!(
+            file.try_lock_shared().is_ok(),
+            "its broker is still running"
+        );
+        let database = Database::read(file)?;
+        ensure!(
+            database.revision >= shown,
+            "the directory {} has revision {}, and not {shown} as it had; look again",
+            incarnation.directory(),
+            database.revision
+        );
+        self.build(database).await.map(Some)
+    }
+
+    async fn restore_in_place(
+        &self,
+        bucket: &Bucket,
+        point: &Point,
+    ) -> anyhow::Result<(Seeded, Rebuilt)> {
+        let live = async {
+            let present = self.order.present.as_ref()?;
+            let (_, revision) = Etcd::current(self.setup, &present.timeline.id).await.ok()?;
+            Some((present, revision))
+        };
+        let (catalogue, live) = tokio::join!(Catalogue::read(bucket, Some(&point.lineage)), live);
+        let floor = live.map_or(0, |(_, revision)| revision);
+        let (mut seeded, rebuilt) = self
+            .restore(bucket, &catalogue?, point.clone(), floor)
+            .await?;
+        if let Some((present, revision)) = live
+            && let Err(error) = snapshot::keep(self.setup, bucket, present, revision).await
+        {
+            let why = shortened(format!("{error:#}"), 300);
+            (seeded.notes).push(format!(
+                "the replaced engine's last changes are on the volumes alone, since {why}"
+            ));
+        }
+        Ok((seeded, rebuilt))
     }
 
     async fn restore(
@@ -143,168 +219,84 @@ impl Seeder<'_> {
         catalogue: &Catalogue,
         point: Point,
         floor: i64,
-    ) -> anyhow::Result<Seeded> {
+    ) -> anyhow::Result<(Seeded, Rebuilt)> {
         let history = catalogue.timeline(&point.timeline);
-        let snapshot =
-            history.and_then(|it| it.snapshots.iter().find(|it| it.name == point.snapshot));
-        let Some((history, snapshot)) = history.zip(snapshot) else {
-            let damage = history.and_then(|it| it.damage.last());
-            bail!(
-                damage
-                    .cloned()
-                    .unwrap_or(format!("the snapshot {} is gone", point.snapshot))
-            );
-        };
-        self.programs
-            .check_can_open(Version::parse(&snapshot.etcd_version))?;
-        self.check_room(snapshot.database_bytes)?;
-        let (revision, database) = (point.revision, self.download());
-        let chain = Chain {
-            bucket,
-            history,
-            snapshot,
-            revision,
-        };
-        chain.download(&database).await?;
-
         let known = catalogue.windows().map(|window| window.last_revision);
-        let floor = known.fold(floor.max(self.order.floor), i64::max);
-        let seeded = self.build(&database, Some(&chain), floor).await?;
-        Ok(Seeded {
+        let chain = Chain {
+            bucket: &bucket.patient(),
+            history: history.with_context(|| format!("the snapshot {} is gone", point.snapshot))?,
+            programs: &self.programs,
+            workspace: &self.workspace,
+            founder: &self.founder,
+            first_revision: self.first_revision(known.fold(floor, i64::max))?,
+            prefixes: vec![Bytes::new()],
+        };
+        let (rebuilt, notes) = chain.restore(&point).await?;
+        let seeded = Seeded {
+            revision: point.revision,
+            first_revision: chain.first_revision,
             parent: Some(point),
-            ..seeded
-        })
+            notes,
+        };
+        Ok((seeded, rebuilt))
     }
 
-    /// Makes sure that the store can bring the engine back to where it was when this began.
-    async fn keep(
-        &self,
-        bucket: &Bucket,
-        present: &ArchiveOrder,
-        revision: i64,
-    ) -> anyhow::Result<()> {
-        let history =
-            History::read(bucket, &present.timeline.lineage, &present.timeline.id).await?;
-        let is_continuous = present
-            .backup
-            .policy()
-            .is_ok_and(|policy| policy.continuous);
-        if !is_continuous
-            || history
-                .windows
-                .last()
-                .is_none_or(|it| it.last_revision < revision)
-        {
-            snapshot::take(self.setup, bucket, present).await?;
-        }
-        Ok(())
+    async fn build(&self, snapshot: Database) -> anyhow::Result<(Seeded, Rebuilt)> {
+        let seeded = Seeded {
+            revision: snapshot.revision,
+            first_revision: self.first_revision(snapshot.revision)?,
+            ..Seeded::default()
+        };
+        let rebuild = Rebuild {
+            snapshot,
+            changes: None,
+            revision: seeded.revision,
+            first_revision: seeded.first_revision,
+            prefixes: vec![Bytes::new()],
+        };
+        Ok((
+            seeded,
+            rebuild
+                .run(&self.programs, &self.founder, &self.workspace)
+                .await?,
+        ))
     }
 
-    async fn build(
-        &self,
-        database: &Path,
-        chain: Option<&Chain<'_>>,
-        floor: i64,
-    ) -> anyhow::Result<Seeded> {
-        let contents = database::read(database)?;
-        self.programs.check_can_open(contents.version)?;
+    /// Above `known`, and above every engine that has left a directory here.
+    fn first_revision(&self, known: i64) -> anyhow::Result<i64> {
+        let directories = directories::list(&self.setup.work)?.directories;
+        let revisions = directories.iter().filter_map(|it| it.revision);
+        let highest = revisions.fold(known.max(self.order.floor), i64::max);
+        highest
+            .checked_add(LEAP)
+            .context("its revision is too high to be raised")
+    }
+
+    fn check_fit(&self, rebuilt: &Rebuilt) -> anyhow::Result<()> {
+        let database = Database::open(&rebuilt.directory.join(database::FILE))?;
         ensure!(
-            self.plot.has_tls || !contents.has_authentication,
+            self.plot.has_tls || !database.has_authentication()?,
             "the data has etcd's authentication on, and without TLS the operator cannot sign in; \
              use a StretchCluster with TLS"
         );
-        let revision = chain.map_or(contents.revision, |chain| chain.revision);
+        let (bytes, smallest) = (rebuilt.bytes, self.order.smallest_volume);
         ensure!(
-            contents.revision <= revision,
-            "the snapshot is past revision {revision}"
-        );
-
-        let mut database = database;
-        let replayed = self.workspace.0.join("replayed.db");
-        if contents.revision < revision || contents.has_alarm {
-            let replay = Replay {
-                programs: &self.programs,
-                workspace: &self.workspace,
-                database,
-                from: contents.revision,
-                chain,
-                compact_up_to: revision,
-            };
-            replay
-                .run(async |etcd| finish(etcd, &contents, &replayed).await)
-                .await?;
-            // A survivor's database is not ours to remove, and is not this file.
-            let _ = fs::remove_file(self.download());
-            database = &replayed;
-        }
-        let founder = Founder {
-            name: &self.order.broker,
-            peer_url: &self.plot.peer_url,
-            token: &self.order.token,
-            leap: Some(LEAP + floor.saturating_sub(revision).max(0)),
-        };
-        self.programs
-            .restore(database, &self.directory(), &founder)
-            .await?;
-        Ok(Seeded {
-            revision,
-            first_revision: database::read(&self.directory().join("member/snap/db"))?.revision,
-            parent: None,
-        })
-    }
-
-    /// A replay holds three copies at once: the snapshot, the scratch etcd's, and the result.
-    fn check_room(&self, database: u64) -> anyhow::Result<()> {
-        let smallest = self.order.smallest_volume;
-        ensure!(
-            database <= smallest,
+            bytes <= smallest,
             "the data has {}, and the smallest volume {}; raise spec.storage.size",
-            size(database),
+            size(bytes),
             size(smallest),
         );
-        let disk = rustix::fs::statvfs(&self.setup.work)?;
-        let (free, needed) = (
-            disk.f_bavail.saturating_mul(disk.f_frsize),
-            3 * database + LOG_BYTES,
-        );
-        ensure!(
-            needed <= free,
-            "the volume of {} has {} free, and a restore needs {} beside what is there; raise \
-             spec.storage.size",
-            self.order.broker,
-            size(free),
-            size(needed),
-        );
+        // An engine that was full before is put back all the same, since it can then be mended.
+        let is_a_source = matches!(self.order.stock, Stock::Backup { .. } | Stock::File { .. });
+        if let Some(quota) = self.plot.quota.filter(|_| is_a_source) {
+            ensure!(
+                bytes <= quota - quota / 20,
+                "the data has {}, so under a quota of {} the engine would refuse writes; raise \
+                 quota-backend-bytes in spec.config",
+                size(bytes),
+                size(quota),
+            );
+        }
         Ok(())
     }
-
-    fn download(&self) -> PathBuf {
-        self.workspace.0.join("snapshot.db")
-    }
-
-    fn directory(&self) -> PathBuf {
-        self.workspace.0.join("data")
-    }
-}
-
-/// Leaves a database in `path` that takes writes: with no alarm, and with no more bulk than it came with.
-async fn finish(etcd: &Etcd, before: &Contents, path: &Path) -> anyhow::Result<()> {
-    let mut maintenance = etcd.maintenance();
-    let bytes = etcd.status().await?.db_size.unsigned_abs();
-    if before.has_alarm || bytes > before.bytes + before.bytes / 8 {
-        compact(etcd, etcd.revision().await?).await?;
-        call(SLOW, maintenance.defragment(Nothing {})).await?;
-    }
-    for raised in call(SLOW, maintenance.alarm(AlarmRequest::default()))
-        .await?
-        .alarms
-    {
-        let disarm = AlarmRequest {
-            action: alarm_request::Action::Deactivate.into(),
-            member_id: raised.member_id,
-            alarm: raised.alarm,
-        };
-        call(SLOW, maintenance.alarm(disarm)).await?;
-    }
-    download::save(snapshot::pieces(etcd).await?, "the replayed database", path).await
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::api::Store;
-use crate::archive::{Bucket, Keys};
+use crate::archive::{Bucket, KEY_FILE, Keyring, Keys};
 use crate::engine::credential::CLIENT_FACING;
 
 /// The file with a JSON list of [`Address`]es, the nearest first.
@@ -23,6 +23,8 @@ pub struct Setup {
     pub credentials: PathBuf,
     /// Holds the user's Secret for the store.
     pub keys: PathBuf,
+    /// Holds the user's Secret for encryption.
+    pub encryption: PathBuf,
     /// A folder to write in.
     pub work: PathBuf,
 }
@@ -36,7 +38,23 @@ pub struct Address {
 
 impl Setup {
     pub(super) fn bucket(&self, store: &Store) -> anyhow::Result<Bucket> {
-        Bucket::open(store, &Keys::in_folder(&self.keys, store))
+        Bucket::open(
+            store,
+            &Keys::in_folder(&self.keys, store),
+            self.keyring(store)?,
+        )
+    }
+
+    /// Where encryption is asked for, no bucket is opened without its key.
+    fn keyring(&self, store: &Store) -> anyhow::Result<Keyring> {
+        let Some(secret) = store.encryption_secret() else {
+            return Ok(Keyring::default());
+        };
+        let file = std::fs::read(self.encryption.join(KEY_FILE)).ok();
+        let file = file.with_context(|| {
+            format!("the Secret {secret} of encryptionSecretName has no {KEY_FILE}")
+        })?;
+        Keyring::parse(&file, format!("{KEY_FILE} in the Secret {secret}"))
     }
 
     pub(super) fn brokers(&self) -> anyhow::Result<Vec<Address>> {

@@ -1,24 +1,49 @@
 //! Every change of an etcd from one revision on, gathered into segments.
 
-use std::collections::BTreeSet;
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
+use tokio::time::timeout;
 use tonic::{Request, Streaming};
 
 use super::etcd::{Etcd, QUICK, call, explain};
-use crate::archive::{Change, Edit, Segment, Span};
+use super::leases::{Asker, Questions};
+use crate::archive::{Change, Coverage, Edit, Packed, Span};
 use crate::engine::etcd_api::watch_client::WatchClient;
-use crate::engine::etcd_api::{LeaseRequest, WatchCreateRequest, WatchRequest, WatchResponse};
+use crate::engine::etcd_api::{WatchCreateRequest, WatchRequest, WatchResponse};
+
+/// A segment ends with the revision that passes this.
+const SEGMENT_BYTES: usize = 2 << 20;
+/// The most that a watch may be opened behind the present; see [`Watch::is_affordable`].
+const CATCH_UP_BYTES: usize = 16 << 20;
+/// What etcd needs for an event, beside its key and its value.
+const EVENT_BYTES: usize = 256;
+const SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Watch {
     stream: Streaming<WatchResponse>,
+    /// Asks for the length of each lease that it sees.
+    asker: Option<Asker>,
     /// The last revision that it has seen.
     pub reached: i64,
-    /// Seen, and not yet taken.
+    /// Seen, and not yet taken. Only the last may still grow.
+    pending: VecDeque<Pending>,
+}
+
+#[derive(Default)]
+struct Pending {
     changes: Vec<Change>,
-    pub bytes: usize,
+    leases: Questions,
+    bytes: usize,
+}
+
+/// A segment that lacks only the lengths of its leases.
+pub struct Batch {
+    packed: Packed,
+    leases: Questions,
 }
 
 /// Only a new snapshot can mend it.
@@ -31,7 +56,7 @@ impl Watch {
     ///
     /// It asks for that revision too, and skips it. etcd leaves a delete out of the very revision
     /// that it has compacted at, without a word, so that one must never be among those we need.
-    pub async fn open(etcd: &Etcd, reached: i64) -> anyhow::Result<Self> {
+    pub async fn open(etcd: &Etcd, reached: i64, asker: Option<Asker>) -> anyhow::Result<Self> {
         let everything = WatchCreateRequest {
             key: vec![0].into(),
             range_end: vec![0].into(),
@@ -47,10 +72,47 @@ impl Watch {
             WatchClient::new(etcd.channel.clone()).max_decoding_message_size(usize::MAX);
         Ok(Self {
             stream: call(QUICK, client.watch(request)).await?,
+            asker,
             reached,
-            changes: Vec::new(),
-            bytes: 0,
+            pending: VecDeque::new(),
         })
+    }
+
+    /// Whether the broker can send the changes from `reached` to `present` at no great cost.
+    ///
+    /// For a watch that is behind, etcd decodes all that it has missed, and does so again for each
+    /// thousand revisions that it sends. 200 MB of changes take it more than a gigabyte. Nothing
+    /// tells their size, so this reads ever more of the newest, and stops once the rest looks too large.
+    pub async fn is_affordable(etcd: &Etcd, reached: i64, present: i64) -> anyhow::Result<bool> {
+        const FIRST_SAMPLE: i64 = 8;
+        let missed = present - reached;
+        if missed <= FIRST_SAMPLE
+            || etcd.status().await?.db_size.unsigned_abs() <= CATCH_UP_BYTES as u64
+        {
+            return Ok(true);
+        }
+        let mut sample = FIRST_SAMPLE;
+        while sample < missed {
+            let mut watch = Self::open(etcd, present - sample, None).await?;
+            watch.listen_until(present).await?;
+            let bytes: usize = watch.pending.iter().map(|it| it.bytes).sum();
+            let next = missed.min(sample * 2);
+            if bytes as f64 / (watch.reached - present + sample) as f64 * next as f64
+                > CATCH_UP_BYTES as f64
+            {
+                return Ok(false);
+            }
+            sample = next;
+        }
+        Ok(true)
+    }
+
+    pub async fn listen_until(&mut self, revision: i64) -> anyhow::Result<()> {
+        while self.reached < revision {
+            let heard = timeout(SILENCE, self.listen()).await;
+            heard.context("etcd's watch has fallen silent")??;
+        }
+        Ok(())
     }
 
     /// Waits for one message. It loses nothing if it is cancelled.
@@ -73,67 +135,97 @@ impl Watch {
             }
             if revision != self.reached {
                 ensure!(revision == self.reached + 1, Gap(self.reached));
-                self.reached = revision;
-                let edits = Vec::new();
-                self.changes.push(Change {
-                    revision,
-                    seen,
-                    edits,
-                });
+                self.begin(revision, seen);
             }
-            self.bytes += kv.key.len() + kv.value.len() + size_of::<Edit>();
-            let edit = Edit {
+            self.add(Edit {
                 key: kv.key,
                 value: kv.value,
                 lease: kv.lease,
                 deleted: event.is_delete,
-            };
-            if let Some(change) = self.changes.last_mut() {
-                change.edits.push(edit);
-            }
+            });
         }
         Ok(())
     }
 
-    /// What it has seen since the last time, if anything.
-    pub fn take(&mut self) -> Option<(Span, Segment)> {
-        let (first, last) = (self.changes.first()?, self.changes.last()?);
+    fn begin(&mut self, revision: i64, seen: i64) {
+        self.reached = revision;
+        let mut pending =
+            (self.pending.pop_back_if(|it| it.bytes < SEGMENT_BYTES)).unwrap_or_default();
+        let edits = Vec::new();
+        pending.changes.push(Change {
+            revision,
+            seen,
+            edits,
+        });
+        self.pending.push_back(pending);
+    }
+
+    fn add(&mut self, edit: Edit) {
+        if let Some(pending) = self.pending.back_mut()
+            && let Some(change) = pending.changes.last_mut()
+        {
+            pending.bytes += edit.key.len() + edit.value.len() + EVENT_BYTES;
+            self.asker
+                .iter()
+                .for_each(|asker| pending.leases.ask(asker, edit.lease));
+            change.edits.push(edit);
+        }
+    }
+
+    pub fn has_a_full_segment(&self) -> bool {
+        self.pending
+            .front()
+            .is_some_and(|it| it.bytes >= SEGMENT_BYTES)
+    }
+
+    /// The oldest segment of what it has seen, if there is any.
+    pub fn take(&mut self, coverage: Coverage) -> anyhow::Result<Option<Batch>> {
+        let Some(Pending {
+            changes, leases, ..
+        }) = self.pending.pop_front()
+        else {
+            return Ok(None);
+        };
+        let (first, last) = changes
+            .first()
+            .zip(changes.last())
+            .context("a segment is empty")?;
         let span = Span {
             after: first.revision - 1,
             last: last.revision,
-            from: Timestamp::from_millisecond(first.seen).ok()?,
-            until: Timestamp::from_millisecond(last.seen).ok()?,
+            from: Timestamp::from_millisecond(first.seen)?,
+            until: Timestamp::from_millisecond(last.seen)?,
         };
-        self.bytes = 0;
-        let changes = std::mem::take(&mut self.changes);
-        Some((
-            span,
-            Segment {
-                changes,
-                ..Segment::default()
-            },
-        ))
+        let packed = Packed::new(span, coverage, changes)?;
+        Ok(Some(Batch { packed, leases }))
     }
 }
 
-/// Events name their leases, and not how long those last. A broker that does not say holds nothing up.
-pub async fn add_lease_ttls(etcd: &Etcd, segment: &mut Segment) {
-    let edits = segment.changes.iter().flat_map(|change| &change.edits);
-    let ids = BTreeSet::from_iter(edits.map(|edit| edit.lease).filter(|id| *id != 0));
-    let questions = stream::iter(ids).map(|id| {
-        let mut leases = etcd.leases();
-        async move {
-            call(
-                QUICK,
-                leases.lease_time_to_live(LeaseRequest { id, keys: false }),
-            )
-            .await
-        }
-    });
-    let mut answers = questions.buffer_unordered(64);
-    while let Some(Ok(lease)) = answers.next().await {
-        if lease.granted_ttl > 0 {
-            segment.lease_ttls.insert(lease.id, lease.granted_ttl);
-        }
+impl Batch {
+    /// It holds no change, and says that the engine was at `revision` at that time.
+    pub fn mark(revision: i64, time: Timestamp, coverage: Coverage) -> anyhow::Result<Self> {
+        let span = Span {
+            after: revision,
+            last: revision,
+            from: time,
+            until: time,
+        };
+        Ok(Self {
+            packed: Packed::new(span, coverage, Vec::new())?,
+            leases: Questions::default(),
+        })
+    }
+
+    pub fn span(&self) -> Span {
+        self.packed.span
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.packed.bytes() + self.leases.bytes()
+    }
+
+    pub async fn complete(mut self) -> anyhow::Result<Packed> {
+        self.packed.add_lease_ttls(self.leases.answers().await?)?;
+        Ok(self.packed)
     }
 }

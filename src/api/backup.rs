@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::moment::moment;
+use super::quantity::Resources;
 use super::schedule::Schedule;
 use super::store::Store;
 
@@ -35,6 +37,9 @@ pub struct Backup {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     verify_schedule: Option<String>,
+    /// The agents' CPU, memory and ephemeral storage. If absent, they have the brokers' limits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
 }
 
 /// What a [`Backup`] asks for, with its defaults.
@@ -64,6 +69,12 @@ impl Backup {
             continuous: self.continuous.unwrap_or(true),
             retention: retention(self.retention.as_deref().unwrap_or("7d"))?,
         })
+    }
+
+    /// Whether a schedule is an interval, as in `@every 6h`.
+    pub fn has_interval(&self) -> bool {
+        let mut schedules = self.schedule.iter().chain(&self.verify_schedule);
+        schedules.any(|text| Schedule::interval_in(text).is_some())
     }
 
     pub fn check(&self) -> Result<(), String> {
@@ -187,20 +198,6 @@ impl Source {
     }
 }
 
-/// Reads RFC 3339 with any offset, and the spellings of it that `date` and logs print.
-pub fn moment(text: &str) -> Result<Timestamp, String> {
-    let tidy = text.trim().to_ascii_uppercase().replace(" UTC", "Z");
-    let tidy = tidy.replace(" +", "+").replace(" -", "-");
-    tidy.parse()
-        .map_err(|_| match tidy.parse::<jiff::civil::DateTime>() {
-            Ok(local) => format!(
-                "{text:?} has no zone, so it could be hours off; write {local}Z for UTC, or add an \
-             offset, as in {local}+01:00"
-            ),
-            Err(_) => format!("{text:?} is not a time such as 2027-01-05T09:30:00+01:00"),
-        })
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -208,7 +205,7 @@ mod tests {
     use super::*;
 
     fn with_store(mut fields: Value) -> Value {
-        fields["secretName"] = json!("store");
+        fields["secretName"] = fields.get("secretName").cloned().unwrap_or(json!("store"));
         fields["url"] = fields.get("url").cloned().unwrap_or(json!("s3://b/orders"));
         fields
     }
@@ -236,6 +233,36 @@ mod tests {
             ),
             (json!({"retention": "1 week", "continuous": false}), None),
             (json!({"retention": "30min"}), None),
+            (
+                json!({"schedule": "@every 1h30m", "verifySchedule": "@midnight"}),
+                None,
+            ),
+            (
+                json!({"schedule": "0 3 ? * sun", "verifySchedule": "@annually"}),
+                None,
+            ),
+            (json!({"schedule": "@every 6"}), Some("no length of time")),
+            (json!({"proxy": "http://proxy:3128"}), None),
+            (json!({"proxy": "proxy:3128"}), Some("spec.backup.proxy")),
+            (
+                json!({"serviceAccountName": "etcd"}),
+                Some("spec.backup.region"),
+            ),
+            (
+                json!({"serviceAccountName": "etcd", "region": "eu-west-1"}),
+                None,
+            ),
+            (
+                json!({"url": "az://b", "serviceAccountName": "etcd", "secretName": ""}),
+                Some("spec.backup.endpoint must name the storage account"),
+            ),
+            (
+                json!({
+                    "url": "az://b", "serviceAccountName": "etcd", "secretName": "",
+                    "endpoint": "https://acme.blob.core.windows.net",
+                }),
+                None,
+            ),
             (json!({"schedule": ""}), Some("spec.backup.schedule")),
             (json!({"schedule": "0 0 */6 * * *"}), Some("five fields")),
             (
@@ -283,28 +310,6 @@ mod tests {
         ] {
             let source: Source = serde_json::from_value(fields.clone()).unwrap();
             assert_says(source.check(), refusal, &fields);
-        }
-    }
-
-    #[test]
-    fn a_time_is_taken_in_any_zone_and_refused_with_none() {
-        for text in [
-            "2027-01-05T08:30:00Z",
-            "2027-01-05t09:30:00+01:00",
-            " 2027-01-05 03:30:00-05:00\n",
-            "2027-01-05 09:30:00 +0100",
-            "2027-01-05 08:30:00 UTC",
-            "2027-01-05T08:30Z",
-        ] {
-            let read = moment(text).map(|time| time.to_string());
-            assert_eq!(read.as_deref(), Ok("2027-01-05T08:30:00Z"), "{text:?}");
-        }
-        for (text, words) in [
-            ("2027-01-05 08:30:00", "no zone"),
-            ("2027-01-05", "no zone"),
-            ("05/01/2027 08:30Z", "not a time"),
-        ] {
-            assert!(moment(text).unwrap_err().contains(words), "{text:?}");
         }
     }
 }

@@ -12,7 +12,7 @@ pub const SERVING: &str = "stretchplane.dev/serving";
 pub const ANSWERING: &str = "stretchplane.dev/answering";
 /// On a client's Secret: the client's name.
 pub const CLIENT: &str = "stretchplane.dev/client";
-/// On an agent's pod: `archive` or `seed`.
+/// On an agent's pod: `archive`, `verify`, `seed` or `job`.
 pub const AGENT: &str = "stretchplane.dev/agent";
 /// On an agent's pod: the digest of its order.
 pub const ORDER: &str = "stretchplane.dev/order";

@@ -10,7 +10,9 @@ mod clients;
 mod condition;
 mod crds;
 mod external;
+mod jobs;
 pub mod labels;
+mod moment;
 mod node_pool;
 mod orders;
 mod pod_template;
@@ -23,26 +25,27 @@ mod spec;
 mod status;
 mod store;
 
-pub use backup::{Backup, Goal, Policy, Source, moment};
+pub use backup::{Backup, Goal, Policy, Source};
 pub use clients::{Access, Account, Accounts, Client, Grant};
 pub use condition::{ConditionType, Reason, Verdict};
 pub use crds::{crds, crds_yaml};
 pub use external::ExternalService;
+pub use jobs::{Directory, JobOrder, JobResult, PrefixOrder, PrefixResult, Task, Volume};
+pub use moment::moment;
 pub use node_pool::{
     Action, BrokerTemplate, NodePool, NodePoolSpec, NodePoolStatus, Outcome, Permit, PoolBroker,
     Problem, StepOrder, StepStatus,
 };
 pub use orders::{ArchiveOrder, Point, SeedOrder, Seeded, Stock, Timeline};
 pub use pod_template::PodTemplate;
-pub use quantity::Quantity;
+pub use quantity::{Quantity, Resources};
 pub use raw_spec::{Difference, Digest, RawSpec};
 pub use request::{
     BrokerName, ClusterName, Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec,
     OperatorRequestStatus, Plea, RequestPhase, Rotate, Way,
 };
 pub use spec::{
-    DeletionPolicy, EngineKind, NetworkMode, Pool, Resources, Settings, Shape, Spec, Storage,
-    StretchCluster,
+    DeletionPolicy, EngineKind, NetworkMode, Pool, Settings, Shape, Spec, Storage, StretchCluster,
 };
 pub use status::{BackupStatus, BrokerStatus, DatabaseStatus, MemberStatus, Status};
-pub use store::{Provider, Store};
+pub use store::{Location, Provider, Store};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::schema::{any_string, free_form};
 use super::{
-    Accounts, ArchiveOrder, Digest, PodTemplate, Reason, Resources, SeedOrder, Settings, Shape,
-    Storage,
+    Accounts, ArchiveOrder, Digest, JobOrder, PodTemplate, Reason, Resources, SeedOrder, Settings,
+    Shape, Storage,
 };
 use crate::names::{self, BrokerId, MemberName, Revision};
 
@@ -75,6 +75,10 @@ pub struct NodePoolSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "free_form::<SeedOrder>")]
     pub seed: Option<SeedOrder>,
+    /// What agents are to do for a command, by the broker beside which each runs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "free_form::<BTreeMap<String, JobOrder>>")]
+    pub jobs: BTreeMap<String, JobOrder>,
     /// Stands for the stage that a rotation of the CAs is at. No step is done until the engine's
     /// Secret has reached it too.
     #[serde(default, skip_serializing_if = "Option::is_none")]

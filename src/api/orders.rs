@@ -82,6 +82,13 @@ pub enum Stock {
     File { store: Store },
     /// The seed's own directory of that incarnation, once its broker has stopped.
     Volume { incarnation: Revision },
+    /// A directory on the seed's volume that a person was shown, and that had at least `revision`.
+    #[serde(rename_all = "camelCase")]
+    Directory {
+        incarnation: Revision,
+        revision: i64,
+        is_running: bool,
+    },
 }
 
 impl Stock {
@@ -90,8 +97,20 @@ impl Stock {
             Self::Point { store, .. } | Self::Backup { store, .. } | Self::File { store } => {
                 Some(store)
             }
-            Self::Volume { .. } => None,
+            Self::Volume { .. } | Self::Directory { .. } => None,
         }
+    }
+
+    /// Whether it can be copied only once the brokers have stopped.
+    pub fn is_in_use(&self) -> bool {
+        matches!(
+            self,
+            Self::Volume { .. }
+                | Self::Directory {
+                    is_running: true,
+                    ..
+                }
+        )
     }
 }
 
@@ -104,6 +123,9 @@ impl fmt::Display for Stock {
             Self::Backup { store, goal, .. } => write!(f, "{goal} in {}", store.url),
             Self::File { store } => write!(f, "the snapshot {}", store.url),
             Self::Volume { .. } => f.write_str("its own volume"),
+            Self::Directory { incarnation, .. } => {
+                write!(f, "the directory {}", incarnation.directory())
+            }
         }
     }
 }
@@ -119,4 +141,7 @@ pub struct Seeded {
     /// Of data that came from a backup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<Point>,
+    /// What a person should know of how it was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::schema::free_form;
-use super::{Goal, Point};
+use super::{Directory, Goal, Point, PrefixOrder};
 use crate::names::{ClusterKey, Epoch, MemberName, Revision};
 
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -223,7 +223,16 @@ pub enum Plea {
         /// The members whose brokers the person knows to be off for good.
         lost: BTreeSet<MemberName>,
     },
+    /// Puts some keys back, in the live engine with that cluster id.
+    RestorePrefixes {
+        cluster_id: Option<String>,
+        order: PrefixOrder,
+    },
     CallOffRestore,
+    /// Lists the data directories on every broker's volume.
+    InspectVolumes,
+    /// Deletes these data directories of each broker.
+    Prune(BTreeMap<String, BTreeSet<Revision>>),
     Rotate(Rotate),
 }
 
@@ -240,7 +249,12 @@ pub enum Rotate {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Way {
     Backup(Point),
+    /// From whichever directory the record gives that broker.
     Survivor(String),
+    Directory {
+        broker: String,
+        directory: Directory,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,13 +1,15 @@
 //! A schedule as a CronJob takes it.
 
+use std::time::Duration;
+
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub struct Schedule {
-    cron: Cron,
-    zone: TimeZone,
+pub enum Schedule {
+    Calendar(Box<Cron>, TimeZone),
+    Interval(Duration),
 }
 
 impl Schedule {
@@ -17,7 +19,17 @@ impl Schedule {
         })
     }
 
+    pub(super) fn interval_in(text: &str) -> Option<&str> {
+        text.trim().strip_prefix("@every")
+    }
+
     pub(super) fn parse(text: &str, zone: TimeZone) -> Result<Self, String> {
+        if let Some(length) = Self::interval_in(text) {
+            let length = humantime::parse_duration(length.trim()).ok();
+            // Like a CronJob, it runs once a second at most.
+            return (length.map(|length| Self::Interval(length.max(Duration::from_secs(1)))))
+                .ok_or_else(|| format!("{text:?} has no length of time, as \"@every 6h\" has"));
+        }
         if text.contains("TZ=") {
             return Err(format!("{text:?} names a zone; put that in timeZone"));
         }
@@ -25,12 +37,15 @@ impl Schedule {
             .seconds(Seconds::Disallowed)
             .year(Year::Disallowed)
             .sloppy_ranges(true);
-        let cron = parser.build().parse(text.trim()).map_err(|cause| {
-            format!(
-                "{text:?} is not the five fields of a CronJob, such as \"0 */6 * * *\": {cause}"
-            )
-        })?;
-        let schedule = Self { cron, zone };
+        let cron = parser
+            .build()
+            .parse(&text.trim().replace("@midnight", "@daily"))
+            .map_err(|cause| {
+                format!(
+                    "{text:?} is not the five fields of a CronJob, such as \"0 */6 * * *\": {cause}"
+                )
+            })?;
+        let schedule = Self::Calendar(cron.into(), zone);
         match schedule.next_after(Timestamp::UNIX_EPOCH) == Timestamp::MAX {
             true => Err(format!("{text:?} names a day that never comes")),
             false => Ok(schedule),
@@ -39,8 +54,14 @@ impl Schedule {
 
     /// [`Timestamp::MAX`] if there is no such time.
     pub fn next_after(&self, time: Timestamp) -> Timestamp {
-        let next = (self.cron).find_next_occurrence(&time.to_zoned(self.zone.clone()), false);
-        next.map_or(Timestamp::MAX, |next| next.timestamp())
+        let next = match self {
+            Self::Calendar(cron, zone) => {
+                let next = cron.find_next_occurrence(&time.to_zoned(zone.clone()), false);
+                next.ok().map(|next| next.timestamp())
+            }
+            Self::Interval(length) => time.checked_add(*length).ok(),
+        };
+        next.unwrap_or(Timestamp::MAX)
     }
 }
 

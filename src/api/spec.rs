@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::free_form;
-use super::{Backup, Client, ExternalService, PodTemplate, Quantity, Source, Status};
+use super::{Backup, Client, ExternalService, PodTemplate, Quantity, Resources, Source, Status};
 use crate::names::MemberName;
 
 /// An engine's own settings, by name.
@@ -389,17 +389,6 @@ pub struct Storage {
 
 impl Storage {
     const DEFAULT_SIZE: &str = "10Gi";
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Resources {
-    /// As in a container.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub requests: BTreeMap<String, Quantity>,
-    /// As in a container.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub limits: BTreeMap<String, Quantity>,
 }
 
 #[cfg(test)]

@@ -34,6 +34,18 @@ pub struct Store {
         pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
     )]
     pub service_account_name: Option<String>,
+    /// Your Secret, in each member, whose key age.key holds age identities. The first encrypts, and
+    /// any decrypts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
+    )]
+    pub encryption_secret_name: Option<String>,
+    /// An HTTP proxy for the store alone, such as http://proxy:3128.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512))]
+    pub proxy: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,22 +80,55 @@ impl Store {
         given(&self.service_account_name)
     }
 
+    pub fn encryption_secret(&self) -> Option<&str> {
+        given(&self.encryption_secret_name)
+    }
+
+    pub fn proxy(&self) -> Option<&str> {
+        given(&self.proxy)
+    }
+
+    /// Every Secret of the user's that an agent needs for it.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.secret().into_iter().chain(self.encryption_secret())
+    }
+
+    /// The storage account in an endpoint such as `https://ACCOUNT.blob.core.windows.net`.
+    pub fn azure_account(&self) -> Option<&str> {
+        let (_, host) = self.endpoint()?.split_once("://")?;
+        host.split_once(".blob.").map(|(account, _)| account)
+    }
+
     /// An error begins with the name of the field that is wrong.
     pub fn check(&self) -> Result<(), String> {
-        self.location()?;
-        match self.secret().or(self.service_account()) {
-            Some(_) => Ok(()),
-            None => Err(
+        let problem = match (
+            self.location()?.provider,
+            self.secret(),
+            self.service_account(),
+        ) {
+            (_, None, None) => {
                 "secretName is missing; name the Secret with the store's keys, or set \
-                         serviceAccountName to use the cloud's workload identity"
-                    .to_owned(),
-            ),
-        }
+                 serviceAccountName to use the cloud's workload identity"
+            }
+            (Provider::S3, _, Some(_)) if self.region().or(self.endpoint()).is_none() => {
+                "region is missing, and with serviceAccountName each member would take its own; \
+                 give the bucket's"
+            }
+            (Provider::Azure, None, Some(_)) if self.azure_account().is_none() => {
+                "endpoint must name the storage account, as in \
+                 https://ACCOUNT.blob.core.windows.net, since there is no secretName that does"
+            }
+            _ => return Ok(()),
+        };
+        Err(problem.to_owned())
     }
 
     /// An error begins with the name of the field that is wrong.
     pub fn location(&self) -> Result<Location, String> {
-        self.endpoint().map_or(Ok(()), check_endpoint)?;
+        for (field, address) in [("endpoint", self.endpoint()), ("proxy", self.proxy())] {
+            let checked = address.map_or(Ok(()), check_address);
+            checked.map_err(|why| format!("{field} {why}"))?;
+        }
         let (scheme, rest) = self.url.trim().split_once("://").unwrap_or_default();
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.contains('@') {
@@ -126,16 +171,22 @@ impl Store {
 /// It does not quote the field, since status would then show the keys.
 const HAS_KEYS: &str = "has a name or a password in it; put the keys in the Secret of secretName";
 
-fn check_endpoint(endpoint: &str) -> Result<(), String> {
-    if endpoint.contains('@') {
-        return Err(format!("endpoint {HAS_KEYS}"));
+fn check_address(address: &str) -> Result<(), String> {
+    if address.contains('@') {
+        return Err(
+            "has a name or a password in it, which every viewer could read; take that out"
+                .to_owned(),
+        );
     }
-    let uri = endpoint.parse::<http::Uri>().ok();
+    if address.contains(['?', '#']) {
+        return Err("has a query; put a token in the Secret of secretName".to_owned());
+    }
+    let uri = address.parse::<http::Uri>().ok();
     match uri.as_ref().and_then(http::Uri::scheme_str) {
         Some("http" | "https") => Ok(()),
         _ => Err(format!(
-            "endpoint {:?} is not an address that starts with https:// or http://",
-            shortened(endpoint, 200)
+            "{:?} is not an address that starts with https:// or http://",
+            shortened(address, 200)
         )),
     }
 }
@@ -184,6 +235,11 @@ mod tests {
             ("s3://me:hunter2@backups/a", "", "password"),
             ("s3://backups", "minio:9000", "starts with https://"),
             ("s3://backups", "http://me:hunter2@minio", "password"),
+            (
+                "az://backups",
+                "https://a.blob.example?sig=hunter2",
+                "has a query",
+            ),
         ] {
             let said = at(url, endpoint).unwrap_err();
             assert!(

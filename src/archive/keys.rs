@@ -6,15 +6,20 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, Checksum};
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
+use object_store::multipart::MultipartStore;
+use object_store::{ObjectStore, RetryConfig};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
-use crate::api::{Provider, Store};
+use super::http::Http;
+use super::trust;
+use crate::api::{Location, Provider, Store};
+use crate::text::{self, list, shortened};
 
 const AWS_ID: &str = "AWS_ACCESS_KEY_ID";
 const AWS_SECRET: &str = "AWS_SECRET_ACCESS_KEY";
@@ -34,14 +39,22 @@ const NAMES: [&str; 7] = [
 ];
 const AUTHORITY: &str = "ca.crt";
 
-/// A broker's snapshot stays open while a part is uploaded, so a store that stalls must not be
-/// waited on for long.
-const SILENCE: Duration = Duration::from_secs(20);
+pub trait Client: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Client for T {}
+
+pub struct Clients {
+    pub plain: Arc<dyn Client>,
+    /// For S3, with a checksum on each write. Object Lock needs that, and some other stores refuse it.
+    pub with_checksums: Option<Arc<dyn Client>>,
+}
 
 pub struct Keys {
     values: BTreeMap<&'static str, String>,
     /// Where they were looked for.
     place: String,
+    /// What else is there, which may be our keys under other names.
+    others: Vec<String>,
 }
 
 impl Keys {
@@ -51,9 +64,19 @@ impl Keys {
             Some(secret) => format!("the Secret {secret}"),
             None => "the Secret of secretName".to_owned(),
         };
-        Self::gather(place, |name| {
-            std::fs::read_to_string(folder.join(name)).ok()
-        })
+        let files = folder.read_dir().into_iter().flatten().flatten();
+        let mut others =
+            Vec::from_iter(files.map(|it| it.file_name().to_string_lossy().into_owned()));
+        others.retain(|name| {
+            !name.starts_with('.') && name != AUTHORITY && !NAMES.contains(&&**name)
+        });
+        others.sort();
+        let read =
+            |name: &str| Some(text::decode(&std::fs::read(folder.join(name)).ok()?).into_owned());
+        Self {
+            others,
+            ..Self::gather(place, read)
+        }
     }
 
     pub fn in_environment(authority: Option<String>) -> Self {
@@ -68,12 +91,24 @@ impl Keys {
         let value = |name| Some((name, read(name)?.trim().to_owned()));
         let values = NAMES.into_iter().chain([AUTHORITY]).filter_map(value);
         let values = values.filter(|(_, value)| !value.is_empty()).collect();
-        Self { values, place }
+        let others = Vec::new();
+        Self {
+            values,
+            place,
+            others,
+        }
     }
 
     fn need(&self, name: &str) -> anyhow::Result<&String> {
         let value = self.values.get(name);
-        let value = value.with_context(|| format!("{} has no {name}", self.place))?;
+        let value = value.with_context(|| match &*self.others {
+            [] => format!("{} has no {name}", self.place),
+            others => format!(
+                "{} has no {name}; give it under that name, as {} is not read",
+                self.place,
+                shortened(list(others), 200)
+            ),
+        })?;
         // A key goes into a header, where the client panics at what a header cannot hold.
         let is_usable = name == GOOGLE_KEY || value.bytes().all(|it| it.is_ascii_graphic());
         is_usable.then_some(value).with_context(|| {
@@ -84,16 +119,11 @@ impl Keys {
         })
     }
 
-    pub(super) fn client(
-        &self,
-        store: &Store,
-        provider: Provider,
-        bucket: &str,
-    ) -> anyhow::Result<Arc<dyn ObjectStore>> {
-        let options = self.options(store)?;
+    pub(super) fn clients(&self, store: &Store, location: &Location) -> anyhow::Result<Clients> {
+        let http = Http::new(trust::client_config(self.authorities()?)?, store.proxy())?;
+        // The bucket tries again, since it alone knows how long its caller can wait.
         let retry = RetryConfig {
-            max_retries: 4,
-            retry_timeout: Duration::from_secs(10),
+            max_retries: 0,
             ..RetryConfig::default()
         };
         // The library's own words may quote a key that it cannot parse.
@@ -104,40 +134,29 @@ impl Keys {
                 store.url
             )
         };
-        Ok(match provider {
+        let (bucket, mut with_checksums) = (&location.bucket, None);
+        let plain: Arc<dyn Client> = match location.provider {
             Provider::S3 => {
-                let builder = self.s3(store)?.with_bucket_name(bucket).with_retry(retry);
-                Arc::new(
-                    builder
-                        .with_client_options(options)
-                        .build()
-                        .map_err(unusable)?,
-                )
+                let builder = self.s3(store)?.with_bucket_name(bucket);
+                let builder = builder.with_retry(retry).with_http_connector(http);
+                let checked = builder.clone().with_checksum_algorithm(Checksum::SHA256);
+                with_checksums = Some(Arc::new(checked.build().map_err(unusable)?) as _);
+                Arc::new(builder.build().map_err(unusable)?)
             }
             Provider::Google => {
-                let builder = self
-                    .google(store)?
-                    .with_bucket_name(bucket)
-                    .with_retry(retry);
-                Arc::new(
-                    builder
-                        .with_client_options(options)
-                        .build()
-                        .map_err(unusable)?,
-                )
+                let builder = self.google(store)?.with_bucket_name(bucket);
+                let builder = builder.with_retry(retry).with_http_connector(http);
+                Arc::new(builder.build().map_err(unusable)?)
             }
             Provider::Azure => {
-                let builder = self
-                    .azure(store)?
-                    .with_container_name(bucket)
-                    .with_retry(retry);
-                Arc::new(
-                    builder
-                        .with_client_options(options)
-                        .build()
-                        .map_err(unusable)?,
-                )
+                let builder = self.azure(store)?.with_container_name(bucket);
+                let builder = builder.with_retry(retry).with_http_connector(http);
+                Arc::new(builder.build().map_err(unusable)?)
             }
+        };
+        Ok(Clients {
+            plain,
+            with_checksums,
         })
     }
 
@@ -181,37 +200,25 @@ impl Keys {
                 .with_config(AzureConfigKey::SasKey, self.need(AZURE_SAS)?),
             None => MicrosoftAzureBuilder::new().with_access_key(self.need(AZURE_KEY)?),
         };
-        let builder = builder.with_account(self.need(AZURE_ACCOUNT)?);
+        let builder = match store.azure_account() {
+            Some(account) if !self.values.contains_key(AZURE_ACCOUNT) => {
+                builder.with_account(account)
+            }
+            _ => builder.with_account(self.need(AZURE_ACCOUNT)?),
+        };
         let endpoint = store.endpoint().map(str::to_owned);
         Ok(endpoint
             .into_iter()
             .fold(builder, MicrosoftAzureBuilder::with_endpoint))
     }
 
-    /// The public roots are built in, since an agent also runs in the engine's image, which may
-    /// have none.
-    fn options(&self, store: &Store) -> anyhow::Result<ClientOptions> {
-        let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
-        let mut roots =
-            Result::<Vec<_>, _>::from_iter(public.map(|der| Certificate::from_der(der)))?;
-        if let Some(pem) = self.values.get(AUTHORITY) {
-            let own = Certificate::from_pem_bundle(pem.as_bytes()).ok();
-            let own = own.filter(|own| !own.is_empty());
-            roots.extend(
-                own.with_context(|| {
-                    format!("{AUTHORITY} in {} is no PEM certificate", self.place)
-                })?,
-            );
-        }
-        let is_plain = |endpoint: &str| endpoint.to_ascii_lowercase().starts_with("http://");
-        let options = ClientOptions::new()
-            .with_no_system_certificates(true)
-            .with_allow_http(store.endpoint().is_some_and(is_plain))
-            .with_timeout_disabled()
-            .with_read_timeout(SILENCE);
-        Ok(roots
-            .into_iter()
-            .fold(options, ClientOptions::with_root_certificate))
+    fn authorities(&self) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+        let Some(pem) = self.values.get(AUTHORITY) else {
+            return Ok(Vec::new());
+        };
+        let own = Result::<Vec<_>, _>::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()));
+        let own = own.ok().filter(|own| !own.is_empty());
+        own.with_context(|| format!("{AUTHORITY} in {} is no PEM certificate", self.place))
     }
 }
 
@@ -261,9 +268,9 @@ mod tests {
                 url: url.to_owned(),
                 ..Store::default()
             };
-            let provider = store.location().unwrap().provider;
-            let made = Keys::gather("the Secret".to_owned(), find).client(&store, provider, "b");
-            let said = format!("{:#}", made.unwrap_err());
+            let keys = Keys::gather("the Secret".to_owned(), find);
+            let made = keys.clients(&store, &store.location().unwrap());
+            let said = format!("{:#}", made.err().unwrap());
             assert!(
                 said.contains(words) && !said.contains("hunter2"),
                 "{url}: {said}"

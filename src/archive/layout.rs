@@ -9,6 +9,10 @@ use crate::api::{Point, Timeline};
 
 /// The first folder under the URL. A layout that this version could misread gets another.
 pub const VERSION: &str = "v1";
+/// A version that cannot decrypt would pass over encrypted backups, and take an older state for the
+/// latest. It refuses a store that has this folder, which holds nothing else.
+pub const ENCRYPTED_VERSION: &str = "v2";
+const ENCRYPTED: &str = ".age";
 
 /// The objects of one timeline.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,8 +31,23 @@ impl Folder {
         format!("{}/snapshots", self.0)
     }
 
-    pub fn database(&self, snapshot: &str) -> String {
-        format!("{}/{snapshot}.db.zst", self.snapshots())
+    /// `key` is the one that it is encrypted to, if it is.
+    pub fn database(&self, snapshot: &str, key: Option<&str>) -> String {
+        let ending = key.map_or("", |_| ENCRYPTED);
+        format!("{}/{snapshot}.db.zst{ending}", self.snapshots())
+    }
+
+    /// The snapshot that a file is the database of.
+    pub fn snapshot_in(file: &str) -> Option<&str> {
+        file.trim_end_matches(ENCRYPTED).strip_suffix(".db.zst")
+    }
+
+    pub fn uploads(&self) -> String {
+        format!("{}/uploads", self.0)
+    }
+
+    pub fn upload(&self, snapshot: &str) -> String {
+        format!("{}/{snapshot}.upload", self.uploads())
     }
 
     pub fn manifest(&self, snapshot: &str) -> String {
@@ -53,11 +72,69 @@ impl Folder {
     }
 
     /// A name that no other segment has.
-    pub fn new_segment(&self, span: &Span) -> String {
+    pub fn new_segment(&self, span: &Span, coverage: Coverage, key: Option<&str>) -> String {
         let hour = self.hour(&span.until.strftime("%Y%m%dT%HZ").to_string());
         let (from, until) = (span.from.as_millisecond(), span.until.as_millisecond());
         let (after, last, salt) = (span.after, span.last, rand::random::<u32>());
-        format!("{hour}/{after:019}-{last:019}-{from}-{until}-{salt:08x}.pb.zst")
+        let coverage = match coverage {
+            Coverage::Since(since) => format!("-{}", since.as_millisecond()),
+            Coverage::Late => "-late".to_owned(),
+            Coverage::Unsaid => String::new(),
+        };
+        let ending = key.map_or(".pb.zst".to_owned(), |key| {
+            format!("-{key}.pb.zst{ENCRYPTED}")
+        });
+        format!("{hour}/{after:019}-{last:019}-{from}-{until}-{salt:08x}{coverage}{ending}")
+    }
+}
+
+/// Whether the times at which a segment's changes were seen are those at which they were made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    /// Its agent had kept up with the engine from this moment on.
+    Since(Timestamp),
+    /// Its agent was catching up.
+    Late,
+    /// As in every segment that 0.1.0 wrote.
+    Unsaid,
+}
+
+/// A segment in the store, with all that its name says.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub name: String,
+    pub bytes: u64,
+    pub span: Span,
+    pub coverage: Coverage,
+    /// The one that it is encrypted to.
+    pub key: Option<String>,
+}
+
+impl Stored {
+    pub fn parse(folder: &str, file: &str, bytes: u64) -> Option<Self> {
+        let stem = file.trim_end_matches(ENCRYPTED).strip_suffix(".pb.zst")?;
+        let fields = Vec::from_iter(stem.split('-'));
+        let [after, last, from, until, _salt, ref rest @ ..] = fields[..] else {
+            return None;
+        };
+        let time = |field: &str| Timestamp::from_millisecond(field.parse().ok()?).ok();
+        let span = Span {
+            after: after.parse().ok()?,
+            last: last.parse().ok()?,
+            from: time(from)?,
+            until: time(until)?,
+        };
+        let coverage = match rest.first() {
+            Some(field) => time(field).map_or(Coverage::Late, Coverage::Since),
+            None => Coverage::Unsaid,
+        };
+        (span.after <= span.last).then(|| Self {
+            name: format!("{folder}/{file}"),
+            bytes,
+            span,
+            coverage,
+            key: rest.get(1).map(|&key| key.to_owned()),
+        })
     }
 }
 
@@ -93,13 +170,16 @@ pub struct Snapshot {
     pub auth_revision: Option<u64>,
     pub database_bytes: u64,
     pub stored_bytes: u64,
-    /// Without continuous archiving, a trial cannot reach the live engine's revision. It compares
-    /// with this instead.
+    /// The start of the public key that its database is encrypted to.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub proof: Option<Proof>,
+    pub key: Option<String>,
 }
 
 impl Snapshot {
+    pub fn database(&self) -> String {
+        Folder::of(&self.timeline).database(&self.name, self.key.as_deref())
+    }
+
     /// The point that it leads to with the changes up to `revision`.
     pub fn point(&self, revision: i64) -> Point {
         Point {
@@ -109,14 +189,6 @@ impl Snapshot {
             revision,
         }
     }
-}
-
-/// etcd's own hash of all keys with their history, from its last compaction up to a revision.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Proof {
-    pub revision: i64,
-    pub compacted: i64,
-    pub hash: u32,
 }
 
 /// How a trial restore ended.
@@ -141,22 +213,6 @@ pub struct Span {
 }
 
 impl Span {
-    pub fn of_segment(file: &str) -> Option<Self> {
-        let mut numbers = file
-            .strip_suffix(".pb.zst")?
-            .split('-')
-            .map(|it| it.parse().ok());
-        let (after, last) = (numbers.next()??, numbers.next()??);
-        let mut time = || Timestamp::from_millisecond(numbers.next()??).ok();
-        let (from, until) = (time()?, time()?);
-        (after <= last).then_some(Self {
-            after,
-            last,
-            from,
-            until,
-        })
-    }
-
     /// Joins those that touch or overlap. What lies between two of the results is a gap.
     pub fn join(spans: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut spans = Vec::from_iter(spans);

@@ -6,14 +6,14 @@
 
 use std::ops::RangeInclusive;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::Bucket;
-use super::catalogue::{Catalogue, History, segments_in};
+use super::bucket::Bucket;
+use super::catalogue::Catalogue;
+use super::error::StoreError;
+use super::history::{History, segments_in};
 use super::layout::{Snapshot, Span, time_in};
-
-/// Another agent may be uploading a younger one.
-const ABANDONED_AFTER: SignedDuration = SignedDuration::from_hours(24);
+use super::upload::Upload;
 
 /// `catalogue` is of one lineage, and `cutoff` the earliest moment that must stay restorable.
 ///
@@ -22,7 +22,7 @@ pub async fn prune(
     bucket: &Bucket,
     catalogue: &Catalogue,
     cutoff: Timestamp,
-) -> anyhow::Result<bool> {
+) -> Result<bool, StoreError> {
     let newest = catalogue
         .timelines
         .iter()
@@ -41,7 +41,7 @@ pub async fn prune(
                 needed.push(revisions);
             } else {
                 small.push(folder.manifest(&snapshot.name));
-                large.push(folder.database(&snapshot.name));
+                large.push(snapshot.database());
             }
         }
         has_pruned |= !small.is_empty();
@@ -52,23 +52,40 @@ pub async fn prune(
         // The last one says when the next is due, and whether backups are in doubt.
         let trials = trials.filter(|it| Some(*it) != history.trials.last() || needed.is_empty());
         small.extend(trials.map(|trial| folder.trial(&trial.name)));
-        let is_abandoned = |name: &&String| {
-            time_in(name).is_some_and(|time| cutoff.duration_since(time) > ABANDONED_AFTER)
-        };
-        large.extend(
-            history
-                .unfinished
-                .iter()
-                .filter(is_abandoned)
-                .map(|it| folder.database(it)),
-        );
+        // Until then, a person may yet put a missing part back, or get something out of the rest.
+        let before = newest.and_then(|it| time_in(&it.name)).min(Some(cutoff));
+        let is_past = |file: &&String| time_in(file).is_some_and(|time| Some(time) < before);
+        let leftovers = history.leftovers.iter().filter(is_past);
+        large.extend(leftovers.map(|file| format!("{}/{file}", folder.snapshots())));
 
         // Manifests go first, so that nothing is ever offered which is half deleted.
         bucket.delete(small).await?;
         bucket.delete(large).await?;
         prune_changes(bucket, history, &needed, cutoff).await?;
     }
+    for (history, newest) in catalogue
+        .timelines
+        .iter()
+        .filter_map(|it| Some((it, newest?)))
+    {
+        abort_uploads(bucket, history, newest).await?;
+    }
     Ok(has_pruned)
+}
+
+/// An upload that began before the newest snapshot did is of no use, even if it is still going on.
+async fn abort_uploads(
+    bucket: &Bucket,
+    history: &History,
+    newest: &Snapshot,
+) -> Result<(), StoreError> {
+    let folder = history.folder().uploads();
+    for note in bucket.files(&folder).await? {
+        if time_in(&note.file) < time_in(&newest.name) {
+            Upload::abort_by_note(bucket, format!("{folder}/{}", note.file)).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Each snapshot, with the revisions of its chain and the time at which that ends.
@@ -93,19 +110,17 @@ async fn prune_changes(
     history: &History,
     needed: &[RangeInclusive<i64>],
     cutoff: Timestamp,
-) -> anyhow::Result<()> {
+) -> Result<(), StoreError> {
     let is_spare = |span: &Span| {
         let is_in =
             |chain: &RangeInclusive<i64>| span.last > *chain.start() && span.after < *chain.end();
         span.until < cutoff && (span.after == span.last || !needed.iter().any(is_in))
     };
-    for (hour, runs) in &history.hours {
-        if runs.iter().any(|run| run.from < cutoff) {
-            let segments = segments_in(bucket, &history.folder(), hour)
-                .await?
-                .into_iter();
-            let spare = segments.filter(|(_, span)| is_spare(span));
-            bucket.delete(spare.map(|(name, _)| name).collect()).await?;
+    for (name, hour) in &history.hours {
+        if hour.runs.iter().any(|run| run.from < cutoff) {
+            let segments = segments_in(bucket, &history.folder(), name).await?;
+            let spare = segments.into_iter().filter(|it| is_spare(&it.span));
+            bucket.delete(spare.map(|it| it.name).collect()).await?;
         }
     }
     Ok(())

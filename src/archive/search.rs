@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use jiff::Timestamp;
 
-use super::Bucket;
-use super::catalogue::{Catalogue, History, Window};
-use super::layout::{Snapshot, Span};
+use super::bucket::Bucket;
+use super::catalogue::Catalogue;
+use super::history::{History, Window};
+use super::layout::{Coverage, Snapshot, Span, Stored};
 use super::segment::Segment;
+use super::watched::Unwatched;
 use crate::api::{Goal, Point};
 use crate::text::list;
 
@@ -57,27 +59,76 @@ async fn revision_at(
     window: &Window,
     time: Timestamp,
 ) -> anyhow::Result<i64> {
+    if let Some(gap) = history.unwatched.iter().find(|gap| gap.has(time)) {
+        return Err(unvouched(time, gap));
+    }
     let snapshots = history.snapshots.iter().filter(|it| it.time <= time);
-    let runs = history.hours.iter().flat_map(|(_, runs)| runs);
+    let runs = history.hours.values().flat_map(|hour| &hour.runs);
     let ended = runs.filter(|run| run.until <= time).map(|run| run.last);
     let known = ended.chain(snapshots.map(|it| it.revision));
     let mut newest = known.fold(window.first_revision, i64::max);
 
     let floor = newest;
     let may_tell_more = |span: &Span| span.from <= time && span.last > floor;
-    for (name, span) in history.segments(bucket, may_tell_more).await? {
-        if span.until <= time {
-            newest = newest.max(span.last);
+    for stored in history.segments(bucket, may_tell_more).await? {
+        if stored.span.until <= time {
+            newest = newest.max(stored.span.last);
         } else {
-            let changes = Segment::read(bucket, &name, span)
-                .await?
-                .changes
-                .into_iter();
+            let changes = Segment::read(bucket, &stored).await?.changes.into_iter();
             let seen = changes.filter(|change| change.seen <= time.as_millisecond());
             newest = seen.map(|change| change.revision).fold(newest, i64::max);
         }
     }
-    Ok(newest.min(window.last_revision))
+    let newest = newest.min(window.last_revision);
+    let has_next = |span: &Span| span.after <= newest && newest < span.last;
+    let holders = history.segments(bucket, has_next).await?;
+    let is_unsaid = holders.iter().all(|it| it.coverage == Coverage::Unsaid);
+    if let Some(holder) = holders.first().filter(|_| is_unsaid)
+        && let Some(gap) = backlog_after(bucket, holder, newest, time).await?
+    {
+        return Err(unvouched(time, &gap));
+    }
+    Ok(newest)
+}
+
+/// The changes above `revision`, if they look like a backlog that an agent read late.
+///
+/// A segment of 0.1.0 does not say whether its agent kept up. But etcd sends a watcher that keeps
+/// up each revision as it is made, and one that is behind many at once.
+async fn backlog_after(
+    bucket: &Bucket,
+    holder: &Stored,
+    revision: i64,
+    time: Timestamp,
+) -> anyhow::Result<Option<Unwatched>> {
+    /// A busy engine also has several changes in one millisecond, but not after such a pause.
+    const PAUSE_IN_MS: i64 = 50;
+    let changes = Segment::read(bucket, holder).await?.changes;
+    let (before, after) = changes.split_at(changes.partition_point(|it| it.revision <= revision));
+    let batch = after.chunk_by(|a, b| a.seen == b.seen).next();
+    let Some([_, .., last]) = batch else {
+        return Ok(None);
+    };
+    let is_after_a_pause = before
+        .last()
+        .is_none_or(|it| last.seen - it.seen > PAUSE_IN_MS);
+    Ok(is_after_a_pause.then_some(Unwatched {
+        from: time,
+        until: Timestamp::from_millisecond(last.seen)?,
+        first_revision: revision,
+        last_revision: last.revision,
+    }))
+}
+
+fn unvouched(time: Timestamp, gap: &Unwatched) -> anyhow::Error {
+    anyhow!(
+        "no agent was watching at {time}, so it is not known which changes had been made by then. \
+         The engine had revision {} at {}, and {} at {}; ask for one of those revisions, or one between",
+        gap.first_revision,
+        gap.from,
+        gap.last_revision,
+        gap.until
+    )
 }
 
 fn why_not(catalogue: &Catalogue, goal: &Goal) -> String {

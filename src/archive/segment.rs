@@ -1,77 +1,177 @@
 //! The changes between snapshots, a few seconds of them in each object.
 
-use std::io::Write;
+use std::collections::HashMap;
+use std::io::{self, Write};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
 use prost::Message;
+use tokio_util::task::AbortOnDropHandle;
 
 pub use self::proto::{Change, Edit, Segment};
-use super::Bucket;
-use super::catalogue::History;
-use super::layout::{Folder, Span};
+use super::bucket::Bucket;
+use super::error::{Damage, Locked};
+use super::history::History;
+use super::layout::{Coverage, Folder, Span, Stored};
 
 mod proto {
     tonic::include_proto!("stretchplane.archive");
 }
 
-/// A replay is slower than a download, and a segment can have megabytes.
-const READ_AHEAD: usize = 4;
+/// A day has 43,200 segments, mostly small, so many are asked for at once.
+const READ_AHEAD: u64 = 32;
+const READ_AHEAD_BYTES: u64 = 8 << 20;
 
-impl Segment {
-    pub async fn write(&self, bucket: &Bucket, folder: &Folder, span: &Span) -> anyhow::Result<()> {
-        let mut packed = zstd::Encoder::new(Vec::new(), 1)?;
-        packed.include_checksum(true)?;
-        packed.write_all(&self.encode_to_vec())?;
-        bucket
-            .write(&folder.new_segment(span), packed.finish()?)
-            .await
+/// A segment that is compressed and has yet to be stored.
+pub struct Packed {
+    pub span: Span,
+    pub coverage: Coverage,
+    frames: Vec<u8>,
+}
+
+impl Packed {
+    pub fn new(span: Span, coverage: Coverage, changes: Vec<Change>) -> io::Result<Self> {
+        let mut packed = Self {
+            span,
+            coverage,
+            frames: Vec::new(),
+        };
+        let lease_ttls = HashMap::new();
+        packed.append(&Segment {
+            changes,
+            lease_ttls,
+        })?;
+        Ok(packed)
     }
 
-    pub(super) async fn read(bucket: &Bucket, name: &str, span: Span) -> anyhow::Result<Self> {
-        let packed = bucket.read(name).await?;
-        let unpack = || {
-            let segment = Self::decode(bytes::Bytes::from(zstd::decode_all(&*packed)?))?;
-            let revisions = segment.changes.iter().map(|change| change.revision - 1);
-            ensure!(
-                revisions.eq(span.after..span.last),
-                "it does not hold the revisions that its name says"
-            );
-            Ok(segment)
-        };
-        unpack().with_context(|| format!("{} is damaged", bucket.url_of(name)))
+    pub fn add_lease_ttls(&mut self, lease_ttls: HashMap<i64, i64>) -> io::Result<()> {
+        if lease_ttls.is_empty() {
+            return Ok(());
+        }
+        let changes = Vec::new();
+        self.append(&Segment {
+            changes,
+            lease_ttls,
+        })
+    }
+
+    /// zstd reads two frames as one stream, and protobuf two messages as one with the fields of both.
+    fn append(&mut self, part: &Segment) -> io::Result<()> {
+        let mut compressor = zstd::bulk::Compressor::new(1)?;
+        compressor.include_checksum(true)?;
+        self.frames
+            .extend(compressor.compress(&part.encode_to_vec())?);
+        self.frames.shrink_to_fit();
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.frames.len()
+    }
+
+    pub async fn write(&self, bucket: &Bucket, folder: &Folder) -> anyhow::Result<()> {
+        let mut sealed = bucket.keyring().encrypt(Vec::new())?;
+        sealed.write_all(&self.frames)?;
+        let name = folder.new_segment(&self.span, self.coverage, bucket.keyring().key());
+        Ok(bucket.write(&name, sealed.finish()?).await?)
     }
 }
 
-/// Segments that together hold each revision above `after` and up to `last`, once and in order.
-pub async fn read_changes(
-    bucket: &Bucket,
-    history: &History,
-    after: i64,
-    last: i64,
-) -> anyhow::Result<impl Stream<Item = anyhow::Result<Segment>> + use<>> {
-    let overlaps = |span: &Span| span.last > after && span.after < last;
-    let (mut reached, mut needed) = (after, Vec::new());
-    for (name, span) in history.segments(bucket, overlaps).await? {
-        // Two agents may have archived the same revisions, each in pieces of its own.
-        if span.after <= reached && reached < span.last.min(last) {
-            needed.push((name, span, reached));
-            reached = span.last;
-        }
+impl Segment {
+    pub(super) async fn read(bucket: &Bucket, stored: &Stored) -> anyhow::Result<Self> {
+        Self::unpack(bucket, stored, &fetch(bucket, stored).await?)
     }
-    ensure!(
-        reached >= last,
-        "the changes after revision {reached} are missing from {}",
-        bucket.url_of(&history.folder().changes())
-    );
-    let bucket = bucket.clone();
-    let reads = stream::iter(needed).map(move |(name, span, reached)| {
-        let bucket = bucket.clone();
-        async move {
-            let mut segment = Segment::read(&bucket, &name, span).await?;
-            (segment.changes).retain(|change| reached < change.revision && change.revision <= last);
-            Ok(segment)
+
+    fn unpack(bucket: &Bucket, stored: &Stored, packed: &[u8]) -> anyhow::Result<Self> {
+        let url = bucket.url_of(&stored.name);
+        let unpacked = match stored.key.as_deref() {
+            Some(key) => {
+                (bucket.keyring().decrypt(packed, &url, Some(key))).and_then(zstd::decode_all)
+            }
+            None => zstd::decode_all(packed),
+        };
+        let unpacked = unpacked.map_err(|error| match error.downcast::<Locked>() {
+            Ok(locked) => anyhow::Error::from(locked),
+            Err(error) => Damage::new(&url, error).into(),
+        })?;
+        let segment =
+            Self::decode(Bytes::from(unpacked)).map_err(|error| Damage::new(&url, error))?;
+        let revisions = segment.changes.iter().map(|change| change.revision - 1);
+        ensure!(
+            revisions.eq(stored.span.after..stored.span.last),
+            Damage::new(&url, "it does not hold the revisions that its name says")
+        );
+        Ok(segment)
+    }
+}
+
+async fn fetch(bucket: &Bucket, stored: &Stored) -> anyhow::Result<Bytes> {
+    let read = bucket.read(&stored.name).await;
+    read.map_err(|error| Damage::if_missing(&bucket.url_of(&stored.name), error))
+}
+
+/// Segments that together hold each revision of a stretch.
+pub struct Changes {
+    bucket: Bucket,
+    /// Each with the revision that those before it have reached.
+    segments: Vec<(Stored, i64)>,
+    last: i64,
+}
+
+impl Changes {
+    /// Those above `after` and up to `last`, from objects whose URLs are not among the `damaged`.
+    pub async fn find(
+        bucket: &Bucket,
+        history: &History,
+        (after, last): (i64, i64),
+        damaged: &[Damage],
+    ) -> anyhow::Result<Self> {
+        let overlaps = |span: &Span| span.last > after && span.after < last;
+        let (mut reached, mut segments) = (after, Vec::new());
+        for stored in history.segments(bucket, overlaps).await? {
+            let (url, span) = (bucket.url_of(&stored.name), stored.span);
+            // Two agents may have archived the same revisions, each in pieces of its own.
+            if span.after <= reached
+                && reached < span.last.min(last)
+                && damaged.iter().all(|it| it.url != url)
+            {
+                segments.push((stored, reached));
+                reached = span.last;
+            }
         }
-    });
-    Ok(reads.buffered(READ_AHEAD))
+        ensure!(
+            reached >= last,
+            Damage {
+                url: bucket.url_of(&history.folder().changes()),
+                what: format!("missing the changes after revision {reached}"),
+            }
+        );
+        let bucket = bucket.clone();
+        Ok(Self {
+            bucket,
+            segments,
+            last,
+        })
+    }
+
+    /// Each revision once, and in order.
+    pub fn read(&self) -> impl Stream<Item = anyhow::Result<Segment>> {
+        let largest = self
+            .segments
+            .iter()
+            .map(|(it, _)| it.bytes)
+            .fold(1, u64::max);
+        let at_once = (READ_AHEAD_BYTES / largest).clamp(1, READ_AHEAD) as usize;
+        let fetches = stream::iter(&self.segments).map(|(stored, _)| {
+            let (bucket, stored) = (self.bucket.clone(), stored.clone());
+            AbortOnDropHandle::new(tokio::spawn(async move { fetch(&bucket, &stored).await }))
+        });
+        let fetched = fetches.buffered(at_once).zip(stream::iter(&self.segments));
+        fetched.map(|(packed, (stored, reached))| {
+            let mut segment = Segment::unpack(&self.bucket, stored, &packed??)?;
+            (segment.changes).retain(|it| *reached < it.revision && it.revision <= self.last);
+            Ok(segment)
+        })
+    }
 }

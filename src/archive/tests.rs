@@ -3,6 +3,7 @@
 use futures::TryStreamExt;
 use jiff::{SignedDuration, Timestamp};
 
+use super::segment::Segment;
 use super::*;
 use crate::api::{Goal, Timeline};
 
@@ -38,7 +39,7 @@ impl Writer {
     async fn snapshot(&self, revision: i64) -> Snapshot {
         let (folder, name) = (Folder::of(&self.timeline), unique_name(at(revision)));
         self.bucket
-            .write(&folder.database(&name), vec![0])
+            .write(&folder.database(&name, None), vec![0])
             .await
             .unwrap();
         let snapshot = Snapshot {
@@ -52,7 +53,7 @@ impl Writer {
             auth_revision: None,
             database_bytes: 1,
             stored_bytes: 1,
-            proof: None,
+            key: None,
         };
         let manifest = serde_json::to_vec(&snapshot).unwrap();
         self.bucket
@@ -63,25 +64,69 @@ impl Writer {
     }
 
     async fn changes(&self, after: i64, last: i64) {
-        let change = |revision| Change {
+        self.segment(
+            after,
+            (after + 1..=last).map(at),
+            Coverage::Since(at(after)),
+        )
+        .await;
+    }
+
+    /// With a change at each of those times.
+    async fn segment(
+        &self,
+        after: i64,
+        times: impl IntoIterator<Item = Timestamp>,
+        coverage: Coverage,
+    ) {
+        let times = Vec::from_iter(times);
+        let change = |(revision, time): (i64, &Timestamp)| Change {
             revision,
-            seen: at(revision).as_millisecond(),
+            seen: time.as_millisecond(),
             edits: Vec::new(),
-        };
-        let segment = Segment {
-            changes: (after + 1..=last).map(change).collect(),
-            ..Segment::default()
         };
         let span = Span {
             after,
-            last,
-            from: at(after + 1),
-            until: at(last),
+            last: after + times.len() as i64,
+            from: times[0],
+            until: times[times.len() - 1],
         };
-        segment
-            .write(&self.bucket, &Folder::of(&self.timeline), &span)
+        self.write(
+            span,
+            coverage,
+            (after + 1..).zip(&times).map(change).collect(),
+        )
+        .await;
+    }
+
+    async fn mark(&self, revision: i64, time: Timestamp, coverage: Coverage) {
+        let span = Span {
+            after: revision,
+            last: revision,
+            from: time,
+            until: time,
+        };
+        self.write(span, coverage, Vec::new()).await;
+    }
+
+    async fn write(&self, span: Span, coverage: Coverage, changes: Vec<Change>) {
+        let packed = Packed::new(span, coverage, changes).unwrap();
+        packed
+            .write(&self.bucket, &Folder::of(&self.timeline))
             .await
             .unwrap();
+    }
+
+    /// Fails unless each goal comes to that revision, or is refused in those words.
+    async fn assert_finds(&self, cases: impl IntoIterator<Item = (Goal, Result<i64, &str>)>) {
+        let catalogue = self.catalogue().await;
+        for (goal, expected) in cases {
+            match (find(&self.bucket, &catalogue, &goal).await, expected) {
+                (Ok(point), Ok(revision)) => assert_eq!(point.revision, revision, "{goal}"),
+                (Err(why), Err(words)) => assert!(why.to_string().contains(words), "{why}"),
+                (found, _) => panic!("{goal} gave {found:?}"),
+            }
+        }
     }
 
     /// A snapshot at each of these revisions, and every change up to ten hours after the last.
@@ -126,10 +171,10 @@ async fn overlaps_are_read_once_and_a_gap_is_never_bridged() {
     assert_eq!(orders.windows().await, [(10, 16), (20, 25)]);
 
     let catalogue = orders.catalogue().await;
-    let segments = read_changes(&orders.bucket, &catalogue.timelines[0], 10, 16)
+    let changes = Changes::find(&orders.bucket, &catalogue.timelines[0], (10, 16), &[])
         .await
         .unwrap();
-    let segments: Vec<_> = segments.try_collect().await.unwrap();
+    let segments: Vec<Segment> = changes.read().try_collect().await.unwrap();
     assert!(
         segments
             .iter()
@@ -139,20 +184,96 @@ async fn overlaps_are_read_once_and_a_gap_is_never_bridged() {
     );
 
     let half_past = |hour| at(hour) + SignedDuration::from_mins(30);
-    for (goal, expected) in [
-        (Goal::Latest, Ok(25)),
-        (Goal::Time(half_past(14)), Ok(14)),
-        (Goal::Time(at(22)), Ok(22)),
-        (Goal::Time(half_past(16)), Err("in a gap")),
-        (Goal::Revision(18), Err("in a gap")),
-        (Goal::Revision(9), Err("older than all")),
-    ] {
-        match (find(&orders.bucket, &catalogue, &goal).await, expected) {
-            (Ok(point), Ok(revision)) => assert_eq!(point.revision, revision, "{goal}"),
-            (Err(why), Err(words)) => assert!(why.to_string().contains(words), "{why}"),
-            (found, _) => panic!("{goal} gave {found:?}"),
-        }
-    }
+    orders
+        .assert_finds([
+            (Goal::Latest, Ok(25)),
+            (Goal::Time(half_past(14)), Ok(14)),
+            (Goal::Time(at(22)), Ok(22)),
+            (Goal::Time(half_past(16)), Err("in a gap")),
+            (Goal::Revision(18), Err("in a gap")),
+            (Goal::Revision(9), Err("older than all")),
+        ])
+        .await;
+}
+
+fn after_ten(millis: i64) -> Timestamp {
+    at(10) + SignedDuration::from_millis(millis)
+}
+
+#[tokio::test]
+async fn a_time_at_which_no_agent_kept_up_is_refused_with_the_revisions_around_it() {
+    let (orders, t) = (
+        Writer::new(&Bucket::in_memory(), "data/orders", "a"),
+        after_ten,
+    );
+    orders.snapshot(10).await;
+    orders
+        .segment(10, [t(1000), t(2000)], Coverage::Since(t(0)))
+        .await;
+    // The next agent finds three changes that it has missed.
+    orders.segment(12, [t(3000); 3], Coverage::Late).await;
+    orders.mark(15, t(3100), Coverage::Since(t(3100))).await;
+    // The one after it finds none.
+    orders
+        .mark(15, t(900_000), Coverage::Since(t(900_000)))
+        .await;
+    orders
+        .segment(15, [t(950_000)], Coverage::Since(t(900_000)))
+        .await;
+    orders.segment(16, [t(990_000)], Coverage::Late).await;
+
+    let unvouched = Err("had revision 12 at 2027-01-15T18:00:02Z, and 15 at");
+    let cases = [
+        (1500, Ok(11)),
+        (2000, Ok(12)),
+        (2001, unvouched),
+        (3050, unvouched),
+        (500_000, Ok(15)),
+        (949_999, Ok(15)),
+        (970_000, Err("newer than all")),
+    ];
+    orders
+        .assert_finds(cases.map(|(millis, expected)| (Goal::Time(t(millis)), expected)))
+        .await;
+    orders
+        .assert_finds([(Goal::Revision(14), Ok(14)), (Goal::Latest, Ok(17))])
+        .await;
+    assert_eq!(orders.catalogue().await.timelines[0].unwatched.len(), 1);
+}
+
+#[tokio::test]
+async fn segments_that_do_not_say_whether_their_agent_kept_up_are_believed_only_where_they_show_it()
+{
+    let (orders, t) = (
+        Writer::new(&Bucket::in_memory(), "data/orders", "a"),
+        after_ten,
+    );
+    orders.snapshot(10).await;
+    orders
+        .segment(10, [t(500), t(1500)], Coverage::Unsaid)
+        .await;
+    orders.segment(12, [t(2500)], Coverage::Unsaid).await;
+    orders.mark(13, t(60_000), Coverage::Unsaid).await;
+    orders.segment(13, [t(90_000)], Coverage::Unsaid).await;
+    orders
+        .segment(
+            14,
+            [t(91_000), t(91_000), t(91_100), t(91_100)],
+            Coverage::Unsaid,
+        )
+        .await;
+
+    let cases = [
+        (1000, Ok(11)),
+        (2000, Ok(12)),
+        (30_000, Ok(13)),
+        (89_000, Err("had revision 13")),
+        (90_500, Err("had revision 14")),
+        (91_050, Err("had revision 16")),
+    ];
+    orders
+        .assert_finds(cases.map(|(millis, expected)| (Goal::Time(t(millis)), expected)))
+        .await;
 }
 
 #[tokio::test]
@@ -221,7 +342,7 @@ async fn a_new_engine_takes_the_backups_of_its_own_name_and_otherwise_does_not_g
     Writer::new(&bucket, "data/orders", "d").chains(&[50]).await;
     assert!(chosen("data/orders").await.is_err());
 
-    bucket.write("v2/anything", Vec::new()).await.unwrap();
+    bucket.write("v3/anything", Vec::new()).await.unwrap();
     assert!(
         chosen("data/orders")
             .await

@@ -3,47 +3,57 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{self, Line, Plot, Setup};
-use crate::api::{ArchiveOrder, SeedOrder};
+use crate::agent::{self, Exit, Plot, Setup};
+use crate::api::{ArchiveOrder, JobOrder, SeedOrder};
 
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Copy this program, for a container of the engine's image to run
     Install { to: PathBuf },
     /// Take snapshots, and archive changes
-    Archive(Archiving),
-    /// Make trial restores
-    Verify(Archiving),
+    Archive {
+        #[arg(long, value_parser = json::<ArchiveOrder>)]
+        order: Box<ArchiveOrder>,
+        /// Where to listen
+        #[arg(long)]
+        address: IpAddr,
+        #[arg(long, default_value_t = agent::PORT)]
+        port: u16,
+        #[command(flatten)]
+        places: Places,
+    },
+    /// Make one trial restore
+    Verify {
+        #[arg(long, value_parser = json::<ArchiveOrder>)]
+        order: Box<ArchiveOrder>,
+        #[command(flatten)]
+        places: Places,
+    },
     /// Make the data directory of a restored engine
     Seed {
         #[arg(long, value_parser = json::<SeedOrder>)]
         order: Box<SeedOrder>,
         #[arg(long)]
         peer_url: String,
-        /// The file for the result
-        #[arg(long, default_value = "/dev/termination-log")]
-        result: PathBuf,
+        /// The engine's, in bytes
+        #[arg(long)]
+        quota: Option<u64>,
         #[command(flatten)]
         places: Places,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Archiving {
-    #[arg(long, value_parser = json::<ArchiveOrder>)]
-    order: Box<ArchiveOrder>,
-    /// Where the archiver listens
-    #[arg(long)]
-    address: IpAddr,
-    #[arg(long, default_value_t = agent::PORT)]
-    port: u16,
-    #[command(flatten)]
-    places: Places,
+    /// Do one pod's part of a command
+    Job {
+        #[arg(long, value_parser = json::<JobOrder>)]
+        order: Box<JobOrder>,
+        #[command(flatten)]
+        places: Places,
+    },
 }
 
 #[derive(clap::Args)]
@@ -55,8 +65,18 @@ pub struct Places {
     #[arg(long)]
     keys: PathBuf,
     #[arg(long)]
+    encryption: PathBuf,
+    #[arg(long)]
     work: PathBuf,
+    /// The file for the result
+    #[arg(long, default_value = "/dev/termination-log")]
+    result: PathBuf,
 }
+
+/// Why an agent has no result, with the code that tells the operator what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{1}")]
+pub struct Ended(pub Exit, pub String);
 
 pub async fn execute(args: Args) -> anyhow::Result<()> {
     tracing_subscriber::fmt()
@@ -78,60 +98,66 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
                 .map(drop)
                 .with_context(|| format!("cannot write {}", to.display()))
         }
-        Args::Archive(Archiving {
+        Args::Archive {
             order,
             address,
             port,
             places,
-        }) => agent::archive(places.into(), *order, SocketAddr::new(address, port), stop).await,
-        Args::Verify(Archiving {
-            order,
-            address,
-            port,
-            places,
-        }) => {
-            let setup = Setup::from(places);
-            let (address, token) = (SocketAddr::new(address, port), setup.token()?);
-            let archiver = Line { address, token };
-            let ended = stop.run_until_cancelled(agent::try_restores(&setup, &order, &archiver));
-            ended.await.transpose().map(drop)
+        } => agent::archive(places.setup(), *order, SocketAddr::new(address, port), stop).await,
+        Args::Verify { order, places } => {
+            places
+                .report(&stop, agent::verify(&places.setup(), &order))
+                .await
         }
         Args::Seed {
             order,
             peer_url,
-            result,
+            quota,
             places,
         } => {
-            let (setup, has_tls) = (places.into(), peer_url.starts_with("https:"));
-            let plot = Plot { peer_url, has_tls };
-            let seeded = stop
-                .run_until_cancelled(agent::seed(&setup, &order, &plot))
-                .await;
-            let seeded = seeded.unwrap_or_else(|| Err(anyhow!("its pod was stopped")));
-            let words = match &seeded {
-                Ok(seeded) => serde_json::to_string(seeded)?,
-                Err(error) => format!("{error:#}"),
+            let plot = Plot {
+                has_tls: peer_url.starts_with("https:"),
+                peer_url,
+                quota,
             };
-            std::fs::write(result, words)?;
-            seeded.map(drop)
+            places
+                .report(&stop, agent::seed(&places.setup(), &order, &plot))
+                .await
+        }
+        Args::Job { order, places } => {
+            places
+                .report(&stop, agent::do_job(&places.setup(), &order.task))
+                .await
         }
     }
 }
 
-impl From<Places> for Setup {
-    fn from(places: Places) -> Self {
-        let Places {
-            stretch_cluster,
-            credentials,
-            keys,
-            work,
-        } = places;
-        Self {
-            stretch_cluster,
-            credentials,
-            keys,
-            work,
+impl Places {
+    fn setup(&self) -> Setup {
+        Setup {
+            stretch_cluster: self.stretch_cluster.clone(),
+            credentials: self.credentials.clone(),
+            keys: self.keys.clone(),
+            encryption: self.encryption.clone(),
+            work: self.work.clone(),
         }
+    }
+
+    /// Does `work`, and leaves its result as JSON, or why there is none in words.
+    async fn report(
+        &self,
+        stop: &CancellationToken,
+        work: impl Future<Output = anyhow::Result<impl Serialize>>,
+    ) -> anyhow::Result<()> {
+        let ended = match stop.run_until_cancelled(work).await {
+            Some(Ok(result)) => {
+                return Ok(std::fs::write(&self.result, serde_json::to_vec(&result)?)?);
+            }
+            Some(Err(error)) => Ended(Exit::after(&error), format!("{error:#}")),
+            None => Ended(Exit::Interrupted, "its pod was stopped".to_owned()),
+        };
+        std::fs::write(&self.result, &ended.1)?;
+        Err(ended.into())
     }
 }
 

@@ -14,9 +14,9 @@ use super::screen::{
 use super::subject::{Commentary, Subject, until_interrupted};
 use super::waiting::{announced, interruptible};
 use super::{WrongUsage, say, values};
-use crate::api::{ClusterName, Command, Plea, Reason, Store};
-use crate::archive::{Bucket, Catalogue, History, Keys, Snapshot, Window};
-use crate::text::size;
+use crate::api::{ClusterName, Plea, Reason, Store};
+use crate::archive::{Bucket, Catalogue, History, Keyring, Keys, Snapshot, Unwatched, Window};
+use crate::text::{self, list, size};
 
 const LIST_EXAMPLES: &str = "\
 Examples:
@@ -61,6 +61,9 @@ pub struct List {
     /// The certificate of the store's private CA
     #[arg(long, requires = "url", conflicts_with = "name", value_name = "FILE")]
     ca_file: Option<PathBuf>,
+    /// The age identities of an encrypted store, as in age.key
+    #[arg(long, requires = "url", conflicts_with = "name", value_name = "FILE")]
+    key_file: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -108,17 +111,9 @@ async fn now(name: ClusterName, target: &Target) -> anyhow::Result<()> {
 impl List {
     async fn read(&self) -> anyhow::Result<Catalogue> {
         if let Some(name) = &self.name {
-            let subject = Subject::find(&self.target, name.clone()).await?;
-            let (namespace, name) = (
-                subject.key().namespace.to_string(),
-                subject.key().name.to_string(),
-            );
-            return subject
-                .consult(|ticket| Command::ListBackups {
-                    namespace,
-                    name,
-                    ticket,
-                })
+            return Subject::find(&self.target, name.clone())
+                .await?
+                .catalogue()
                 .await;
         }
         let store = Store {
@@ -131,14 +126,29 @@ impl List {
             .location()
             .map_err(|why| WrongUsage(format!("--{why}")))?;
         let read = |path: &PathBuf| {
-            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+            std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
         };
-        let keys = Keys::in_environment(self.ca_file.as_ref().map(read).transpose()?);
-        announced(
-            "the store",
-            Catalogue::read(&Bucket::open(&store, &keys)?, None),
-        )
-        .await
+        let authority = self.ca_file.as_ref().map(read).transpose()?;
+        let keys = Keys::in_environment(authority.map(|pem| text::decode(&pem).into_owned()));
+        let keyring = match &self.key_file {
+            Some(path) => Keyring::parse(&read(path)?, path.display().to_string())?,
+            None => Keyring::default(),
+        };
+        let bucket = Bucket::open(&store, &keys, keyring)?;
+        let mut catalogue = announced("the store", Catalogue::read(&bucket, None)).await?;
+        if self.key_file.is_some() {
+            catalogue.hide_locked(bucket.keyring());
+            return Ok(catalogue);
+        }
+        for history in &mut catalogue.timelines {
+            let keys = list(history.keys().into_keys().map(|key| format!("{key}…")));
+            if !keys.is_empty() {
+                (history.damage).push(format!(
+                    "these backups are encrypted to {keys}; give --key-file to see what yours opens"
+                ));
+            }
+        }
+        Ok(catalogue)
     }
 }
 
@@ -183,6 +193,7 @@ fn timeline(history: &History) -> String {
             "  Restorable: {from} to {until}, revisions {first_revision} to {last_revision}\n"
         );
     }
+    text += &unwatched(&history.unwatched);
     let row = |snapshot: &Snapshot| {
         let trial = history
             .trials
@@ -224,6 +235,22 @@ fn timeline(history: &History) -> String {
             .map(|damage| hanging(&paint(DOUBTFUL, "  ! "), damage)),
     );
     text
+}
+
+fn unwatched(gaps: &[Unwatched]) -> String {
+    const MOST: usize = 8;
+    let (older, newer) = gaps.split_at(gaps.len().saturating_sub(MOST));
+    let lines = newer.iter().map(|gap| {
+        let Unwatched { from, until, first_revision, last_revision } = gap;
+        format!("  By revision only: {from:.3} to {until:.3}, revisions {first_revision} to {last_revision}\n")
+    });
+    let more = (!older.is_empty()).then(|| {
+        format!(
+            "  By revision only: {} earlier stretches, which -o json lists\n",
+            older.len()
+        )
+    });
+    more.into_iter().chain(lines).collect()
 }
 
 /// As `restore --time` takes it.

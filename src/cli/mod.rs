@@ -17,6 +17,7 @@ mod leader;
 mod listing;
 mod member;
 mod plan;
+mod prune;
 mod recover;
 mod request;
 mod restore;
@@ -68,6 +69,7 @@ enum Command {
     Backup(backup::Args),
     Restore(restore::Args),
     Recover(recover::Args),
+    Prune(prune::Args),
     Rotate(rotate::Args),
     Check(check::Args),
     Bundle(bundle::Args),
@@ -107,7 +109,11 @@ pub fn main() -> ExitCode {
         // With nowhere left to complain, the exit status must do.
         let _ = writeln!(io::stderr(), "error: {error:#}");
     }
-    ExitCode::from(if error.is::<WrongUsage>() { 2 } else { 1 })
+    ExitCode::from(match error.downcast_ref() {
+        Some(agent::Ended(exit, _)) => *exit as u8,
+        None if error.is::<WrongUsage>() => 2,
+        None => 1,
+    })
 }
 
 /// Ends the process if the arguments are wrong, or ask for help.
@@ -156,6 +162,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Backup(args) => backup::execute(args).await,
             Command::Restore(args) => restore::execute(args).await,
             Command::Recover(args) => recover::execute(args).await,
+            Command::Prune(args) => prune::execute(args).await,
             Command::Rotate(args) => rotate::execute(args).await,
             Command::Agent(args) => agent::execute(args).await,
             Command::Check(args) => check::execute(args).await,

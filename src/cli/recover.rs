@@ -6,7 +6,7 @@ use super::kubeconfig::Target;
 use super::screen::{self, BOLD, PLAIN, heading, paint, table};
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{ClusterName, Command, Goal, Plea, Way};
+use crate::api::{ClusterName, Command, Directory, Goal, Plea, Way};
 use crate::names::MemberName;
 use crate::operator::Survivors;
 
@@ -62,7 +62,7 @@ async fn recover(args: Args) -> anyhow::Result<()> {
     subject.try_out(plea(None)).await?;
 
     let from = args.from.as_deref().map(str::trim);
-    let candidates = candidates(&subject, from.is_none_or(|from| from == STORE)).await?;
+    let candidates = candidates(&mut subject, from.is_none_or(|from| from == STORE)).await?;
     let chosen = choose(&candidates, from);
     screen::show(&render(&candidates, chosen))?;
     let (chosen, way) = chosen
@@ -92,7 +92,7 @@ async fn recover(args: Args) -> anyhow::Result<()> {
     ))
 }
 
-async fn candidates(subject: &Subject, with_store: bool) -> anyhow::Result<Vec<Candidate>> {
+async fn candidates(subject: &mut Subject, with_store: bool) -> anyhow::Result<Vec<Candidate>> {
     let mut all = Vec::new();
     // The store comes first, so that of two with one revision the broker is chosen.
     if with_store && subject.outlook.backed_up.is_some() {
@@ -119,18 +119,69 @@ async fn candidates(subject: &Subject, with_store: bool) -> anyhow::Result<Vec<C
             way: point.ok().map(Way::Backup),
         });
     }
+    all.extend(match subject.try_out(Plea::InspectVolumes).await {
+        Ok(()) => on_the_volumes(subject).await?,
+        // Some member runs the last release, which cannot look there.
+        Err(_) => by_their_metrics(subject).await?,
+    });
+    Ok(all)
+}
+
+/// A broker can run on another directory than the record gives it, as after a restore that this group
+/// has not heard of. What it runs on has its clients' writes, and is what is shown and taken.
+async fn on_the_volumes(subject: &mut Subject) -> anyhow::Result<Vec<Candidate>> {
+    let volumes = subject.volumes(Plea::InspectVolumes).await?;
+    let candidates = volumes.into_iter().filter_map(|(broker, volume)| {
+        let known = subject.outlook.brokers.get(&broker)?;
+        let directory = volume.and_then(|volume| {
+            let usable = |it: &Directory| {
+                it.is_running || (known.has_data && it.incarnation == known.incarnation)
+            };
+            let directory = volume
+                .directories
+                .into_iter()
+                .filter(usable)
+                .max_by_key(|it| it.is_running);
+            let directory = directory.ok_or("it has none of the data")?;
+            Ok((
+                directory.revision.ok_or("its database cannot be read")?,
+                directory,
+            ))
+        });
+        let mut place = known.member.to_string();
+        if let Ok((_, directory)) = &directory
+            && directory.incarnation != known.incarnation
+        {
+            place += &format!(
+                ", as another engine, on {}",
+                directory.incarnation.directory()
+            );
+        }
+        Some(Candidate {
+            name: broker.clone(),
+            place,
+            revision: directory.clone().map(|(revision, _)| revision),
+            way: directory
+                .ok()
+                .map(|(_, directory)| Way::Directory { broker, directory }),
+        })
+    });
+    Ok(candidates.collect())
+}
+
+async fn by_their_metrics(subject: &Subject) -> anyhow::Result<Vec<Candidate>> {
     let survivors: Survivors = subject
         .look_up(&Command::ListSurvivors {
             cluster: subject.key(),
         })
         .await?;
-    all.extend(survivors.brokers.into_iter().map(|survivor| Candidate {
+    let candidates = survivors.brokers.into_iter().map(|survivor| Candidate {
         name: survivor.broker.clone(),
         place: survivor.member.to_string(),
         revision: survivor.revision.ok_or("it does not answer".to_owned()),
         way: Some(Way::Survivor(survivor.broker)),
-    }));
-    Ok(all)
+    });
+    Ok(candidates.collect())
 }
 
 fn choose<'a>(candidates: &'a [Candidate], from: Option<&str>) -> Option<&'a Candidate> {

@@ -20,7 +20,7 @@ use crate::api::{
     RequestPhase,
 };
 use crate::cluster::LEASE_NAME;
-use crate::cluster::client::{describe, is_not_found, remedy};
+use crate::cluster::client::{describe, remedy};
 
 /// Long enough for a standby to take over.
 const PICK_UP_TIMEOUT: Duration = Duration::from_secs(20);
@@ -40,30 +40,27 @@ const TO_LOOK: &str = "the ClusterRole stretchplane-view";
 
 /// Fails unless the command succeeded.
 ///
-/// An OperatorRequest is tried first, since an operator of any version answers that.
+/// One that only looks goes as an OperatorQuery, unless the caller has only the right to change.
 pub async fn ask(
     client: &kube::Client,
     command: &Command,
 ) -> anyhow::Result<OperatorRequestStatus> {
     let mut spec = OperatorRequestSpec::from(command);
-    if !command.only_looks() {
-        spec.caller = announced("the API server", own_name(client)).await;
-    }
-    let refusal = match send::<OperatorRequest>(client, &spec).await {
-        Ok(answer) => return answer,
-        Err(refusal) if command.only_looks() && is_forbidden(&refusal) => refusal,
-        Err(error) => return Err(unsent(&error, TO_CHANGE)),
-    };
-    match send::<OperatorQuery>(client, &spec).await {
-        Ok(answer) => answer,
-        Err(error) if is_forbidden(&error) || is_not_found(&error) => {
-            Err(unsent(&refusal, TO_LOOK))
+    let mut needed = TO_CHANGE;
+    if command.only_looks() {
+        needed = TO_LOOK;
+        match send::<OperatorQuery>(client, &spec).await {
+            Ok(answer) => return answer,
+            Err(error) if !is_forbidden(&error) => return Err(unsent(&error, needed)),
+            Err(_) => {}
         }
-        Err(error) => Err(unsent(&error, TO_LOOK)),
     }
+    spec.caller = announced("the API server", own_name(client)).await;
+    let sent = send::<OperatorRequest>(client, &spec).await;
+    sent.map_err(|error| unsent(&error, needed))?
 }
 
-/// Without it the command is still carried out, and the history has no name.
+/// The chart's admission policy refuses a request without it.
 async fn own_name(client: &kube::Client) -> Option<String> {
     let reviews = Api::all(client.clone());
     let review = reviews

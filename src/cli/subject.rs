@@ -1,21 +1,24 @@
-//! The StretchCluster that `backup`, `restore`, `recover` or `rotate` is about: pleading for it,
+//! The StretchCluster that `backup`, `restore`, `recover`, `prune` or `rotate` is about: pleading for it,
 //! and waiting.
 
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
 use super::kubeconfig::Target;
 use super::screen::{PLAIN, paint, unstyled};
+use super::waiting::announced;
 use super::{confirm, request, say};
-use crate::agent::{self, Found, Lookup};
-use crate::api::{ClusterName, Command, Goal, Plea};
-use crate::engine::Version;
+use crate::agent::{Found, Lookup};
+use crate::api::{ClusterName, Command, Goal, JobResult, Plea, Volume};
+use crate::archive::Catalogue;
 use crate::names::{ClusterKey, Revision};
-use crate::operator::{Noted, Outlook};
+use crate::operator::{Noted, Outlook, UNKNOWN};
+use crate::plan::JobState;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(400);
 /// Long enough for another member to be given the backups, and for its agent to start.
@@ -105,6 +108,65 @@ impl Subject {
         .await
     }
 
+    pub async fn catalogue(&self) -> anyhow::Result<Catalogue> {
+        let (namespace, name) = (
+            self.key().namespace.to_string(),
+            self.key().name.to_string(),
+        );
+        self.consult(|ticket| Command::ListBackups {
+            namespace,
+            name,
+            ticket,
+        })
+        .await
+    }
+
+    /// Returns how each broker's part has ended.
+    pub async fn run_job(
+        &mut self,
+        plea: Plea,
+    ) -> anyhow::Result<BTreeMap<String, Result<JobResult, String>>> {
+        let (id, mut commentary) = (self.plead(plea).await?, Commentary::default());
+        loop {
+            let job = self
+                .look_again(id)
+                .await?
+                .job
+                .as_ref()
+                .filter(|job| job.id == id);
+            let job = job.context("another command has taken its place; run it again")?;
+            let ends = job.states.iter().filter_map(|(broker, state)| match state {
+                JobState::Waiting(why) => {
+                    commentary.tell(format!("  waiting: {why}"));
+                    None
+                }
+                JobState::Failed(why) => Some((broker.clone(), Err(why.clone()))),
+                JobState::Done(result) => Some((broker.clone(), Ok(result.clone()))),
+            });
+            let ends = ends.collect();
+            if !job.is_pending() {
+                return Ok(ends);
+            }
+        }
+    }
+
+    /// `plea` is to inspect or to prune. Returns what each broker's volume then holds, or why that is not known.
+    pub async fn volumes(
+        &mut self,
+        plea: Plea,
+    ) -> anyhow::Result<BTreeMap<String, Result<Volume, String>>> {
+        let ends = announced("the volumes", self.run_job(plea)).await?;
+        let volumes = ends.into_iter().map(|(broker, end)| match end {
+            Ok(JobResult::Volume(volume)) => (broker, Ok(volume)),
+            Ok(JobResult::Prefix(_)) => (
+                broker,
+                Err("its agent has answered another question".to_owned()),
+            ),
+            Err(why) => (broker, Err(why)),
+        });
+        Ok(volumes.collect())
+    }
+
     /// Waits for the next outlook from a record that has the plea `id` in it.
     pub async fn look_again(&mut self, id: Revision) -> anyhow::Result<&Outlook> {
         let (key, began) = (self.key(), Instant::now());
@@ -115,6 +177,14 @@ impl Subject {
         loop {
             sleep(LOOK_AGAIN).await;
             let cause = match self.look_up::<Outlook>(&question).await {
+                Ok(outlook) if outlook.is_deleting => {
+                    bail!("{key} is being deleted, so this will not be done")
+                }
+                Err(error) if error.to_string().contains(UNKNOWN) => {
+                    bail!(
+                        "{key} has been deleted, or the group has lost its record, so this will not be done"
+                    )
+                }
                 Ok(outlook) if outlook.revision > id => {
                     self.outlook = outlook;
                     return Ok(&self.outlook);
@@ -161,7 +231,10 @@ impl Subject {
         {
             None => bail!("another restore has taken its place; see `stretchplane history`"),
             Some(last) => match &last.failure {
-                None => Ok(()),
+                None => last
+                    .notes
+                    .iter()
+                    .try_for_each(|note| say(format!("Note: {}.", unstyled(&paint(PLAIN, note))))),
                 Some(why) => bail!("it was called off, and no data was changed: {why}"),
             },
         }
@@ -169,16 +242,7 @@ impl Subject {
 
     /// Says what will become of clients, and asks unless `yes`.
     pub async fn warn_and_ask(&self, yes: bool) -> anyhow::Result<()> {
-        let version = self.outlook.version.as_deref().and_then(Version::parse);
-        match version.filter(|version| !agent::raises_revision(*version)) {
-            Some(version) => say(format!(
-                "etcd {version} cannot raise the revision, so clients will see old numbers again. \
-                 Restart every client that watches or caches, such as a kube-apiserver.\n"
-            )),
-            None => say(
-                "The revision is raised past any that a client has seen, so watchers start afresh.\n",
-            ),
-        }?;
+        say("The revision is raised past any that a client has seen, so watchers start afresh.\n")?;
         self.ask(yes).await
     }
 

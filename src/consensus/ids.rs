@@ -23,10 +23,12 @@ impl fmt::Display for Term {
 pub struct Format(pub u32);
 
 impl Format {
-    /// The format that every version reads.
+    /// The oldest that was ever stored. Every version opens it.
     pub const FIRST: Self = Self(1);
+    /// That of the last release, which is the oldest that may run beside this version.
+    pub const RELEASED: Self = Self(2);
     /// The newest format that this version reads.
-    pub const NEWEST: Self = Self(2);
+    pub const NEWEST: Self = Self(3);
 }
 
 macro_rules! random_id {

@@ -186,8 +186,13 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         }
     };
     let follow_answers = async {
+        let (answering, verifications) = (reporter.answering(), reporter.verifications());
         loop {
-            for key in reporter.answering().changes().await {
+            let changed = tokio::select! {
+                keys = answering.changes() => keys,
+                keys = verifications.changes() => keys,
+            };
+            for key in changed {
                 (nodepool::pools_of(&cache, &key).into_iter()).for_each(|key| pools.add(key));
             }
         }

@@ -217,6 +217,7 @@ mod tests {
                 needs_restart: false,
                 under_replicated: false,
                 alarms: Vec::new(),
+                cannot_dial: false,
                 database: None,
             },
         });

@@ -1,9 +1,9 @@
 //! Keeps members of different versions from writing what another cannot read.
 //!
 //! Consensus finds the newest [`Format`] that every member reads. [`ADDITIONS`] lists each field
-//! and each variant that came after format 1, and what to do about it until the group has reached
-//! its format. A test fails if a type that members exchange or store has a word that is neither of
-//! format 1 nor listed.
+//! and each variant that the last release lacks, and what to do about it until the group has reached
+//! its format. A test fails if a type that members exchange or store has a word that is neither
+//! the release's nor listed.
 
 mod words;
 
@@ -20,80 +20,34 @@ use serde_json::Value;
 pub use self::words::{Word, words};
 use crate::consensus::Format;
 
-/// One line for each word that is new since format 1.
+/// One line for each word that is new since the last release.
 ///
-/// A word that stands only inside a field of this list shares that field's fate. It is listed in
-/// `inner-words.txt` instead, which only the test reads.
+/// A word that stands only inside a field of this list shares that field's fate, and needs no line.
 pub const ADDITIONS: &[Addition] = &[
-    added(2, "Absence::Defragmenting", Until::Say("Starting")),
-    added(2, "Action.authorize", Until::Wait),
-    added(2, "Action.compact", Until::Wait),
-    added(2, "Action.defragment", Until::Wait),
-    added(2, "Action.disarm", Until::Wait),
-    added(2, "Action.lead", Until::Wait),
-    added(2, "BrokerView.database", Until::Omit),
-    added(2, "CopyReport.manager", Until::Omit),
-    added(2, "CopyReport.refusal", Until::Omit),
-    added(2, "CopyReport.withheld", Until::Omit),
-    added(2, "Fleet.ancestry", Until::Omit),
-    added(2, "Fleet.clients", Until::Omit),
-    added(2, "Fleet.lastRestore", Until::Omit),
-    added(2, "Fleet.restore", Until::Wait),
-    added(2, "Holdings.restoredFrom", Until::Omit),
-    added(2, "NodePoolSpec.archive", Until::Wait),
-    added(2, "NodePoolSpec.rotation", Until::Wait),
-    added(2, "NodePoolSpec.seed", Until::Wait),
-    added(2, "NodePoolStatus.agentProblem", Until::Omit),
-    added(2, "PodReport.denial", Until::Omit),
-    added(2, "PodReport.disruption", Until::Omit),
-    added(2, "PodReport.fault", Until::Omit),
-    added(2, "PodReport.restartAsked", Until::Omit),
-    added(2, "PodTemplate.runtimeClassName", Until::Wait),
-    added(2, "PodTemplate.serviceAccountName", Until::Wait),
-    added(2, "PodTemplate.terminationGracePeriodSeconds", Until::Wait),
-    added(2, "Pool.externalService", Until::Wait),
-    added(2, "PoolBroker.awaitsVolume", Until::Omit),
-    added(2, "PoolState.outgoing", Until::Omit),
-    added(2, "Reason::BackupFailing", Until::Wait),
-    added(2, "Reason::BackupPending", Until::Wait),
-    added(2, "Reason::Defragmenting", Until::Say("RollingUpdate")),
-    added(2, "Reason::NoAuthor", Until::Say("NotManaged")),
-    added(2, "Reason::Recovering", Until::Say("Bootstrapping")),
-    added(2, "Reason::RestoredCopy", Until::Say("LeftoversFound")),
-    added(2, "Reason::Restoring", Until::Say("Bootstrapping")),
-    added(2, "Reason::RotatingCertificates", Until::Wait),
-    added(2, "Reason::SourceUnusable", Until::Wait),
-    added(2, "Reason::TrialFailed", Until::Wait),
-    added(2, "Reason::VolumeMissing", Until::Say("DataLost")),
-    added(2, "Record.assignment", Until::Omit),
-    added(2, "Record.entrances", Until::Omit),
-    added(2, "Record.upkeep", Until::Omit),
-    added(2, "Report.archiving", Until::Omit),
-    added(2, "Report.entrances", Until::Omit),
-    added(2, "Report.expired", Until::Omit),
-    added(2, "Report.seeding", Until::Omit),
-    added(2, "Report.storeSecrets", Until::Omit),
-    added(2, "Report.strayed", Until::Omit),
-    added(2, "Report.strayedAccounts", Until::Omit),
-    added(2, "Report.unread", Until::Omit),
-    added(2, "Secrets.rotation", Until::Wait),
-    added(2, "Sighting.wasTaken", Until::Omit),
-    added(2, "Spec.backup", Until::Wait),
-    added(2, "Spec.clients", Until::Wait),
-    added(2, "Spec.externalService", Until::Wait),
-    added(2, "Spec.maintenance", Until::Wait),
-    added(2, "Spec.preferredLeaders", Until::Wait),
-    added(2, "Spec.sharedClient", Until::Wait),
-    added(2, "Spec.source", Until::Wait),
-    added(2, "Spec.uncheckedConfig", Until::Wait),
-    added(2, "Status.alarms", Until::Omit),
-    added(2, "Status.backup", Until::Omit),
-    added(2, "Status.database", Until::Omit),
-    added(2, "Status.history", Until::Omit),
-    added(2, "Step.heirs", Until::Omit),
-    added(2, "Summary.verdicts.BackedUp", Until::Omit),
-    added(2, "Withheld::MayBeGoing", Until::Wait),
-    added(2, "Withheld::TooDeep", Until::Wait),
+    added(3, "Ancestry.directories", Until::Omit),
+    added(3, "Assignment.outgoing", Until::Omit),
+    added(3, "Backup.encryptionSecretName", Until::Wait),
+    added(3, "Backup.proxy", Until::Wait),
+    added(3, "Backup.resources", Until::Wait),
+    added(3, "BackupSource.encryptionSecretName", Until::Wait),
+    added(3, "BackupSource.proxy", Until::Wait),
+    added(3, "BrokerView.cannot_dial", Until::Omit),
+    added(3, "EndedRestore.notes", Until::Omit),
+    added(3, "Fleet.prefixRestore", Until::Omit),
+    added(3, "NodePoolSpec.jobs", Until::Omit),
+    added(3, "Record.job", Until::Omit),
+    added(3, "Report.jobs", Until::Omit),
+    added(3, "Restore.notes", Until::Omit),
+    added(3, "Restore.passedOver", Until::Omit),
+    added(3, "Seeded.notes", Until::Omit),
+    added(3, "Seeding.Interrupted", Until::Say("Waiting")),
+    added(3, "Seeding.NoRoom", Until::Say("Failed")),
+    added(3, "SnapshotSource.encryptionSecretName", Until::Wait),
+    added(3, "SnapshotSource.proxy", Until::Wait),
+    added(3, "Stock.Directory", Until::Wait),
+    added(3, "Store.encryptionSecretName", Until::Wait),
+    added(3, "Store.proxy", Until::Wait),
+    added(3, "Upkeep.fullVolumes", Until::Omit),
 ];
 
 #[derive(Debug)]
@@ -111,7 +65,7 @@ pub enum Until {
     Wait,
     /// The field is left out, and its readers take its default.
     Omit,
-    /// This older variant is written instead.
+    /// This older variant is written instead, with the same contents.
     Say(&'static str),
 }
 

@@ -137,7 +137,14 @@ impl Word {
     /// Writes another variant, wherever this one stands.
     pub fn replace(&self, json: &mut Value, variant: &str) {
         for place in self.uses(json) {
-            *place = variant.into();
+            match (&self.spelling, place) {
+                // A variant with contents is an object of one field.
+                (Spelling::Field(name), Value::Object(fields)) => {
+                    let contents = fields.remove(name);
+                    fields.extend(contents.map(|contents| (variant.to_owned(), contents)));
+                }
+                (_, place) => *place = variant.into(),
+            }
         }
     }
 

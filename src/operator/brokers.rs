@@ -7,7 +7,7 @@ use super::relay::{BrokerRequest, Question, Receipt, Relay, Whereabouts};
 use crate::format;
 use crate::names::MemberName;
 use crate::plan::Records;
-use crate::plan::journal::{Asker, Basis, Moment};
+use crate::plan::journal::{Asker, Moment};
 use crate::plan::request::{self, RequestKind};
 
 #[derive(Clone)]
@@ -68,14 +68,9 @@ impl Brokers {
         } else {
             RequestKind::Restart
         };
-        let unnamed = Asker {
-            member: from.clone(),
-            name: None,
-            basis: Basis::Claimed,
-        };
         let asker = Asker {
             member: from.clone(),
-            ..request.asker.clone().unwrap_or(unnamed)
+            ..request.asker.clone()
         };
         let moment = Moment {
             read,

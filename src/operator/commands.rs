@@ -53,11 +53,16 @@ impl Commands {
         caller: Option<String>,
     ) -> anyhow::Result<Answer> {
         let mut result = None;
-        let request = |broker: &BrokerName, replace| BrokerRequest {
-            broker: broker.clone(),
-            replace,
-            dry_run: false,
-            asker: None,
+        let asker =
+            async || callers::identify(&self.client, &self.describer.member, caller.clone()).await;
+        let note = async |broker: &BrokerName, replace, dry_run| {
+            let request = BrokerRequest {
+                broker: broker.clone(),
+                replace,
+                dry_run,
+                asker: asker().await,
+            };
+            self.brokers.request(request).await
         };
         let message = match command {
             Command::Describe => {
@@ -91,19 +96,15 @@ impl Commands {
                 format!("These are the metrics of {}.", self.describer.replica)
             }
             Command::RestartBroker { broker } => {
-                let found = self.note(request(&broker, false), caller).await?;
+                let found = note(&broker, false, false).await?;
                 promise(&broker.pod, &found, "restarted")
             }
             Command::PreviewReplacement { broker } => {
-                let trial = BrokerRequest {
-                    dry_run: true,
-                    ..request(&broker, true)
-                };
-                result = Some(json!(self.note(trial, None).await?));
+                result = Some(json!(note(&broker, true, true).await?));
                 format!("{broker} can be replaced.")
             }
             Command::ReplaceBroker { broker } => {
-                let found = self.note(request(&broker, true), caller).await?;
+                let found = note(&broker, true, false).await?;
                 promise(&broker.pod, &found, "replaced")
             }
             Command::Plan { manifest } => {
@@ -159,7 +160,7 @@ impl Commands {
                 plea,
                 dry_run,
             } => {
-                let asker = callers::identify(&self.client, &self.describer.member, caller).await;
+                let asker = asker().await;
                 let petition = Petition {
                     cluster,
                     plea,
@@ -178,17 +179,6 @@ impl Commands {
             }
         };
         Ok(Answer { message, result })
-    }
-
-    async fn note(
-        &self,
-        request: BrokerRequest,
-        caller: Option<String>,
-    ) -> anyhow::Result<Whereabouts> {
-        let asker = Some(callers::identify(&self.client, &self.describer.member, caller).await);
-        self.brokers
-            .request(BrokerRequest { asker, ..request })
-            .await
     }
 
     async fn recover(&self, shown: Epoch) -> anyhow::Result<String> {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::named;
 use crate::api::ClusterName;
-use crate::consensus::{Format, NodeStatus};
+use crate::consensus::NodeStatus;
 use crate::names::MemberName;
 use crate::plan::Records;
 use crate::plan::journal::Entry;
@@ -36,11 +36,6 @@ impl History {
             gaps.push(format!(
                 "{here} has not caught up with a leader, so later decisions may be missing"
             ));
-        }
-        if status.format() == Format::FIRST {
-            gaps.push(
-                "no history is kept until every member runs a version that has one".to_owned(),
-            );
         }
         Ok(Self {
             namespace: key.namespace.to_string(),

@@ -43,6 +43,7 @@ use self::description::Describer;
 pub use self::description::{Description, Group, PeerState};
 pub use self::group_view::GroupView;
 pub use self::history::History;
+pub use self::named::UNKNOWN;
 pub use self::outlook::Outlook;
 pub use self::pleas::Noted;
 pub use self::relay::Whereabouts;

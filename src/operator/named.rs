@@ -8,6 +8,9 @@ use crate::api::ClusterName;
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::{Record, Records, Stored};
 
+/// By these words a command that waits can tell that its StretchCluster is gone.
+pub const UNKNOWN: &str = "knows of no StretchCluster";
+
 pub fn find(
     records: &Records,
     asked: &ClusterName,
@@ -20,7 +23,7 @@ pub fn find(
     match Vec::from_iter(named)[..] {
         [(key, stored)] => Ok((key.clone(), stored.clone())),
         [] => bail!(
-            "{here} knows of no StretchCluster {}; `stretchplane status` lists them all",
+            "{here} {UNKNOWN} {}; `stretchplane status` lists them all",
             namespace
                 .as_ref()
                 .map_or(name.clone(), |namespace| format!("{namespace}/{name}"))

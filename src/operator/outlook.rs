@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::named;
 use crate::api::{ClusterName, ConditionType, Verdict};
-use crate::engine;
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::{EndedRestore, Records, RotationStage};
+use crate::plan::{Ancestry, EndedRestore, Fleet, Job, PrefixRestore, Records, RotationStage};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +17,6 @@ pub struct Outlook {
     /// Of the record that this was read from.
     pub revision: Revision,
     pub cluster_id: Option<String>,
-    pub version: Option<String>,
     /// `None` without `spec.backup`.
     pub backed_up: Option<Verdict>,
     /// The last `backup now`, until a snapshot has been taken for it.
@@ -31,9 +29,25 @@ pub struct Outlook {
     /// The key that the engine has been given for each client.
     #[serde(default)]
     pub keys: BTreeMap<String, Revision>,
+    #[serde(default)]
+    pub is_deleting: bool,
+    #[serde(default)]
+    pub brokers: BTreeMap<String, BrokerOutlook>,
+    pub job: Option<Box<Job>>,
+    pub ancestry: Option<Box<Ancestry>>,
+    pub prefix_restore: Option<Box<PrefixRestore>>,
     /// The messages of `Progressing` and `Stalled`, while those hold.
     pub progress: Option<String>,
     pub stall: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerOutlook {
+    pub member: MemberName,
+    /// Names the directory that the record gives it.
+    pub incarnation: Revision,
+    pub has_data: bool,
 }
 
 impl Outlook {
@@ -58,9 +72,6 @@ impl Outlook {
             cluster,
             revision: stored.revision,
             cluster_id: fleet.and_then(|fleet| fleet.cluster_id().cloned()),
-            version: record
-                .spec()
-                .and_then(|spec| engine::of(spec.engine).version_of(&spec.image)),
             backed_up: verdicts.get(&ConditionType::BackedUp).cloned(),
             asked: record.assignment.as_ref().and_then(|it| it.asked),
             restore: fleet.and_then(|fleet| Some(fleet.restore.as_ref()?.id)),
@@ -69,8 +80,25 @@ impl Outlook {
                 .map(|it| (it.id, it.stage)),
             keys: (fleet.and_then(|it| Some(it.clients.as_ref()?.issued.clone())))
                 .unwrap_or_default(),
+            is_deleting: record.teardown().is_some(),
+            brokers: fleet.map(brokers_of).unwrap_or_default(),
+            job: record.job.clone(),
+            ancestry: fleet.and_then(|fleet| fleet.ancestry.clone()),
+            prefix_restore: fleet.and_then(|fleet| fleet.prefix_restore.clone()),
             progress: message(ConditionType::Progressing),
             stall: message(ConditionType::Stalled),
         })
     }
+}
+
+fn brokers_of(fleet: &Fleet) -> BTreeMap<String, BrokerOutlook> {
+    let outlooks = fleet.brokers.iter().filter_map(|(name, broker)| {
+        let outlook = BrokerOutlook {
+            member: fleet.member_of(name)?.clone(),
+            incarnation: broker.incarnation,
+            has_data: broker.has_data(),
+        };
+        Some((name.clone(), outlook))
+    });
+    outlooks.collect()
 }

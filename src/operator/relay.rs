@@ -57,9 +57,7 @@ pub struct BrokerRequest {
     pub replace: bool,
     /// Only say whether it would be noted.
     pub dry_run: bool,
-    /// A member of format 1 sends none.
-    #[serde(default)]
-    pub asker: Option<Asker>,
+    pub asker: Asker,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -5,15 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::relay::{Question, Receipt, Whereabouts};
-use crate::api::{ConditionType, NodePoolSpec, RawSpec, Reason, Verdict};
+use crate::api::{NodePoolSpec, RawSpec};
 use crate::consensus::Format;
 use crate::controllers::{Batch, Reply};
 use crate::format::{self, ADDITIONS, Until, Word, words};
-use crate::plan::{Command, Life, Record, Report};
+use crate::plan::{Command, Life, Record, Report, Seeding};
 
-const FORMAT_1: &str = include_str!("../../tests/samples/plan-format-1/words.txt");
-/// On each line a format, and a word that came with it.
-const INNER: &str = include_str!("../format/inner-words.txt");
+const RELEASED: &str = include_str!("../../tests/samples/plan-format-2/words.txt");
 
 /// What passes through `format::lower` on its way out. The shared Secret is a part of the record.
 fn contents() -> Vec<Word> {
@@ -39,35 +37,35 @@ fn names(words: Vec<Word>) -> BTreeSet<String> {
     words.into_iter().map(|word| word.name).collect()
 }
 
-fn of_format_1() -> BTreeSet<String> {
-    FORMAT_1.lines().map(String::from).collect()
-}
-
-fn inner_words() -> impl Iterator<Item = (Format, &'static str)> {
-    let lines = INNER.lines().map(|line| line.split_once(' ').unwrap());
-    lines.map(|(format, word)| (Format(format.parse().unwrap()), word))
+fn released() -> BTreeSet<String> {
+    RELEASED.lines().map(String::from).collect()
 }
 
 #[test]
-fn every_word_is_of_format_1_or_listed_as_an_addition() {
-    let mut known = of_format_1();
-    known.extend(ADDITIONS.iter().map(|addition| addition.word.to_owned()));
-    known.extend(inner_words().map(|(_, word)| word.to_owned()));
-    let in_use = names([contents(), envelopes()].concat());
-
-    let unlisted = Vec::from_iter(in_use.difference(&known));
+fn every_word_is_the_releases_or_an_addition_or_inside_one() {
+    let (contents, released) = (contents(), released());
+    let is_added = |word: &&Word| ADDITIONS.iter().any(|it| it.word == word.name);
+    let added = Vec::from_iter(contents.iter().filter(is_added));
+    let unlisted = contents.iter().filter(|word| {
+        let is_inside = added.iter().any(|field| word.is_inside(field));
+        !released.contains(&word.name) && !is_added(word) && !is_inside
+    });
+    let unlisted = names(unlisted.cloned().collect());
     assert!(
         unlisted.is_empty(),
-        "add to format::ADDITIONS or its inner words: {unlisted:?}"
+        "add to format::ADDITIONS: {unlisted:?}"
     );
-    let readable = &in_use | &names(questions());
-    let lost = Vec::from_iter(known.difference(&readable));
+}
+
+#[test]
+fn every_word_that_was_released_can_still_be_read() {
+    let lost = &released() - &names([contents(), envelopes(), questions()].concat());
     assert!(lost.is_empty(), "these can no longer be read: {lost:?}");
 }
 
 #[test]
-fn no_envelope_has_a_word_that_format_1_lacks() {
-    let new = &names(envelopes()) - &of_format_1();
+fn no_envelope_has_a_word_that_the_release_lacks() {
+    let new = &names(envelopes()) - &released();
     assert!(
         new.is_empty(),
         "nothing lowers {new:?}; put it in a record or a report"
@@ -75,69 +73,54 @@ fn no_envelope_has_a_word_that_format_1_lacks() {
 }
 
 #[test]
-fn every_addition_can_be_kept_from_an_older_member() {
-    let (contents, older) = (contents(), of_format_1());
+fn every_addition_can_be_kept_from_the_release() {
+    let (contents, released) = (contents(), released());
     for addition in ADDITIONS {
         let name = addition.word;
-        assert!(
-            Format::FIRST < addition.format && addition.format <= Format::NEWEST,
-            "{name}"
-        );
-        let word = contents.iter().find(|word| word.name == name).unwrap();
+        assert_eq!(addition.format, Format::NEWEST, "{name}");
+        let word = contents.iter().find(|word| word.name == name).expect(name);
         assert!(!word.is_always_written, "{name} needs skip_serializing_if");
-        match (&addition.until, name.split_once("::")) {
-            (Until::Wait, _) | (Until::Omit, None) => {}
-            (Until::Say(variant), Some((owner, _))) => {
-                assert!(older.contains(&format!("{owner}::{variant}")), "{name}");
+        match addition.until {
+            Until::Wait => {}
+            Until::Omit => assert!(!name.contains("::"), "{name} is no field"),
+            Until::Say(variant) => {
+                let owner = name.trim_end_matches(char::is_alphanumeric);
+                assert!(released.contains(&format!("{owner}{variant}")), "{name}");
             }
-            (until, _) => panic!("{until:?} cannot be done with {name}"),
         }
     }
 }
 
 #[test]
-fn an_inner_word_stands_only_inside_fields_that_are_as_new() {
-    let contents = contents();
-    for (format, name) in inner_words() {
-        let is_as_new = |field: &&Word| {
-            ADDITIONS
-                .iter()
-                .any(|it| it.word == field.name && it.format >= format)
-        };
-        let covers = Vec::from_iter(contents.iter().filter(is_as_new));
-        let mut places = contents.iter().filter(|word| word.name == name);
-        assert!(
-            places.all(|place| covers.iter().any(|field| place.is_inside(field))),
-            "{name}"
-        );
-    }
+fn a_newer_variant_is_lowered_with_its_contents() {
+    let report = |seeding| Report {
+        seeding: Some(Box::new(("order".into(), seeding))),
+        ..Report::default()
+    };
+    let newer = report(Seeding::NoRoom("NoRoom".to_owned()));
+    assert!(!format::is_readable(&newer, Format::RELEASED));
+    assert!(format::needed_beyond(&newer, Format::RELEASED).is_none());
+    assert_eq!(format::lower(newer.clone(), Format::NEWEST), newer);
+    assert_eq!(
+        format::lower(newer, Format::RELEASED),
+        report(Seeding::Failed("NoRoom".to_owned()))
+    );
 }
 
 #[test]
-fn lowering_changes_our_words_and_never_a_users() {
-    let record = |reason, pod_template| {
+fn a_users_word_is_never_taken_for_ours() {
+    let needed = |labels, backup| {
         let spec = json!({
-            "engine": "etcd", "image": "etcd", "config": {"reason": "NoAuthor"},
-            "pools": [{"name": "a", "member": "east", "replicas": 1, "podTemplate": pod_template}],
+            "engine": "etcd", "image": "etcd", "pools": [],
+            "podTemplate": {"labels": labels}, "backup": backup,
         });
-        let mut record = Record {
+        let record = Record {
             life: Life::Accepted(RawSpec::new(spec)),
             ..Record::default()
         };
-        let verdict = Verdict::no(reason, "NoAuthor");
-        record.summary.verdicts = [(ConditionType::SpecSynced, verdict)].into();
-        record
+        format::needed_beyond(&record, Format::RELEASED).map(|it| it.word)
     };
-    let labels = json!({"labels": {"reason": "NoAuthor", "serviceAccountName": "etcd"}});
-    let newer = record(Reason::NoAuthor, &labels);
-    assert!(!format::is_readable(&newer, Format::FIRST));
-    assert!(format::needed_beyond(&newer, Format::FIRST).is_none());
-    assert_eq!(format::lower(newer.clone(), Format::NEWEST), newer);
-    let lowered = format::lower(newer, Format::FIRST);
-    assert_eq!(lowered, record(Reason::NotManaged, &labels));
-    assert!(format::is_readable(&lowered, Format::FIRST));
-
-    let account = json!({"serviceAccountName": "etcd"});
-    let needed = format::needed_beyond(&record(Reason::Synced, &account), Format::FIRST);
-    assert_eq!(needed.unwrap().word, "PodTemplate.serviceAccountName");
+    let (proxy, plain) = (json!({"proxy": "http://proxy"}), json!({"url": "s3://b"}));
+    assert_eq!(needed(&proxy, &plain), None);
+    assert_eq!(needed(&plain, &proxy), Some("Backup.proxy"));
 }

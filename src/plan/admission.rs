@@ -8,7 +8,8 @@ use super::record::fleet::Fleet;
 use super::report::{CopyReport, Withheld};
 use super::situation::Situation;
 use super::{limits, mixed, settings};
-use crate::api::{Client, Pool, Problem, Quantity, RawSpec, Reason, Spec};
+use crate::api::{Backup, Client, Pool, Problem, Quantity, RawSpec, Reason, Spec};
+use crate::consensus::Format;
 use crate::pki;
 use crate::text::list;
 
@@ -17,8 +18,7 @@ pub fn admit<'a>(
     record: &Record,
     now: &Situation<'_>,
 ) -> Result<&'a RawSpec, Problem> {
-    // A member of format 1 sends a spec of any depth.
-    if copy.withheld == Some(Withheld::TooDeep) || copy.spec.iter().any(RawSpec::is_too_deep) {
+    if copy.withheld == Some(Withheld::TooDeep) {
         return Err(invalid(format!(
             "it is nested more than {} levels deep; flatten config",
             RawSpec::MAX_DEPTH
@@ -27,6 +27,9 @@ pub fn admit<'a>(
     let raw = copy.spec.as_ref().ok_or_else(limits::too_large)?;
     let spec = raw.parse().map_err(unreadable)?;
     mixed::check_readable(&spec, now)?;
+    if spec.backup.as_ref().is_some_and(Backup::has_interval) {
+        mixed::check_format(Format(3), "a schedule with @every", now)?;
+    }
     let rules = (now.rules)(spec.engine);
     let fleet = record.fleet();
     limits::check_size(raw, &spec, fleet, rules.traits())?;

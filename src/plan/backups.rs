@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 
 use super::editor::Editor;
 use super::look::Look;
+use super::mixed;
 use super::record::Assignment;
 use crate::api::{Reason, Store};
 
@@ -24,21 +25,33 @@ impl Editor<'_> {
         let unfitness = present.map_or(Some("spec.backup asks for them".to_owned()), |pool| {
             self.unfitness(pool, store)
         });
-        if unfitness.is_none() && !self.has_failed_for_long() {
+        if unfitness.is_none() && !self.has_failed_for_long() && !self.has_just_stopped() {
             return;
         }
         // With nobody to take over, the last assignee goes on as well as it can.
         let Some(pool) = self.next_assignee(present, store) else {
             return;
         };
+        let member = |pool: &str| self.spec.pool(pool).map(|pool| &pool.member);
+        let is_next_door = present.and_then(member) == member(&pool);
+        if unfitness.is_none() && is_next_door && !self.has_failed_for_long() {
+            return;
+        }
         // A store that is down sends the assignment round and round, which would flood the history.
-        if let Some(why) = unfitness {
+        if let Some(why) = &unfitness {
             let member = &self.fleet.pools[&pool].member;
             let entry = self.decision(format!("having {member} take the backups"));
             self.journal.note(entry.because(why));
         }
         let before = self.assignment.take();
+        let outgoing = (before.as_ref()).and_then(|it| {
+            it.outgoing
+                .clone()
+                .or(unfitness.is_none().then(|| it.pool.clone()))
+        });
         *self.assignment = Some(Box::new(Assignment {
+            // A member runs one agent.
+            outgoing: outgoing.filter(|outgoing| member(outgoing) != member(&pool)),
             pool,
             troubled_since: None,
             asked: before.as_ref().and_then(|it| it.asked),
@@ -61,6 +74,10 @@ impl Editor<'_> {
                 .asked
                 .take_if(|asked| heard.answered >= Some(*asked));
         }
+        let works = heard.is_some_and(|it| {
+            matches!(it.verdict.reason, Reason::AsExpected | Reason::TrialFailed)
+        });
+        (assignment.outgoing).take_if(|pool| works || self.unfitness(pool, store).is_some());
         // No agent anywhere could read an engine that has no quorum.
         let is_excused =
             || heard.is_some_and(|it| it.known.is_some()) && !self.survey().has_quorum();
@@ -76,6 +93,15 @@ impl Editor<'_> {
         since.is_some_and(|since| self.now.time.duration_since(since) >= PATIENCE)
     }
 
+    /// As when its node is drained, and its member has no other. If the next fails too, the fault is
+    /// probably everywhere, and that one gets its minute.
+    fn has_just_stopped(&self) -> bool {
+        let first = self.assignment.as_ref().filter(|it| it.outgoing.is_none());
+        let heard = first.and_then(|it| self.orders().archiving(&it.pool, self.now));
+        heard.is_some_and(|it| it.verdict.reason == Reason::BackupFailing && it.known.is_none())
+            && mixed::has_newest_format(self.now)
+    }
+
     fn unfitness(&self, pool: &str, store: &Store) -> Option<String> {
         let Some(pool) = self.spec.pool(pool).filter(|pool| pool.replicas > 0) else {
             return Some(format!("the spec has no brokers in pool {pool}"));
@@ -83,8 +109,7 @@ impl Editor<'_> {
         let member = &pool.member;
         match self.now.report(member) {
             None => Some(format!("{member} cannot be seen")),
-            Some(report) => (store.secret())
-                .filter(|_| report.has_keys_to(store) == Some(false))
+            Some(report) => (report.missing_secret(store))
                 .map(|secret| format!("{member} has no Secret {secret}")),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::orders::Orders;
 use super::record::fleet::{Broker, Fleet, PoolState};
+use super::record::job::Job;
 use super::record::journal::{Entry, Journal, Kind};
 use super::record::upkeep::Upkeep;
 use super::record::{Assignment, Entrances, Life, Record, Sightings, Step};
@@ -18,6 +19,7 @@ pub struct Editor<'a> {
     pub sightings: &'a mut Sightings,
     pub step: &'a mut Option<Step>,
     pub assignment: &'a mut Option<Box<Assignment>>,
+    pub job: &'a mut Option<Box<Job>>,
     pub upkeep: &'a mut Upkeep,
     pub entrances: &'a mut Entrances,
     pub journal: &'a mut Journal,
@@ -36,6 +38,7 @@ impl<'a> Editor<'a> {
             sightings: &mut record.sightings,
             step: &mut record.step,
             assignment: &mut record.assignment,
+            job: &mut record.job,
             upkeep: &mut record.upkeep,
             entrances: &mut record.entrances,
             journal: &mut record.journal,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::record::fleet::{Absence, Broker, Fleet, Phase};
 use super::record::journal::{Entry, Kind};
-use super::record::restore::{Leg, Purpose, Restore};
+use super::record::restore::{Purpose, Restore};
 use super::record::{Engine, Life, Record};
 use super::situation::Situation;
 use super::{admission, agreement, mixed};
@@ -128,14 +128,8 @@ fn found(spec: &Spec, now: &Situation<'_>) -> Option<(Engine, String)> {
 /// All the brokers found an empty engine together. With a source, none may start before the seed.
 pub fn choose_founders(fleet: &mut Fleet, spec: &Spec, now: &Situation<'_>) -> String {
     fleet.restore = stock(spec).and_then(|stock| {
-        Some(Box::new(Restore {
-            id: now.read,
-            purpose: Purpose::Founding,
-            seed: seed(spec, &stock, now)?.0,
-            stock,
-            lost: BTreeSet::new(),
-            leg: Leg::Preparing,
-        }))
+        let (seed, _) = seed(spec, &stock, now)?;
+        Some(Restore::new(now.read, Purpose::Founding, stock, seed).into())
     });
     let phase = if spec.source.is_some() {
         Phase::Waiting

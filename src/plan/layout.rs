@@ -131,7 +131,8 @@ fn node_pool(
         awaits_volume: awaits_volume(record, spec, name, broker),
     };
     let step = record.step.as_ref().filter(|step| step.pool == *name);
-    let is_assigned = (record.assignment.as_ref()).is_some_and(|it| it.pool == *name);
+    let is_assigned = (record.assignment.as_ref())
+        .is_some_and(|it| it.pool == *name || it.outgoing.as_ref() == Some(name));
     let has_broker = |broker: &str| fleet.brokers.get(broker).is_some_and(|it| it.pool == *name);
     // Every member's, since a client may check each endpoint against the name of its first.
     let hosts = record.entrances.values().flatten().map(|it| &it.host);
@@ -156,6 +157,10 @@ fn node_pool(
         heirs: step.map(|step| step.heirs.clone()).unwrap_or_default(),
         archive: orders.archive().filter(|_| is_assigned),
         seed: orders.seed().filter(|order| has_broker(&order.broker)),
+        jobs: (record.job.iter().flat_map(|job| job.pending()))
+            .filter(|(broker, _)| has_broker(broker))
+            .map(|(broker, order)| (broker.clone(), order))
+            .collect(),
         rotation: record
             .engine()
             .and_then(|it| it.secrets.stage_of_rotation()),

@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use super::record::Record;
-use super::report::{Holdings, Report};
+use super::report::Report;
 use super::situation::{Member, Presence, Situation};
 use crate::api::{Problem, Reason};
 use crate::consensus::Format;
 use crate::format::{self, Shared};
 use crate::text::list;
-
-/// The first format that has clients, upkeep and rotation.
-pub const UPKEEP: Format = Format(2);
 
 /// The situation with each member unseen that has not read `record`.
 ///
@@ -31,17 +28,30 @@ fn absence(member: &Member, record: Option<&Record>) -> Option<Presence> {
     let Presence::Seen(report) = &member.presence else {
         return None;
     };
-    if record.is_some_and(|record| !format::is_readable(record, member.format)) {
+    let is_too_old = member.format < Format::RELEASED
+        || record.is_some_and(|record| !format::is_readable(record, member.format));
+    if is_too_old {
         return Some(Presence::Dark);
     }
-    // Format 1 has no word for it. But a member that has read a record has acted on it, or at
-    // least lists what it holds.
-    let is_blank = report.acted_on.is_none()
-        && report.problem.is_none()
-        && report.holdings == Holdings::default();
-    let has_engine = record.is_some_and(|record| record.engine().is_some());
-    let is_unread = report.unread || (member.format == Format::FIRST && has_engine && is_blank);
-    is_unread.then_some(Presence::Missed)
+    report.unread.then_some(Presence::Missed)
+}
+
+/// Names the members whose operator is older than the last release. They take no part.
+pub fn check_supported(now: &Situation<'_>) -> Result<(), Problem> {
+    let too_old = names(now, |member| member.format < Format::RELEASED);
+    if too_old.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the operator in {too_old} is older than commit 6bb4686, and cannot run beside this version; \
+         upgrade every member to that commit first, or all of them to this version at once"
+    );
+    Err(Problem::new(Reason::OperatorTooOld, message))
+}
+
+/// For a rule that rests on a field which would otherwise be left out of the record.
+pub fn has_newest_format(now: &Situation<'_>) -> bool {
+    now.format() == Format::NEWEST
 }
 
 /// Refuses what some member could not read, and names those members.
@@ -87,8 +97,7 @@ fn names(now: &Situation<'_>, is_meant: impl Fn(&Member) -> bool) -> String {
     list(meant.map(|(name, _)| name))
 }
 
-/// A report as a leader of that format can read it. A leader of format 1 drops a whole batch for
-/// one word that it does not know.
+/// A report as a leader of that format can read it.
 pub fn for_leader(report: Arc<Report>, leader: Format) -> Arc<Report> {
     if format::is_readable(&*report, leader) {
         return report;

@@ -7,7 +7,7 @@
 //! decided from. `planner` then shows one pass in order. `wants` lists what is left to do, `safety`
 //! and `trial` say what must wait and why, and `steps` starts and ends one step at a time.
 //! `clients`, `space` and `leadership` add wants of their own, and `rotation` causes rollouts.
-//! `backups` and `restore` work beside the steps, and give their `orders` to agents.
+//! `backups`, `restore` and `jobs` work beside the steps, and give their `orders` to agents.
 
 mod admission;
 mod agreement;
@@ -19,6 +19,7 @@ mod copy_status;
 mod editor;
 mod founding;
 mod identities;
+mod jobs;
 mod layout;
 mod leadership;
 mod limits;
@@ -62,7 +63,9 @@ pub use mixed::for_leader;
 pub use planner::{next_deadline, plan};
 pub use preview::{Foreseen, Margin, Preview, Proposal, preview};
 pub use quorum::Quorum;
-pub use record::restore::EndedRestore;
+pub use record::fleet::Fleet;
+pub use record::job::{Job, JobState};
+pub use record::restore::{Ancestry, EndedRestore, PrefixRestore};
 pub use record::{Engine, Entrance, Record, journal};
 pub use report::{Archiving, CopyReport, Holdings, PodReport, Report, Seeding, Withheld};
 pub use secrets::{Authorities, Authority, Holder, RotationStage, Secrets};
@@ -72,8 +75,9 @@ pub use template::template_of;
 pub use view::{BrokerView, Database, Exit, Identity, Retention, Rules, Setting, Traits};
 #[cfg(test)]
 pub use {
+    jobs::SLOW_JOIN,
     load::Load,
     machine::Command,
     mixed::without_non_readers,
-    record::{Life, Origin, fleet::Fleet},
+    record::{Life, Origin},
 };

@@ -118,6 +118,7 @@ impl Model {
             needs_restart: false,
             under_replicated: false,
             alarms: peer.map(|it| it.alarms.clone()).unwrap_or_default(),
+            cannot_dial: false,
             database: peer.and_then(|it| it.database),
             id,
         };

@@ -36,7 +36,7 @@ impl<'a> Orders<'a> {
     pub fn seed(&self) -> Option<SeedOrder> {
         let restore = self.fleet.restore.as_ref()?;
         let check_only = match restore.leg {
-            Leg::Preparing => matches!(restore.stock, Stock::Volume { .. }),
+            Leg::Preparing => restore.stock.is_in_use(),
             Leg::Copying => false,
             Leg::Stopping(_) | Leg::Growing => return None,
         };

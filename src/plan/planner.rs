@@ -9,7 +9,7 @@ use super::look::Look;
 use super::record::{Operation, Record, Summary};
 use super::situation::Situation;
 use super::summary::{Facts, Obstacles};
-use super::{agreement, founding, mixed, teardown};
+use super::{agreement, founding, jobs, mixed, teardown};
 use crate::api::{ConditionType, Problem, Reason, Spec, Verdict};
 use crate::format;
 
@@ -30,17 +30,33 @@ pub fn next_deadline(record: &Record, idle: Duration, time: Timestamp) -> Option
     let is_timed = record.summary.holds(ConditionType::Progressing) && !record.overdue;
     let spec = is_timed.then(|| record.spec()).flatten();
     let for_progress = spec.map(|spec| spec.progress_deadline().saturating_sub(idle));
-    let for_upkeep =
-        (record.upkeep.next_time(time)).map(|it| it.duration_since(time).unsigned_abs());
-    for_progress.into_iter().chain(for_upkeep).min()
+    let for_job = record
+        .job
+        .as_ref()
+        .filter(|job| job.is_pending())
+        .and_then(|job| job.deadline);
+    let times = record
+        .upkeep
+        .next_time(time)
+        .into_iter()
+        .chain(for_job.filter(|it| *it > time));
+    let is_joining =
+        (record.fleet()).is_some_and(|fleet| fleet.brokers.values().any(|it| it.is_joining()));
+    let for_join = jobs::SLOW_JOIN
+        .checked_sub(idle)
+        .filter(|left| is_joining && !left.is_zero());
+    let waits = times.map(|it| it.duration_since(time).unsigned_abs());
+    waits.chain(for_progress).chain(for_join).min()
 }
 
 /// The next record, whether or not every member could read it.
 pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     // A member can have gone back to an earlier version since the record was written.
-    let in_force = last.map_or(Ok(()), |last| mixed::check_readable(last, now));
+    let versions = mixed::check_supported(now)
+        .and_then(|()| last.map_or(Ok(()), |last| mixed::check_readable(last, now)))
+        .and_then(|()| mixed::check_read(now));
     let mut obstacles = Obstacles {
-        versions: in_force.and_then(|()| mixed::check_read(now)).err(),
+        versions: versions.err(),
         ..Obstacles::default()
     };
     let now = &mixed::without_non_readers(last, now);
@@ -82,6 +98,7 @@ impl Editor<'_> {
             false => self.tend_brokers(),
         }
         self.advance_restore();
+        self.advance_job();
         self.assign_backups();
         self.note_entrances();
     }

@@ -1,23 +1,22 @@
-//! A person's plea for a whole engine: a snapshot now, a restore, the end of one, or a rotation.
+//! A person's plea for a whole engine: a snapshot now, a restore, the end of one, a job, or a rotation.
 //!
 //! It is judged by the record's summary, which is what that person has been shown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::record::fleet::{Fleet, Phase};
+use super::record::fleet::Fleet;
+use super::record::job::Job;
 use super::record::journal::{Asker, Entry, Kind, Moment};
-use super::record::restore::{Leg, Purpose, Restore};
+use super::record::restore::{PrefixRestore, Purpose, Restore};
 use super::record::{Life, Record};
 use super::rotation;
 use super::secrets::Authorities;
 use super::view::Traits;
-use crate::api::{ConditionType, Plea, Spec, Stock, Store, Way};
+use crate::api::{ArchiveOrder, ConditionType, Plea, PrefixOrder, Spec, Stock, Store, Task, Way};
 use crate::consensus::Format;
-use crate::names::MemberName;
+use crate::format;
+use crate::names::{MemberName, Revision};
 use crate::text::list;
-
-/// The first format that has restores.
-const RESTORES: Format = Format(2);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -41,9 +40,7 @@ pub enum Refusal {
     UnderWay,
     #[error("no restore is under way")]
     NoRestore,
-    #[error(
-        "the new engine has been started, so it is too late; restore the earlier state instead"
-    )]
+    #[error("the new engine has been started, so it is too late; run `restore --undo` instead")]
     TooLate,
     #[error("it has been restored since you were asked; look again")]
     OtherEngine,
@@ -61,6 +58,16 @@ pub enum Refusal {
     Unaccounted { members: String },
     #[error("{0} has no data that can be gone on from")]
     NoSurvivor(String),
+    #[error(
+        "another command is changing its data; wait for it, or call it off with `restore --cancel`"
+    )]
+    Busy,
+    #[error("the engine has no quorum, so an old directory may be all that is left of its data")]
+    NoQuorum,
+    #[error("{0} is in use, or is of no broker that can be seen; look again")]
+    InUse(String),
+    #[error("{0}")]
+    Invalid(String),
     #[error(transparent)]
     Rotation(#[from] rotation::Refusal),
 }
@@ -100,15 +107,78 @@ pub fn note(
     require(!is_founding, Refusal::BeingFounded)?;
     let entry = |what: &str| Entry::new(moment, Kind::Command, what).asked_by(asker.clone());
 
+    let is_busy = record
+        .job
+        .as_ref()
+        .is_some_and(|job| job.is_changing_something());
+    let job = |tasks| Some(Box::new(Job::new(moment.read, moment.time, tasks)));
+
     match plea {
+        Plea::InspectVolumes => {
+            require(!is_busy, Refusal::Busy)?;
+            let inspect = |name: &String| {
+                (
+                    name.clone(),
+                    Task::Volume {
+                        delete: BTreeSet::new(),
+                    },
+                )
+            };
+            next.job = job(fleet.brokers.keys().map(inspect).collect());
+        }
+        Plea::Prune(directories) => {
+            require(!is_busy, Refusal::Busy)?;
+            require(fleet.pending_restore().is_none(), Refusal::UnderWay)?;
+            require(
+                record.summary.holds(ConditionType::Available),
+                Refusal::NoQuorum,
+            )?;
+            next.job = job(prunings(record, fleet, directories)?);
+            let names = directories.iter().map(|(broker, its)| {
+                format!("{broker} ({})", list(its.iter().map(|it| it.directory())))
+            });
+            next.journal.note(entry(&format!("prune {}", list(names))));
+        }
+        Plea::RestorePrefixes { cluster_id, order } => {
+            PrefixOrder::check_prefixes(&order.prefixes).map_err(Refusal::Invalid)?;
+            require(!is_busy, Refusal::Busy)?;
+            require(fleet.pending_restore().is_none(), Refusal::UnderWay)?;
+            require(
+                fleet.cluster_id() == cluster_id.as_ref(),
+                Refusal::OtherEngine,
+            )?;
+            require(!spec.is_paused(), Refusal::Paused)?;
+            let (_, broker) =
+                stock_and_seed(record, fleet, &spec, &Way::Backup(order.point.clone()))?;
+            let engine = ArchiveOrder {
+                backup: spec.backup.clone().ok_or(Refusal::NoBackup)?,
+                timeline: fleet.timeline().ok_or(Refusal::NoEngine)?,
+            };
+            let task = Task::Prefix {
+                order: order.clone().into(),
+                engine: engine.into(),
+            };
+            next.job = job([(broker, task)].into());
+            if let Some(before) = order.previewed {
+                // For the case that it fails halfway.
+                fleet.prefix_restore = Some(Box::new(PrefixRestore {
+                    prefixes: order.prefixes.clone(),
+                    before,
+                    may_have_created: true,
+                }));
+                let (prefixes, revision) = (list(&order.prefixes), order.point.revision);
+                next.journal.note(entry(&format!(
+                    "restore --prefix {prefixes}, from revision {revision}"
+                )));
+            }
+        }
+        Plea::CallOffRestore if fleet.pending_restore().is_none() && is_busy => {
+            let why = format!("it was called off by {asker}");
+            next.job.iter_mut().for_each(|job| job.call_off(&why));
+            next.journal.note(entry("restore --cancel"));
+        }
         Plea::Rotate(rotate) => {
-            return Ok(rotation::note(
-                record,
-                rotate,
-                (fresh, format),
-                asker,
-                moment,
-            )?);
+            return Ok(rotation::note(record, rotate, fresh, asker, moment)?);
         }
         Plea::BackUp => {
             assigned_pool(record, &spec)?;
@@ -129,8 +199,8 @@ pub fn note(
             recovery,
             lost,
         } => {
-            require(format >= RESTORES, Refusal::OperatorTooOld)?;
             require(fleet.pending_restore().is_none(), Refusal::UnderWay)?;
+            require(!is_busy, Refusal::Busy)?;
             require(
                 fleet.cluster_id() == cluster_id.as_ref(),
                 Refusal::OtherEngine,
@@ -143,20 +213,15 @@ pub fn note(
             check_lost(record, fleet, lost, *recovery)?;
             let (stock, seed) = match way {
                 Some(way) => stock_and_seed(record, fleet, &spec, way)?,
-                None if *recovery => return Ok(record.clone()),
-                None => return assigned_pool(record, &spec).map(|_| record.clone()),
+                None => return Ok(record.clone()),
+            };
+            let purpose = match recovery {
+                true => Purpose::Recovering,
+                false => Purpose::Restoring,
             };
             let restore = Restore {
-                id: moment.read,
-                purpose: if *recovery {
-                    Purpose::Recovering
-                } else {
-                    Purpose::Restoring
-                },
-                stock,
-                seed,
                 lost: lost.clone(),
-                leg: Leg::Preparing,
+                ..Restore::new(moment.read, purpose, stock, seed)
             };
             let mut what = format!(
                 "{} from {}",
@@ -171,7 +236,35 @@ pub fn note(
             next.journal.decide(entry(&what));
         }
     }
+    // A member that cannot read the last record loses nothing by the next.
+    let is_too_new = !format::is_readable(&next, format) && format::is_readable(record, format);
+    require(!is_too_new, Refusal::OperatorTooOld)?;
     Ok(next)
+}
+
+/// A directory that the record gives a broker is never deleted, whatever a person was shown.
+fn prunings(
+    record: &Record,
+    fleet: &Fleet,
+    directories: &BTreeMap<String, BTreeSet<Revision>>,
+) -> Result<BTreeMap<String, Task>, Refusal> {
+    let tasks = directories.iter().map(|(name, delete)| {
+        let broker = (fleet.brokers.get(name))
+            .filter(|_| fleet.member_of(name).is_some_and(|it| is_seen(record, it)));
+        let in_use = delete
+            .iter()
+            .find(|it| broker.is_none_or(|broker| broker.incarnation == **it));
+        match in_use {
+            Some(in_use) => Err(Refusal::InUse(format!("{} of {name}", in_use.directory()))),
+            None => Ok((
+                name.clone(),
+                Task::Volume {
+                    delete: delete.clone(),
+                },
+            )),
+        }
+    });
+    tasks.collect()
 }
 
 /// A recovery needs a word on every voter that cannot be seen. A restore can do without one on a
@@ -226,6 +319,18 @@ fn stock_and_seed(
                 .incarnation;
             Ok((Stock::Volume { incarnation }, name.clone()))
         }
+        Way::Directory { broker, directory } => {
+            let is_there = fleet
+                .member_of(broker)
+                .is_some_and(|member| is_seen(record, member));
+            let stock = Stock::Directory {
+                incarnation: directory.incarnation,
+                revision: (directory.revision.filter(|_| is_there))
+                    .ok_or_else(|| Refusal::NoSurvivor(broker.clone()))?,
+                is_running: directory.is_running,
+            };
+            Ok((stock, broker.clone()))
+        }
     }
 }
 
@@ -234,10 +339,7 @@ pub fn survivors(record: &Record) -> Vec<(&String, &MemberName)> {
     let Some(fleet) = record.fleet() else {
         return Vec::new();
     };
-    let with_data = fleet
-        .brokers
-        .iter()
-        .filter(|(_, it)| matches!(it.phase, Phase::Voter | Phase::Learner | Phase::Leaving));
+    let with_data = fleet.brokers.iter().filter(|(_, it)| it.has_data());
     let placed = with_data.filter_map(|(name, _)| Some((name, fleet.member_of(name)?)));
     placed
         .filter(|(_, member)| is_seen(record, member))

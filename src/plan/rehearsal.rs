@@ -244,6 +244,7 @@ impl<'a> Rehearsal<'a> {
             unread: real.unread,
             store_secrets: real.store_secrets.clone(),
             archiving: real.archiving.clone(),
+            jobs: Default::default(),
             seeding: self.seeding(),
             strayed_accounts: real.strayed_accounts,
             expired: real.expired,

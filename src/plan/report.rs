@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::record::job::JobState;
 use super::record::{Engine, Entrance};
 use super::view::{BrokerView, Exit, Identity};
 use crate::api::{BackupStatus, Digest, NodePoolStatus, Problem, RawSpec, Seeded, Store, Verdict};
@@ -39,6 +40,9 @@ pub struct Report {
     pub archiving: Option<Box<(Digest, Archiving)>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seeding: Option<Box<(Digest, Seeding)>>,
+    /// By the digest of each order.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub jobs: BTreeMap<Digest, JobState>,
     /// The engine no longer has the accounts that it was given at that revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strayed_accounts: Option<Revision>,
@@ -52,9 +56,21 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether the member has what it takes to sign in there, if that is known yet.
+    /// Whether the member has the Secrets that it takes to use that store, if that is known yet.
     pub fn has_keys_to(&self, store: &Store) -> Option<bool> {
-        (store.secret()).map_or(Some(true), |name| self.store_secrets.get(name).copied())
+        match self.missing_secret(store) {
+            Some(_) => Some(false),
+            None => (store
+                .secrets()
+                .all(|name| self.store_secrets.contains_key(name)))
+            .then_some(true),
+        }
+    }
+
+    pub fn missing_secret<'a>(&self, store: &'a Store) -> Option<&'a str> {
+        store
+            .secrets()
+            .find(|name| self.store_secrets.get(*name) == Some(&false))
     }
 }
 
@@ -72,8 +88,22 @@ pub struct Archiving {
 pub enum Seeding {
     /// Why its pod does not run yet.
     Waiting(String),
+    /// A fault that may pass has ended an attempt, and it will make another.
+    Interrupted(String),
+    /// Another broker's volume may do.
+    NoRoom(String),
     Failed(String),
     Done(Seeded),
+}
+
+impl Seeding {
+    /// Why its last attempt gave no directory, if one has ended.
+    pub fn setback(&self) -> Option<&String> {
+        match self {
+            Self::Interrupted(why) | Self::NoRoom(why) | Self::Failed(why) => Some(why),
+            Self::Waiting(_) | Self::Done(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

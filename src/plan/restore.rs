@@ -8,6 +8,7 @@ use super::blocker::{Blocker, unless};
 use super::editor::Editor;
 use super::founding;
 use super::look::Look;
+use super::mixed;
 use super::record::fleet::{Absence, Broker, Phase, Stage};
 use super::record::journal::End;
 use super::record::restore::{Ancestry, Leg, Purpose, Restore};
@@ -30,11 +31,14 @@ impl Editor<'_> {
             }
             // The agent goes on trying, since a store that cannot be read is not an empty store.
             _ if restore.purpose == Purpose::Founding => self.follow_source(&restore),
+            (_, Some(Seeding::NoRoom(why))) if let Some(next) = self.next_seed(&restore) => {
+                self.change_seed(next, why);
+            }
             _ if let Some(why) = self.obstacle_to(&restore, seeding) => {
                 self.call_off(&restore, why)
             }
             (Leg::Preparing, Some(Seeding::Done(seeded))) if !self.spec.is_paused() => {
-                let is_made = !matches!(restore.stock, Stock::Volume { .. });
+                let is_made = !restore.stock.is_in_use();
                 self.stop_brokers(&restore, is_made.then(|| seeded.clone()));
             }
             (Leg::Stopping(seeded), _) if self.survey().check_stopped(&restore).is_ok() => {
@@ -69,6 +73,39 @@ impl Editor<'_> {
         self.journal.decide(self.decision(what).because(why));
     }
 
+    /// Any broker can start from a backup, if its member has the keys. One that answers has a volume
+    /// that works.
+    fn next_seed(&self, restore: &Restore) -> Option<String> {
+        let store = restore
+            .stock
+            .store()
+            .filter(|_| mixed::has_newest_format(self.now))?;
+        let survey = self.survey();
+        let untried = survey.those(|look| {
+            let has_keys = self
+                .now
+                .report(&look.pool.member)
+                .and_then(|it| it.has_keys_to(store));
+            let is_tried = look.name == restore.seed || restore.passed_over.contains(look.name);
+            has_keys == Some(true) && !is_tried && !look.is_surplus()
+        });
+        Some(
+            untried
+                .min_by_key(|look| !look.is_healthy())?
+                .name
+                .to_owned(),
+        )
+    }
+
+    fn change_seed(&mut self, next: String, why: &str) {
+        let entry = self.decision(format!("preparing {next} instead"));
+        self.journal.decide(entry.because(why));
+        if let Some(restore) = &mut self.fleet.restore {
+            let full = std::mem::replace(&mut restore.seed, next);
+            restore.passed_over.insert(full);
+        }
+    }
+
     fn obstacle_to(&self, restore: &Restore, seeding: Option<&Seeding>) -> Option<String> {
         let (survey, seed) = (self.survey(), &restore.seed);
         let member = self.fleet.member_of(seed);
@@ -76,7 +113,7 @@ impl Editor<'_> {
             Stock::Volume { incarnation } => look.broker.incarnation == incarnation,
             _ => true,
         };
-        if let Some(Seeding::Failed(why)) = seeding {
+        if let Some(Seeding::Failed(why) | Seeding::NoRoom(why)) = seeding {
             Some(why.clone())
         } else if !member.is_some_and(|member| self.now.members.contains_key(member)) {
             Some(format!(
@@ -132,12 +169,23 @@ impl Editor<'_> {
         }
         self.journal
             .note(self.decision(what).about(name).because(why));
+        for note in &seeded.notes {
+            self.journal.note(self.decision(note));
+        }
+        self.fleet
+            .restore
+            .iter_mut()
+            .for_each(|it| it.notes.clone_from(&seeded.notes));
 
         self.fleet.ancestry = Some(Box::new(Ancestry {
             replaced: self.fleet.timeline(),
             parent: seeded.parent,
             first_revision: seeded.first_revision,
+            directories: (self.fleet.brokers.iter().filter(|(_, it)| it.has_data()))
+                .map(|(name, broker)| (name.clone(), broker.incarnation))
+                .collect(),
         }));
+        self.fleet.prefix_restore = None;
         self.secrets.token = self.secrets.token_after(id);
         self.fleet.stage = Stage::Founding;
         self.fleet.brokers = founding::brokers(self.spec, self.now.key, id, &Phase::Waiting);
@@ -150,10 +198,13 @@ impl Editor<'_> {
         self.enter(Leg::Growing);
     }
 
-    /// The brokers of a member that cannot be seen join whenever it returns, as ordinary work.
+    /// The brokers of a member that cannot be seen join whenever it returns, as ordinary work. So
+    /// does one whose volume is full, once it has room.
     fn finish_once_grown(&mut self, restore: &Restore) {
         let survey = self.survey();
-        let has_arrived = |look: &Look<'_>| look.broker.votes() && look.broker.absence.is_none();
+        let has_arrived = |look: &Look<'_>| {
+            (look.broker.votes() && look.broker.absence.is_none()) || survey.has_full_volume(look)
+        };
         let is_grown = self.fleet.is_open()
             && survey.check_fresh().is_ok()
             && survey.those(Look::is_seen).all(has_arrived);

@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use super::blocker::{Blocker, unless};
 use super::editor::Editor;
-use super::mixed;
 use super::record::fleet::Fleet;
 use super::record::journal::{Asker, Entry, Kind, Moment};
 use super::record::{Engine, Life, Record};
@@ -15,7 +14,6 @@ use super::safety::Consent;
 use super::secrets::{Authorities, Rotation, RotationStage, Secrets};
 use super::survey::Survey;
 use crate::api::{Rotate, labels};
-use crate::consensus::Format;
 use crate::names::Revision;
 use crate::text::list;
 
@@ -25,8 +23,6 @@ pub enum Refusal {
     NoEngine,
     #[error("it has TLS off, and so no certificates")]
     NoTls,
-    #[error("some member runs an operator that is too old for this; upgrade it")]
-    OperatorTooOld,
     #[error("spec.paused is set; take it off")]
     Paused,
     #[error("it has no spec.clients; the certificate in NAME-client is replaced only by --ca")]
@@ -43,7 +39,7 @@ pub enum Refusal {
 pub fn note(
     record: &Record,
     rotate: &Rotate,
-    (fresh, format): (Option<Authorities>, Format),
+    fresh: Option<Authorities>,
     asker: Asker,
     moment: Moment,
 ) -> Result<Record, Refusal> {
@@ -53,7 +49,6 @@ pub fn note(
     };
     let command = match rotate {
         _ if !engine.fleet.is_open() => return Err(Refusal::NoEngine),
-        _ if format < mixed::UPKEEP => return Err(Refusal::OperatorTooOld),
         _ if record.spec().is_some_and(|it| it.is_paused()) => return Err(Refusal::Paused),
         Rotate::Client(name) => {
             engine.renew_key(name, moment.read)?;

@@ -3,15 +3,10 @@
 //! An earlier version accepted `quota-backend-byte`, and etcd ignores it. Refusing that key now
 //! would block its owner's next image, so there it is only warned of.
 
-use super::mixed;
 use super::record::{Engine, Record};
 use super::situation::Situation;
 use super::view::{Rules, Setting};
 use crate::api::{PodTemplate, Problem, Reason, Settings, Spec};
-use crate::consensus::Format;
-
-/// The first format in which members convert what they render.
-const CONVERTS: Format = Format(2);
 
 pub fn check(spec: &Spec, record: &Record, now: &Situation<'_>) -> Result<(), Problem> {
     let rules = (now.rules)(spec.engine);
@@ -24,9 +19,6 @@ pub fn check(spec: &Spec, record: &Record, now: &Situation<'_>) -> Result<(), Pr
             continue;
         }
         match rules.judge_setting(&spec.image, key, value) {
-            Setting::Converted => {
-                mixed::check_format(CONVERTS, &format!("{value} in spec.config.{key}"), now)?;
-            }
             Setting::Unknown(message) if had.next().is_none() => return invalid(message),
             Setting::Wrong(message) => return invalid(message),
             Setting::Plain | Setting::Unknown(_) => {}
@@ -42,7 +34,7 @@ pub fn warnings(spec: &Spec, rules: &dyn Rules) -> Vec<String> {
     let of_settings = checked(spec).filter_map(|(key, value)| {
         match rules.judge_setting(&spec.image, key, value) {
             Setting::Unknown(message) | Setting::Wrong(message) => Some(message),
-            Setting::Plain | Setting::Converted => None,
+            Setting::Plain => None,
         }
     });
     let names = std::collections::BTreeSet::from_iter(variables(spec));

@@ -129,6 +129,10 @@ impl<'a> Survey<'a> {
         (self.membership.as_ref()).is_some_and(|known| !known.contains_key(id))
     }
 
+    pub fn has_full_volume(&self, look: &Look<'_>) -> bool {
+        self.upkeep.full_volumes.contains_key(look.name)
+    }
+
     /// A healthy voter proves a quorum.
     pub fn has_quorum(&self) -> bool {
         self.brokers.iter().any(Look::is_healthy_voter)

@@ -63,8 +63,6 @@ pub enum Retention {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Setting {
     Plain,
-    /// It works once the member that renders it has converted it, as none of format 1 does.
-    Converted,
     /// The engine has no such key. These two hold words for the author.
     Unknown(String),
     /// The engine does not take that value.
@@ -108,6 +106,9 @@ pub struct BrokerView {
     pub under_replicated: bool,
     /// What the engine has raised, in its own words.
     pub alarms: Vec<String>,
+    /// Its peers reach it, and it cannot reach them. Two such brokers could not reach each other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cannot_dial: bool,
     /// Of an engine that keeps its data in one file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database: Option<Database>,
@@ -150,8 +151,7 @@ pub struct Identity {
     pub started: bool,
     /// It was drained for a restart, and has not been given its work back.
     pub drained: bool,
-    /// Its removal has begun, in an engine where that takes time. Earlier versions do not say.
-    #[serde(default)]
+    /// Its removal has begun, in an engine where that takes time.
     pub leaving: bool,
 }
 

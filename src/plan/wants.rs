@@ -8,7 +8,6 @@ use std::cmp::Reverse;
 use super::blocker::{Blocker, unless};
 use super::cause::Cause;
 use super::look::Look;
-use super::mixed;
 use super::record::fleet::Phase;
 use super::safety::Consent;
 use super::survey::Survey;
@@ -19,16 +18,14 @@ use crate::names::BrokerId;
 /// `current` is the action of the step that is under way.
 pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> Vec<Want<'a>> {
     let mut wants = Vec::from_iter(survey.restarts_of_broken());
-    let has_upkeep = survey.now.format() >= mixed::UPKEEP;
     if survey.fleet.is_open() {
-        if has_upkeep {
-            wants.extend(survey.authorization(spec));
-            wants.extend(survey.relief());
-        }
+        wants.extend(survey.authorization(spec));
+        wants.extend(survey.relief());
         wants.extend(survey.resumptions(current));
         wants.extend(survey.reinstatements());
         wants.extend(survey.restarts_of_stale_pods());
         wants.extend(survey.ends_of_joins());
+        wants.extend(survey.removals_for_want_of_room());
         wants.extend(survey.promotions());
         wants.extend(survey.configuration(spec));
         wants.extend(survey.additions());
@@ -37,7 +34,7 @@ pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> 
         wants.extend(survey.replacements());
         wants.extend(survey.removals());
         wants.extend(survey.rolling_restarts());
-        if has_upkeep && wants.is_empty() {
+        if wants.is_empty() {
             wants.extend(survey.defragmentations(spec));
         }
         wants.extend(survey.handover());
@@ -228,6 +225,7 @@ impl<'a> Survey<'a> {
         due.sort_by_key(|look| {
             (
                 !self.is_expected(look),
+                self.has_full_volume(look),
                 !look.broker.replacing,
                 look.broker.ordinal,
             )
@@ -296,6 +294,21 @@ impl<'a> Survey<'a> {
             .any(|look| !self.holds_after_removing(look));
         self.those(move |look| is_blocked && look.is_surplus() && !look.is_running())
             .map(|look| removal(look, Cause::MakesWay, self.may_remove(look)))
+    }
+
+    /// Only one broker can join at a time, so one that has no room for the data lets the others go first.
+    fn removals_for_want_of_room(&self) -> impl Iterator<Item = Want<'a>> {
+        let is_held_up = |look: &Look<'_>| {
+            look.broker.is_waiting()
+                && look.is_seen()
+                && !look.is_surplus()
+                && !self.has_full_volume(look)
+        };
+        let is_any_held_up = self.brokers.iter().any(is_held_up);
+        self.those(move |look| {
+            is_any_held_up && look.broker.is_joining() && self.has_full_volume(look)
+        })
+        .map(|look| removal(look, Cause::NoRoom, self.may_remove(look)))
     }
 
     fn removals_under_way(&self) -> impl Iterator<Item = Want<'a>> {

@@ -13,7 +13,9 @@ use super::pool::DATA_VOLUME;
 use super::secrets::secret;
 use super::{Object, Pool, claim_name, object, pod};
 use crate::agent::{self, Address};
-use crate::api::{ArchiveOrder, BrokerTemplate, Client, Digest, SeedOrder, Store, labels};
+use crate::api::{
+    ArchiveOrder, Backup, BrokerTemplate, Client, Digest, JobOrder, SeedOrder, Store, Task, labels,
+};
 use crate::engine::{self};
 use crate::names::ClusterKey;
 use crate::pki;
@@ -21,12 +23,17 @@ use crate::plan::Holder;
 
 /// The values of [`labels::AGENT`]. Each also names the container that does that job.
 pub const ARCHIVE: &str = "archive";
+pub const VERIFY: &str = "verify";
 pub const SEED: &str = "seed";
+pub const JOB: &str = "job";
 
 const CREDENTIALS: &str = "/etc/stretchplane/agent";
 const KEYS: &str = "/etc/stretchplane/store";
+const ENCRYPTION: &str = "/etc/stretchplane/encryption";
 const TOOLS: &str = "/opt/stretchplane";
 const WORK: &str = "/work";
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 
 /// The operator's own image, which agents run too.
 #[derive(Clone, Debug)]
@@ -48,144 +55,266 @@ pub struct Agents<'a> {
     pub image: &'a Image,
 }
 
+/// What is particular to one agent's pod.
+struct Part<'a> {
+    job: &'static str,
+    /// The value of [`labels::ORDER`].
+    name: Digest,
+    order: Value,
+    more_arguments: Vec<String>,
+    store: Option<&'a Store>,
+    /// Has its resources.
+    backup: Option<&'a Backup>,
+    disk: Disk<'a>,
+    runs_etcd: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Disk<'a> {
+    /// `kubectl drain` refuses a pod that has an `emptyDir`, so the one that always runs has none.
+    None,
+    Scratch,
+    VolumeOf {
+        broker: &'a str,
+        is_read_only: bool,
+    },
+}
+
+impl<'a> Part<'a> {
+    fn new(job: &'static str, order: &impl Serialize, disk: Disk<'a>) -> Self {
+        Self {
+            job,
+            name: Digest::of(order),
+            order: json!(order),
+            more_arguments: Vec::new(),
+            store: None,
+            backup: None,
+            disk,
+            runs_etcd: true,
+        }
+    }
+
+    fn of(self, backup: &'a Backup) -> Self {
+        Self {
+            store: Some(&backup.store),
+            backup: Some(backup),
+            ..self
+        }
+    }
+}
+
 impl Agents<'_> {
     pub fn archiver(&self, order: &ArchiveOrder) -> Object {
-        let arguments = |job| self.arguments(job, order, "--address=$(POD_IP)");
-        let mut containers = vec![self.in_our_image(ARCHIVE, arguments(ARCHIVE))];
-        containers[0]["ports"] = json!([{"name": "agent", "containerPort": agent::PORT}]);
-        if order
-            .backup
-            .policy()
-            .is_ok_and(|policy| policy.trials.is_some())
-        {
-            containers.push(self.in_the_engines_image("verify", arguments("verify")));
-        }
-        let spec = json!({"restartPolicy": "Always", "containers": containers});
-        let store = Some(&order.backup.store);
-        self.pod(
-            ARCHIVE,
-            Digest::of(order),
-            store,
-            spec,
-            json!({"emptyDir": {}}),
-        )
+        self.pod(Part {
+            more_arguments: vec!["--address=$(POD_IP)".to_owned()],
+            runs_etcd: false,
+            ..Part::new(ARCHIVE, order, Disk::None).of(&order.backup)
+        })
+    }
+
+    /// `ticket` is the one that its archiver has given out.
+    pub fn verifier(&self, order: &ArchiveOrder, ticket: &Digest) -> Object {
+        self.pod(Part {
+            name: ticket.clone(),
+            ..Part::new(VERIFY, order, Disk::Scratch).of(&order.backup)
+        })
     }
 
     pub fn seeder(&self, order: &SeedOrder) -> Object {
-        let peer_url = format!(
-            "--peer-url={}",
-            engine::etcd_peer_url(self.pool.site, &order.broker)
-        );
-        let container = self.in_the_engines_image(SEED, self.arguments(SEED, order, &peer_url));
-        let spec = json!({"restartPolicy": "OnFailure", "containers": [container]});
-        let volume = json!({"persistentVolumeClaim": {"claimName": claim_name(&order.broker)}});
-        self.pod(SEED, Digest::of(order), order.stock.store(), spec, volume)
+        let (site, broker) = (self.pool.site, &*order.broker);
+        let quota = engine::of(site.shape.engine).quota(&self.template.config);
+        let peer_url = format!("--peer-url={}", engine::etcd_peer_url(site, broker));
+        let is_read_only = false;
+        self.pod(Part {
+            more_arguments: quota
+                .map(|bytes| format!("--quota={bytes}"))
+                .into_iter()
+                .chain([peer_url])
+                .collect(),
+            store: order.stock.store(),
+            backup: order.present.as_ref().map(|present| &present.backup),
+            ..Part::new(
+                SEED,
+                order,
+                Disk::VolumeOf {
+                    broker,
+                    is_read_only,
+                },
+            )
+        })
     }
 
-    /// `own` holds the fields of its spec that are particular to the job.
-    fn pod(
-        &self,
-        job: &str,
-        order: Digest,
-        store: Option<&Store>,
-        own: Value,
-        mut work: Value,
-    ) -> Object {
+    pub fn job(&self, broker: &str, order: &JobOrder) -> Object {
+        let part = match &order.task {
+            Task::Prefix { engine, .. } => Part::new(JOB, order, Disk::Scratch).of(&engine.backup),
+            Task::Volume { .. } => {
+                let is_read_only = order.task.only_looks();
+                Part {
+                    runs_etcd: false,
+                    ..Part::new(
+                        JOB,
+                        order,
+                        Disk::VolumeOf {
+                            broker,
+                            is_read_only,
+                        },
+                    )
+                }
+            }
+        };
+        let name = order.digest_for(broker);
+        self.pod(Part { name, ..part })
+    }
+
+    fn pod(&self, part: Part<'_>) -> Object {
         let (pool, cluster) = (self.pool, &self.pool.site.cluster);
         let mut spec = pod::template(pool, self.template)["spec"].take();
+        let (volumes, mounts): (Vec<_>, Vec<_>) = self.volumes(&part).into_iter().unzip();
+        let mut container = self.container(&part, spec["containers"][0].take());
+        container["volumeMounts"] = json!(mounts);
+        let mut ours = container.clone();
+        (ours["image"], ours["imagePullPolicy"]) =
+            (json!(self.image.name), json!(self.image.pull_policy));
+        if part.runs_etcd {
+            let program = format!("{TOOLS}/stretchplane");
+            (ours["name"], ours["args"]) = (json!("install"), json!(["agent", "install", program]));
+            container["command"] = json!([program]);
+            (spec["initContainers"], spec["containers"]) = (json!([ours]), json!([container]));
+        } else {
+            spec["containers"] = json!([ours]);
+        }
+        spec["volumes"] = json!(volumes);
+        spec["restartPolicy"] = json!(match part.job {
+            ARCHIVE => "Always",
+            // Its archiver decides when to try again.
+            VERIFY => "Never",
+            _ => "OnFailure",
+        });
         // Rules that keep brokers apart would keep an agent from its broker's node.
         spec["affinity"] = json!({"nodeAffinity": spec["affinity"]["nodeAffinity"]});
         spec["topologySpreadConstraints"] = Value::Null;
         spec["terminationGracePeriodSeconds"] = json!(10);
-        for (field, value) in own.as_object().into_iter().flatten() {
-            spec[field] = value.clone();
-        }
-        let install = ["agent", "install", &format!("{TOOLS}/stretchplane")].map(str::to_owned);
-        spec["initContainers"] = json!([self.in_our_image("install", install.into())]);
-
-        work["name"] = json!(DATA_VOLUME);
-        // Optional, so that the agent starts, and says in words of its own what is missing.
-        let keys = match store.and_then(Store::secret) {
-            Some(name) => json!({"name": "keys", "secret": {"secretName": name, "optional": true}}),
-            None => json!({"name": "keys", "emptyDir": {}}),
-        };
-        spec["volumes"] = json!([
-            work,
-            keys,
-            {"name": "tools", "emptyDir": {}},
-            {"name": "credentials", "secret": {"secretName": pool.agent_secret_name()}},
-        ]);
 
         let mut marks = json!(self.template.pod_template.labels);
-        if let Some(account) = store.and_then(Store::service_account) {
+        if let Some(account) = part.store.and_then(Store::service_account) {
             spec["serviceAccountName"] = json!(account);
             marks["azure.workload.identity/use"] = json!("true");
         }
         marks[labels::CLUSTER] = json!(cluster_label(cluster));
         marks[labels::POOL] = json!(pool.spec.pool);
-        (marks[labels::AGENT], marks[labels::ORDER]) = (json!(job), json!(order));
+        (marks[labels::AGENT], marks[labels::ORDER]) = (json!(part.job), json!(part.name));
+        // A mesh must treat it as it does the brokers. An autoscaler need not.
+        let mut annotations = self.template.pod_template.annotations.clone();
+        if matches!(part.job, ARCHIVE | VERIFY) {
+            annotations.insert(SAFE_TO_EVICT.to_owned(), "true".to_owned());
+            annotations.remove(DO_NOT_DISRUPT);
+        }
 
         // A pod cannot be changed, so another spec is another pod. So is another CA, or the agent
         // would go on with the old one until its kubelet came round to refreshing the files.
         let trusted = (pool.secrets.authority_for(Holder::Client)).map(|it| it.certificate);
-        let name = format!(
-            "{}-{job}-{}",
-            pool.name(),
-            Digest::of(&(&spec, &marks, trusted))
-        );
+        let digest = Digest::of(&(&spec, &marks, &annotations, trusted));
+        let name = format!("{}-{}-{digest}", pool.name(), part.job);
         let mut pod = pool.owned(object(cluster, "v1", "Pod", &name));
+        for (key, value) in annotations {
+            pod["metadata"]["annotations"][key] = json!(value);
+        }
         (pod["metadata"]["labels"], pod["spec"]) = (marks, spec);
         pod
     }
 
-    fn arguments(&self, job: &str, order: &impl Serialize, last: &str) -> Vec<String> {
-        // Kubernetes would fill in a `$(NAME)` that a user's URL happens to hold.
-        let order = json!(order).to_string().replace('$', "$$");
-        vec![
+    /// Each with its mount.
+    fn volumes(&self, part: &Part<'_>) -> Vec<(Value, Value)> {
+        // Optional, so that the agent starts, and says in words of its own what is missing.
+        let of_the_user = |name: &str| json!({"secret": {"secretName": name, "optional": true}});
+        let scratch = || json!({"emptyDir": {}});
+        let work = match part.disk {
+            Disk::None => None,
+            Disk::Scratch => Some(scratch()),
+            Disk::VolumeOf {
+                broker,
+                is_read_only,
+            } => Some(
+                json!({"persistentVolumeClaim": {"claimName": claim_name(broker), "readOnly": is_read_only}}),
+            ),
+        };
+        let credentials = json!({"secret": {"secretName": self.pool.agent_secret_name()}});
+        let sources = [
+            (DATA_VOLUME, WORK, work),
+            ("tools", TOOLS, part.runs_etcd.then(scratch)),
+            (
+                "keys",
+                KEYS,
+                part.store.and_then(Store::secret).map(of_the_user),
+            ),
+            (
+                "encryption",
+                ENCRYPTION,
+                part.store
+                    .and_then(Store::encryption_secret)
+                    .map(of_the_user),
+            ),
+            ("credentials", CREDENTIALS, Some(credentials)),
+        ];
+        let volumes = sources.into_iter().filter_map(|(name, path, source)| {
+            let mut volume = source?;
+            volume["name"] = json!(name);
+            Some((volume, json!({"name": name, "mountPath": path})))
+        });
+        volumes.collect()
+    }
+
+    /// In the engine's image, as `broker` is.
+    fn container(&self, part: &Part<'_>, broker: Value) -> Value {
+        let arguments = [
             "agent".to_owned(),
-            job.to_owned(),
+            part.job.to_owned(),
             format!("--stretch-cluster={}", self.pool.site.cluster),
             format!("--credentials={CREDENTIALS}"),
             format!("--keys={KEYS}"),
+            format!("--encryption={ENCRYPTION}"),
             format!("--work={WORK}"),
-            format!("--order={order}"),
-            last.to_owned(),
-        ]
-    }
-
-    fn in_our_image(&self, name: &str, arguments: Vec<String>) -> Value {
-        let mut container = self.in_the_engines_image(name, arguments);
-        container["image"] = json!(self.image.name);
-        container["imagePullPolicy"] = json!(self.image.pull_policy);
-        container["command"] = Value::Null;
-        container
-    }
-
-    fn in_the_engines_image(&self, name: &str, arguments: Vec<String>) -> Value {
-        let broker = pod::template(self.pool, self.template)["spec"]["containers"][0].take();
-        // A scratch etcd holds what a broker holds, but only now and then, so little is reserved.
-        let limits = &broker["resources"]["limits"];
-        let limits = ["cpu", "memory"]
-            .into_iter()
-            .filter_map(|it| Some((it, limits.get(it)?.clone())));
+            // Kubernetes would fill in a `$(NAME)` that a user's URL or prefix happens to hold.
+            format!("--order={}", part.order.to_string().replace('$', "$$")),
+        ];
+        let port = json!({"name": "agent", "containerPort": agent::PORT});
         json!({
-            "name": name,
+            "name": part.job,
             "image": broker["image"],
             "imagePullPolicy": broker["imagePullPolicy"],
-            "command": [format!("{TOOLS}/stretchplane")],
-            "args": arguments,
+            "args": Vec::from_iter(arguments.iter().chain(&part.more_arguments)),
             "env": broker["env"],
-            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": Value::from_iter(limits)},
+            "ports": (part.job == ARCHIVE).then_some([port]),
+            "resources": resources(part, &broker["resources"]["limits"]),
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": broker["securityContext"],
-            "volumeMounts": [
-                {"name": DATA_VOLUME, "mountPath": WORK},
-                {"name": "tools", "mountPath": TOOLS},
-                {"name": "keys", "mountPath": KEYS, "readOnly": true},
-                {"name": "credentials", "mountPath": CREDENTIALS, "readOnly": true},
-            ],
         })
     }
+}
+
+/// A scratch etcd holds what a broker holds, but only now and then, so little is reserved.
+fn resources(part: &Part<'_>, brokers_limits: &Value) -> Value {
+    let limits = ["cpu", "memory"]
+        .into_iter()
+        .filter_map(|it| Some((it, brokers_limits.get(it)?.clone())));
+    let mut resources =
+        json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": Value::from_iter(limits)});
+    let Some(asked) = part.backup.and_then(|backup| backup.resources.as_ref()) else {
+        return resources;
+    };
+    let is_used =
+        |(name, _): &(&String, _)| *name != "ephemeral-storage" || part.disk == Disk::Scratch;
+    for (name, amount) in asked.requests.iter().filter(is_used) {
+        resources["requests"][name] = json!(amount);
+        // The brokers' limit may be lower.
+        resources["limits"]
+            .as_object_mut()
+            .map(|limits| limits.remove(name));
+    }
+    for (name, amount) in asked.limits.iter().filter(is_used) {
+        resources["limits"][name] = json!(amount);
+    }
+    resources
 }
 
 impl Pool<'_> {

@@ -1,12 +1,14 @@
 //! A broker's pod. It meets the restricted level of Pod Security unless the user says otherwise,
 //! and nothing in it depends on the engine's membership.
 
+use k8s_openapi::api::core::v1::EnvVar;
 use serde_json::{Value, json};
 
 use super::pool::{DATA_VOLUME, Pool};
 use super::pool_labels;
-use crate::api::{BrokerTemplate, labels};
+use crate::api::{BrokerTemplate, PodTemplate, labels};
 use crate::engine::{self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, Workload};
+use crate::names::ClusterKey;
 
 pub const CONTAINER: &str = "broker";
 
@@ -60,6 +62,11 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
             "imagePullSecrets": asked.image_pull_secrets,
         },
     });
+    // OpenShift gives the whole namespace one level.
+    let context = &mut pod["spec"]["securityContext"];
+    if pool.user.is_none() && context["seLinuxOptions"]["level"].is_null() {
+        context["seLinuxOptions"]["level"] = json!(selinux_level(&pool.site.cluster));
+    }
     for (field, name) in [
         ("serviceAccountName", &asked.service_account_name),
         ("runtimeClassName", &asked.runtime_class_name),
@@ -72,6 +79,39 @@ pub fn template(pool: &Pool, template: &BrokerTemplate) -> Value {
     pod
 }
 
+/// Under SELinux, a pod with no level gets one at random, and its volume is relabelled for it alone.
+/// A broker and an agent must share theirs.
+fn selinux_level(cluster: &ClusterKey) -> String {
+    let hash = crc32fast::hash(cluster.to_string().as_bytes());
+    format!("s0:c{},c{}", hash % 512, 512 + hash / 512 % 512)
+}
+
+/// The user's variables. A proxy among them is not used for the other brokers.
+fn variables(pool: &Pool, asked: &PodTemplate) -> Vec<EnvVar> {
+    const THEIRS: &str = "STRETCHPLANE_ASKED_";
+    let mut variables = asked.env.clone().unwrap_or_default();
+    let is_proxy = |it: &EnvVar| {
+        ["http_proxy", "https_proxy", "all_proxy"].contains(&&*it.name.to_lowercase())
+    };
+    if !variables.iter().any(is_proxy) {
+        return variables;
+    }
+    let mut exceptions = vec![pool.site.host("")];
+    for variable in variables
+        .iter_mut()
+        .filter(|it| it.name.eq_ignore_ascii_case("no_proxy"))
+    {
+        variable.name.insert_str(0, THEIRS);
+        exceptions.push(format!("$({})", variable.name));
+    }
+    variables.extend(["NO_PROXY", "no_proxy"].map(|name| EnvVar {
+        name: name.to_owned(),
+        value: Some(exceptions.join(",")),
+        value_from: None,
+    }));
+    variables
+}
+
 fn container(pool: &Pool, workload: &Workload, template: &BrokerTemplate) -> Value {
     let asked = &template.pod_template;
     let own = [
@@ -82,7 +122,7 @@ fn container(pool: &Pool, workload: &Workload, template: &BrokerTemplate) -> Val
     let from_field =
         |(name, path)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     // Ours come first, so that the user's can refer to them, and cannot be replaced.
-    let added = (asked.env.iter().flatten())
+    let added = (variables(pool, asked).into_iter())
         .filter(|variable| own.iter().all(|(name, _)| variable.name != *name));
     let env = (own.map(from_field).into_iter()).chain(added.map(|variable| json!(variable)));
 

@@ -162,6 +162,64 @@ fn a_pod_template_adds_to_ours_and_cannot_rename_the_broker() {
 }
 
 #[test]
+fn a_proxy_is_never_used_for_the_other_brokers() {
+    let asked = json!({"env": [
+        {"name": "HTTPS_PROXY", "value": "http://proxy:3128"},
+        {"name": "no_proxy", "valueFrom": {"configMapKeyRef": {"name": "site", "key": "exceptions"}}},
+    ]});
+    let layout = layout(NetworkMode::Flat, "east");
+    let pod = with_pool(&layout, |pool| pod::template(pool, &template(&asked)));
+    let env = pod["spec"]["containers"][0]["env"].as_array().unwrap();
+    let exceptions = ".data.svc,$(STRETCHPLANE_ASKED_no_proxy)";
+    assert_eq!(
+        json!(env[4..]),
+        json!([
+            {"name": "STRETCHPLANE_ASKED_no_proxy", "valueFrom": asked["env"][1]["valueFrom"]},
+            {"name": "NO_PROXY", "value": exceptions},
+            {"name": "no_proxy", "value": exceptions},
+        ])
+    );
+}
+
+#[test]
+fn an_agent_shares_its_brokers_level_and_annotations_and_the_archiver_has_no_local_storage() {
+    let template = template(&json!({"annotations": {"linkerd.io/inject": "enabled"}}));
+    let image = agent::Image {
+        name: "stretchplane".to_owned(),
+        pull_policy: None,
+    };
+    let order = serde_json::from_value(json!({
+        "backup": {"url": "s3://b", "secretName": "store", "resources": {"requests": {"ephemeral-storage": "9Gi"}}},
+        "timeline": {"id": "a", "lineage": "a", "generation": 0},
+    }))
+    .unwrap();
+    let [broker, archiver, verifier] = with_pool(&layout(NetworkMode::Flat, "east"), |pool| {
+        let (template, image) = (&template, &image);
+        let agents = agent::Agents {
+            pool,
+            template,
+            image,
+        };
+        [
+            pod::template(pool, template),
+            agents.archiver(&order),
+            agents.verifier(&order, &"t".into()),
+        ]
+    });
+    let level = |pod: &Value| pod["spec"]["securityContext"]["seLinuxOptions"]["level"].clone();
+    assert!(level(&broker).is_string() && level(&broker) == level(&verifier));
+    let annotations = &archiver["metadata"]["annotations"];
+    assert_eq!(annotations["linkerd.io/inject"], "enabled");
+    assert_eq!(
+        annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"],
+        "true"
+    );
+    assert!(!archiver.to_string().contains("emptyDir"));
+    let requests = &verifier["spec"]["containers"][0]["resources"]["requests"];
+    assert_eq!(requests["ephemeral-storage"], "9Gi");
+}
+
+#[test]
 fn brokers_certificates_are_kept_until_they_no_longer_serve() {
     let start = Timestamp::now();
     let mut base = layout(NetworkMode::Flat, "east");

@@ -49,6 +49,7 @@ pub fn pod_template(
         heirs: Vec::new(),
         archive: None,
         seed: None,
+        jobs: Default::default(),
         rotation: None,
     };
     let pool = Pool {

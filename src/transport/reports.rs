@@ -8,8 +8,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
+use tonic::Response;
 use tonic::transport::Channel;
-use tonic::{Code, Response};
 
 use super::limits::{FRAMING_BYTES, MAX_REPORT_BYTES, REPORT_TIMEOUT};
 use super::proto::Opaque;
@@ -58,15 +58,14 @@ impl Reports {
         .await
     }
 
-    /// The same for a question. A peer of format 1 lacks that call, and finds it among its reports.
+    /// The same for a question.
     pub async fn ask(&self, to: &MemberName, body: Bytes) -> Result<Bytes, Error> {
-        let ask = |mut peer: PeerClient<Channel>, body: Opaque| async move {
-            match peer.ask(body.clone()).await {
-                Err(status) if status.code() == Code::Unimplemented => peer.report(body).await,
-                answer => answer,
-            }
-        };
-        self.call(to, body, ask).await
+        self.call(
+            to,
+            body,
+            |mut peer, body| async move { peer.ask(body).await },
+        )
+        .await
     }
 
     async fn call<F: Future<Output = tonic::Result<Response<Opaque>>>>(

@@ -19,9 +19,6 @@ use crate::consensus::MAX_MESSAGE_BYTES;
 use crate::consensus::metrics::Refusal;
 use crate::names::MemberName;
 
-/// A member of format 1 sends its questions as reports. Each begins so, and no report does.
-const QUESTION_OF_FORMAT_1: &[u8] = br#"{"question":"#;
-
 #[derive(Clone)]
 pub struct Service {
     from: Arc<Queue>,
@@ -122,17 +119,7 @@ impl peer_server::Peer for Service {
     }
 
     async fn report(&self, request: Request<Opaque>) -> tonic::Result<Response<Opaque>> {
-        let body = request.into_inner().body;
-        let is_question = body.starts_with(QUESTION_OF_FORMAT_1);
-        self.pass_on(
-            if is_question {
-                &self.questions
-            } else {
-                &self.reports
-            },
-            body,
-        )
-        .await
+        self.pass_on(&self.reports, request.into_inner().body).await
     }
 
     async fn ask(&self, request: Request<Opaque>) -> tonic::Result<Response<Opaque>> {

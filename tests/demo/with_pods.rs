@@ -127,19 +127,24 @@ async fn undo_a_delete(say: &mut Narrator, client: &EtcdClient, node: &Node) -> 
         .await?;
     ensure!(client.dump("order-").await?.0.is_null());
     say.done("Wrote order-2 under a lease, and then deleted every order by mistake");
+    client.put("order-3", "placed").await?;
+    say.done("Wrote order-3, as the application goes on");
 
-    let line = format!("restore orders --revision {revision} --yes");
+    let line = format!("restore orders --prefix order- --revision {revision} --yes");
     let screen = node.stretchplane().args(line.split(' ')).run().await?;
-    say.done("Put the engine back to just before that");
+    say.done("Brought the deleted orders back, into the live engine");
     say.show(&format!("$ stretchplane {line}\n{screen}"));
     let (after, _) = client.dump("order-").await?;
-    ensure!(after == before, "{after} is not {before}");
-    let (created, lease) = (
-        &after[0]["create_revision"],
-        after[1]["lease"].as_i64().unwrap_or_default(),
-    );
+    for (index, field) in [(0, "value"), (1, "value"), (1, "lease")] {
+        ensure!(
+            after[index][field] == before[index][field],
+            "{after} lacks {before}"
+        );
+    }
+    ensure!(client.get("order-3").await? == "placed");
+    let lease = after[1]["lease"].as_i64().unwrap_or_default();
     say.done(format!(
-        "Read order-1 with its revision {created}, and order-2 with its lease {lease:x}"
+        "Read order-1, order-2 with its lease {lease:x}, and order-3"
     ));
     Ok(())
 }

@@ -1,9 +1,8 @@
 //! Upgrading the operator from the last release, which is built from git history.
 
-use std::path::PathBuf;
-
 use anyhow::ensure;
 use futures::future::try_join_all;
+use serde_json::json;
 
 use crate::lab::full::{Node, Stretch, World};
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually, tools};
@@ -19,7 +18,6 @@ async fn the_release_is_upgraded_member_by_member_and_no_broker_notices(lab: Lab
     let namespace = format!("upgrade-{:04x}", rand::random::<u16>());
     let world = lab.bare_world(&namespace).await?;
     let [east, west, north] = ["east", "west", "north"].map(|name| &world[name]);
-    let chart = installable(&lab, east, chart).await?;
     (world.add_image(&binary, "stretchplane", "localhost/stretchplane:release")).await?;
     world.bootstrap().await?;
     world.dissolve_group().await?;
@@ -27,11 +25,17 @@ async fn the_release_is_upgraded_member_by_member_and_no_broker_notices(lab: Lab
     try_join_all(world.nodes.iter().map(install)).await?;
     world.settled().await?;
 
-    let mut orders = world.etcd("orders");
+    let (s3, mut orders) = (world.store().await?, world.etcd("orders"));
+    orders.spec["backup"] = s3.at("orders");
+    let everything = json!([{"prefix": "writes/", "access": "ReadWrite"}, {"prefix": "order", "access": "ReadWrite"}]);
+    orders.spec["clients"] = json!([{"name": "shop", "grants": everything}]);
     orders.apply(east).await?;
     let founded = orders.ready().await?;
     let containers = orders.containers().await?;
-    let client = orders.client(north).await?;
+    let client = orders.named_client(north, "shop").await?;
+    orders.reaches(east, "BackedUp=True").await?;
+    client.put("order", "placed").await?;
+    let (_, placed) = client.dump("order").await?;
     let writer = client.keep_writing();
     let timeline = world.timeline.from_now();
 
@@ -62,36 +66,24 @@ async fn the_release_is_upgraded_member_by_member_and_no_broker_notices(lab: Lab
             && change.status["readyReplicas"] == 3
     })?;
 
-    // The main job, with a field that the release lacks.
-    orders.spec["podTemplate"] = serde_json::json!({"terminationGracePeriodSeconds": 45});
+    // What the release stored serves a command and a field that it lacks.
+    orders.spec["backup"]["resources"] = json!({"requests": {"cpu": "20m"}});
     orders.apply(east).await?;
-    orders.ready().await?;
-    let pod = &orders.pods(west).await?[0];
-    assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 45);
+    orders.reaches(east, "Ready=True BackedUp=True").await?;
+    client.put("order", "mislaid").await?;
+    let restore = format!(
+        "restore {} --prefix=order --revision={placed} --yes",
+        orders.key()
+    );
+    north.stretchplane().args(restore.split(' ')).run().await?;
+    assert_eq!(client.get("order").await?, "placed");
+    assert_eq!(orders.containers().await?, containers);
+
     east.kill().await?;
     let state = "Available=True Degraded=True/ClusterUnreachable";
     orders.reaches(north, state).await?;
     client.put("order", "shipped without east").await?;
     client.has_all(&writer.stop().await?).await
-}
-
-/// The release's own CRDs are refused before Kubernetes 1.34, so there it gets ours.
-async fn installable(lab: &Lab, node: &Node, chart: PathBuf) -> Result<PathBuf> {
-    if node.minor_version().await? >= 34 {
-        return Ok(chart);
-    }
-    let copy = lab.dir().join("release-chart");
-    lab.tool("cp")?
-        .arg("-R")
-        .arg(chart)
-        .arg(&copy)
-        .run()
-        .await?;
-    std::fs::copy(
-        tools::chart().join("files/crds.yaml"),
-        copy.join("files/crds.yaml"),
-    )?;
-    Ok(copy)
 }
 
 /// Has `leader` lead, and accept an edit that every member then carries out.
@@ -109,7 +101,12 @@ async fn plans(world: &World, orders: &mut Stretch<'_>, leader: &Node) -> Result
     let deadline = &mut orders.spec["progressDeadlineSeconds"];
     *deadline = (deadline.as_u64().unwrap_or(600) + 1).into();
     orders.apply(&world["east"]).await?;
-    orders.ready().await.map(drop)
+    orders.ready().await?;
+
+    // Whichever version runs the agent, and whichever leads.
+    let mut back_up = leader.stretchplane();
+    back_up.args(["backup", "now", &orders.key()]).run().await?;
+    orders.reaches(leader, "BackedUp=True").await.map(drop)
 }
 
 async fn runs_release(node: &Node) -> Result<bool> {

@@ -4,6 +4,7 @@
 #   clusters     Kubernetes, etcd, Helm and SeaweedFS: the light tier
 #   monitoring   Prometheus, promtool and Lua, for the rules and the Argo CD health check
 #   pods         what the full tier adds; does nothing on a machine that cannot run it
+#   stores       age, and Azurite, which is Azure's emulator of its store
 #   older        the oldest Kubernetes, Helm and etcd that we support, each in a folder of its own
 #   newer        Debian's newest etcd, as the one in its stable suite must not be defragmented
 #   release      the last release and its chart, built from git history
@@ -19,9 +20,9 @@ repository=$(cd "$(dirname "$0")/../.." && pwd)
 tools=$repository/target/tools
 PATH=$tools/bin:$PATH:/usr/sbin:/sbin
 kubernetes=1.34.3
-release=56f9559
+release=6bb4686
 
-conda_packages=() conda_programs=() system_packages=()
+conda_packages=() conda_programs=() system_packages=() npm_packages=()
 
 have() {
   for program; do command -v "$program" >/dev/null || return 1; done
@@ -188,6 +189,12 @@ for set; do
     [[ -x $tools/etcd-newer/bin/etcd ]] || unpack "$tools/etcd-newer/bin" sid etcd-server etcd-client
     ;;
   release) build_release ;;
+  stores)
+    from_conda age=1.3.1 age age-keygen
+    from_conda nodejs=20 node npm
+    from_conda openssl=3 openssl
+    npm_packages+=(azurite@3.35.0)
+    ;;
   monitoring)
     from_conda lua=5.4.8 lua
     install_prometheus
@@ -217,3 +224,9 @@ done
 
 ((${#conda_packages[@]} == 0)) || install_conda_packages
 ((${#system_packages[@]} == 0)) || install_system_packages
+for package in "${npm_packages[@]}"; do
+  folder=$tools/${package%@*}
+  [[ ! -d $folder/node_modules/.bin ]] || continue
+  echo "Installing $package from npm into ${folder#"$repository"/}"
+  npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$folder" "$package"
+done

@@ -48,6 +48,14 @@ impl Process {
         self.child.lock().id()
     }
 
+    /// The most that it has had resident, in MiB and without its children.
+    pub fn peak_memory(&self) -> Result<u64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kibibytes = line.context("it has ended")?.trim().trim_end_matches(" kB");
+        Ok(kibibytes.parse::<u64>()?.div_ceil(1024))
+    }
+
     /// Sends SIGKILL, and returns once it is gone.
     pub fn kill(&self) {
         let mut child = self.child.lock();

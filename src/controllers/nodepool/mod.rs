@@ -24,7 +24,7 @@ use super::retry_a_conflict;
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
 use crate::cluster::trial::Trials;
 use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
-use crate::controllers::reporter::{Answering, Reporter, Reprieves};
+use crate::controllers::reporter::{Answering, Reporter, Reprieves, Verifications};
 use crate::engine::Site;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Secrets;
@@ -44,6 +44,7 @@ pub struct Controller {
     trials: Trials,
     reprieves: Reprieves,
     answering: Answering,
+    verifications: Verifications,
     ordered: Ordered,
     agent_image: Option<Image>,
     /// The pods that their StatefulSets have yet to make.
@@ -99,6 +100,7 @@ impl Controller {
             trials,
             reprieves: reporter.reprieves(),
             answering: reporter.answering(),
+            verifications: reporter.verifications(),
             ordered,
             agent_image,
             missing: Troubles::default(),
@@ -191,7 +193,12 @@ impl Controller {
             None => None,
         };
         let mut repair = place.repair;
-        let agent_problem = repair.keep_agents(self.agent_image.as_ref()).await?;
+        let agent_problem = repair
+            .keep_agents(
+                self.agent_image.as_ref(),
+                self.verifications.wish(&pool.cluster),
+            )
+            .await?;
         let status = NodePoolStatus {
             observed_generation: pool.generation,
             ready_replicas: Some(repair.ready_pods()),

@@ -4,39 +4,53 @@ use std::net::SocketAddr;
 
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodStatus};
 use kube::ResourceExt;
+use serde::de::DeserializeOwned;
 
-use crate::agent::{self, Line};
+use crate::agent::{self, Exit, Line, Verifier, VerifierState};
 use crate::api::{Digest, labels};
 use crate::cluster::{Cache, Kind};
 use crate::names::ClusterKey;
-use crate::plan::{Record, Seeding};
+use crate::plan::{JobState, Record, Seeding};
 use crate::text::shortened;
 
+const WAS_KILLED: &str = "the agent was killed";
+
 pub struct AgentPod {
-    job: &'static str,
+    pub job: String,
     /// The digest of its order.
     pub order: Digest,
+    pub is_terminating: bool,
     name: String,
     status: PodStatus,
 }
 
+/// How far a pod has got that does one thing and ends.
+enum Outcome<T> {
+    Waiting(String),
+    Ended(Exit, String),
+    Done(T),
+}
+
 impl AgentPod {
-    pub fn find(cache: &Cache, key: &ClusterKey, job: &'static str) -> Option<Self> {
+    pub fn all(cache: &Cache, key: &ClusterKey) -> Vec<Self> {
         let pods = cache.of(key, Kind::Pod);
-        let mut ours = pods.iter().filter(|pod| pod.is_ours() && !pod.terminating);
-        ours.find_map(|object| {
-            let mut value = object.value();
-            // What the cache keeps of a spec is not a valid one.
-            value["spec"].take();
-            let pod: Pod = serde_json::from_value(value).ok()?;
-            pod.labels().get(labels::AGENT).filter(|it| *it == job)?;
-            Some(Self {
-                job,
-                order: pod.labels().get(labels::ORDER)?.as_str().into(),
-                name: pod.name_any(),
-                status: pod.status.unwrap_or_default(),
-            })
-        })
+        let agents = pods
+            .iter()
+            .filter(|pod| pod.is_ours())
+            .filter_map(|object| {
+                let mut value = object.value();
+                // What the cache keeps of a spec is not a valid one.
+                value["spec"].take();
+                let pod: Pod = serde_json::from_value(value).ok()?;
+                Some(Self {
+                    job: pod.labels().get(labels::AGENT)?.clone(),
+                    order: pod.labels().get(labels::ORDER)?.as_str().into(),
+                    is_terminating: object.terminating,
+                    name: pod.name_any(),
+                    status: pod.status.unwrap_or_default(),
+                })
+            });
+        agents.collect()
     }
 
     fn container(&self) -> Option<&ContainerStatus> {
@@ -74,7 +88,9 @@ impl AgentPod {
         let mut waits =
             waits.filter(|(_, reason)| !["ContainerCreating", "PodInitializing"].contains(reason));
         let why = match waits.next() {
-            Some((container, reason)) => last_failure(container).unwrap_or(reason.to_owned()),
+            Some((container, reason)) => {
+                last_failure(container).map_or(reason.to_owned(), |(_, why)| why)
+            }
             None => self
                 .status
                 .message
@@ -89,33 +105,82 @@ impl AgentPod {
     }
 
     pub fn seeding(&self) -> Option<Seeding> {
+        Some(match self.outcome()? {
+            Outcome::Waiting(why) => Seeding::Waiting(why),
+            Outcome::Ended(Exit::Interrupted, why) => Seeding::Interrupted(why),
+            Outcome::Ended(Exit::NoRoom, why) => Seeding::NoRoom(why),
+            Outcome::Ended(Exit::Failed, why) => Seeding::Failed(why),
+            Outcome::Done(seeded) => Seeding::Done(seeded),
+        })
+    }
+
+    pub fn job_state(&self) -> Option<JobState> {
+        Some(match self.outcome()? {
+            Outcome::Waiting(why) | Outcome::Ended(Exit::Interrupted, why) => {
+                JobState::Waiting(why)
+            }
+            Outcome::Ended(Exit::NoRoom | Exit::Failed, why) => JobState::Failed(why),
+            Outcome::Done(result) => JobState::Done(result),
+        })
+    }
+
+    pub fn verifier(&self) -> Verifier {
+        let mut conditions = self.status.conditions.iter().flatten();
+        let disruption = conditions
+            .find(|it| it.type_ == "DisruptionTarget")
+            .and_then(|it| it.message.as_ref());
+        let state = match (self.outcome(), self.status.message.as_ref().or(disruption)) {
+            (Some(Outcome::Done(())), _) => VerifierState::Done,
+            (_, Some(why)) => {
+                VerifierState::Failed(format!("its pod was evicted: {}", shortened(why, 400)))
+            }
+            _ if self.is_terminating => VerifierState::Failed("its pod was deleted".to_owned()),
+            (Some(Outcome::Waiting(why)), _) => VerifierState::Waiting(why),
+            (Some(Outcome::Ended(Exit::Interrupted, why)), _) if why != WAS_KILLED => {
+                VerifierState::Interrupted(why)
+            }
+            (Some(Outcome::Ended(_, why)), _) => VerifierState::Failed(why),
+            (None, _) => VerifierState::Running,
+        };
+        let ticket = self.order.clone();
+        Verifier { ticket, state }
+    }
+
+    fn outcome<T: DeserializeOwned>(&self) -> Option<Outcome<T>> {
         let end = self.state().and_then(|state| state.terminated.as_ref());
         if let Some(end) = end.filter(|end| end.exit_code == 0) {
             let result = serde_json::from_str(end.message.as_deref().unwrap_or_default());
-            let unreadable = |_| Seeding::Failed(format!("the pod {} left no result", self.name));
-            return Some(result.map_or_else(unreadable, Seeding::Done));
+            let unreadable = |_| {
+                Outcome::Ended(
+                    Exit::Failed,
+                    format!("the pod {} left no result", self.name),
+                )
+            };
+            return Some(result.map_or_else(unreadable, Outcome::Done));
         }
         // It holds while the container tries again, or status would flap.
         let failure = self.container().and_then(last_failure);
-        failure
-            .map(Seeding::Failed)
-            .or_else(|| self.trouble().map(Seeding::Waiting))
+        (failure.map(|(exit, why)| Outcome::Ended(exit, why)))
+            .or_else(|| self.trouble().map(Outcome::Waiting))
     }
 }
 
-fn last_failure(container: &ContainerStatus) -> Option<String> {
+fn last_failure(container: &ContainerStatus) -> Option<(Exit, String)> {
+    /// Of a process that was killed, as when its node restarts.
+    const KILLED: [i32; 3] = [137, 143, 255];
     let states = [&container.state, &container.last_state];
     let end = states
         .into_iter()
         .find_map(|state| state.as_ref()?.terminated.as_ref())?;
-    Some(
-        match (end.reason.as_deref(), end.message.as_deref().map(str::trim)) {
-            (Some("OOMKilled"), _) => {
-                "the agent was killed for using too much memory; raise the limit in spec.resources"
-                    .to_owned()
-            }
-            (_, Some(words)) if !words.is_empty() => shortened(words, 600),
-            _ => format!("the agent ended with the code {}", end.exit_code),
-        },
-    )
+    Some(match (end.reason.as_deref(), end.message.as_deref().map(str::trim)) {
+        (Some("OOMKilled"), _) => (
+            Exit::Failed,
+            "the agent was killed for using too much memory; raise the limit in spec.backup.resources, \
+             or else in spec.resources"
+                .to_owned(),
+        ),
+        _ if KILLED.contains(&end.exit_code) => (Exit::Interrupted, WAS_KILLED.to_owned()),
+        (_, Some(words)) if !words.is_empty() => (Exit::of_code(end.exit_code), shortened(words, 600)),
+        _ => (Exit::Failed, format!("the agent ended with the code {}", end.exit_code)),
+    })
 }

@@ -12,12 +12,13 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::agent_pod::AgentPod;
-use crate::agent::{self, Ask, Line};
+use super::verifications::Wish;
+use crate::agent::{self, Ask, Line, Standing, Verifier};
 use crate::api::{Digest, Reason, Store, Verdict};
 use crate::cluster::Cache;
 use crate::names::{ClusterKey, Revision};
 use crate::plan::{Archiving, Record, Report};
-use crate::render::agent::{ARCHIVE, SEED};
+use crate::render::agent::{ARCHIVE, JOB, SEED, VERIFY};
 
 const ASK_AT_REST: Duration = Duration::from_secs(2);
 /// While an agent starts, or a person waits for a snapshot.
@@ -51,12 +52,14 @@ struct Brief {
     /// The archiver that runs, with the digest of its order.
     archiver: Option<(Digest, Line)>,
     asked: Option<Revision>,
+    verifier: Option<Verifier>,
 }
 
 #[derive(Clone, Default, PartialEq)]
 struct News {
     secrets: BTreeMap<String, bool>,
     archiving: Option<Box<(Digest, Archiving)>>,
+    wish: Option<Wish>,
 }
 
 pub struct Sources<'a> {
@@ -80,16 +83,24 @@ impl Agents {
         if self.secrets.0 != Some(revision) {
             self.secrets = (Some(revision), secrets_named(record));
         }
-        let seeder = AgentPod::find(from.cache, from.key, SEED);
-        report.seeding = seeder.and_then(|pod| Some(Box::new((pod.order.clone(), pod.seeding()?))));
+        let pods = AgentPod::all(from.cache, from.key);
+        let staying = |job| {
+            pods.iter()
+                .filter(move |pod| pod.job == job && !pod.is_terminating)
+        };
+        report.seeding = (staying(SEED).next())
+            .and_then(|pod| Some(Box::new((pod.order.clone(), pod.seeding()?))));
+        report.jobs =
+            (staying(JOB).filter_map(|pod| Some((pod.order.clone(), pod.job_state()?)))).collect();
 
-        let archiver = AgentPod::find(from.cache, from.key, ARCHIVE);
+        let archiver = staying(ARCHIVE).next();
+        let verifier =
+            (pods.iter().filter(|pod| pod.job == VERIFY)).min_by_key(|pod| pod.is_terminating);
         let brief = Brief {
             secrets: self.secrets.1.clone(),
-            archiver: archiver
-                .as_ref()
-                .and_then(|pod| Some((pod.order.clone(), pod.line(record)?))),
+            archiver: archiver.and_then(|pod| Some((pod.order.clone(), pod.line(record)?))),
             asked: record.assignment.as_ref().and_then(|it| it.asked),
+            verifier: verifier.map(AgentPod::verifier),
         };
         if brief == Brief::default() {
             self.asking = None;
@@ -108,6 +119,10 @@ impl Agents {
         {
             report.archiving = Some(Box::new((order, failing(why))));
         }
+    }
+
+    pub fn wish(&self) -> Option<Wish> {
+        self.asking.as_ref()?.news.borrow().as_ref()?.wish.clone()
     }
 
     /// Without it, a restart of the operator would clear `BackedUp` for a moment.
@@ -131,10 +146,7 @@ fn secrets_named(record: &Record) -> Vec<String> {
         .filter(|_| !is_founded)
         .filter_map(|source| source.store());
     let stores = spec.backup.iter().map(|backup| &backup.store).chain(source);
-    stores
-        .filter_map(Store::secret)
-        .map(str::to_owned)
-        .collect()
+    stores.flat_map(Store::secrets).map(str::to_owned).collect()
 }
 
 fn failing(why: String) -> Archiving {
@@ -178,6 +190,7 @@ async fn keep_asking(
                 .as_ref()
                 .is_none_or(|(order, _)| *order != it.0)
         });
+        news.wish.take_if(|_| news.archiving.is_none());
         loop {
             if Instant::now() >= look_at {
                 let are_there = look_for(&secrets, &brief.secrets, &mut news).await;
@@ -189,10 +202,15 @@ async fn keep_asking(
                     };
             }
             if let Some((order, line)) = &brief.archiver {
-                let answer = match line.ask(&Ask::Status { asked: brief.asked }).await {
-                    Ok(answer) => {
+                let (asked, verifier) = (brief.asked, brief.verifier.clone());
+                let answer = match line.ask(&Ask::Status { asked, verifier }).await {
+                    Ok(Standing {
+                        archiving,
+                        verification,
+                    }) => {
                         heard = Instant::now();
-                        Some(answer)
+                        news.wish = Some(Wish(verification));
+                        Some(archiving)
                     }
                     Err(error) => (heard.elapsed() >= SILENCE).then(|| {
                         failing(format!(

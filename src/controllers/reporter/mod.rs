@@ -13,6 +13,7 @@ mod pod;
 pub mod probes;
 mod reprieves;
 mod sender;
+mod verifications;
 mod vetting;
 
 use std::collections::{BTreeSet, HashMap};
@@ -32,6 +33,7 @@ pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::reprieves::Reprieves;
 pub use self::sender::Sender;
+pub use self::verifications::{Verifications, Wish};
 use self::vetting::Vetting;
 pub use self::vetting::vet;
 use crate::api::{ConditionType, Problem};
@@ -69,6 +71,7 @@ struct Shared {
     trials: Trials,
     reprieves: Reprieves,
     answering: Answering,
+    verifications: Verifications,
     lookouts: Mutex<Lookouts>,
     hired: Notify,
     started: Instant,
@@ -110,6 +113,7 @@ impl Reporter {
             trials,
             reprieves: Reprieves::default(),
             answering: Answering::default(),
+            verifications: Verifications::default(),
             lookouts: Mutex::default(),
             hired: Notify::new(),
             started: Instant::now(),
@@ -122,6 +126,10 @@ impl Reporter {
 
     pub fn answering(&self) -> Answering {
         self.0.answering.clone()
+    }
+
+    pub fn verifications(&self) -> Verifications {
+        self.0.verifications.clone()
     }
 
     pub fn wake(&self, key: &ClusterKey) {
@@ -322,6 +330,9 @@ impl Lookout {
                 let (reporter, key) = (Reporter(self.shared.clone()), self.key.clone());
                 move || reporter.wake(&key)
             });
+        self.shared
+            .verifications
+            .note(&self.key, self.agents.wish());
         report.problem = projected.problem;
         report.unread = stored.is_some() && record.is_none();
         (
@@ -345,6 +356,7 @@ impl Lookout {
             self.shared.outbox.put(&self.key, None);
             self.shared.reprieves.forget(&self.key);
             self.shared.answering.forget(&self.key);
+            self.shared.verifications.note(&self.key, None);
         }
         is_over
     }

@@ -18,6 +18,7 @@ use self::proto::{
 };
 use super::auth::Auth;
 use super::channel::Channel;
+use super::dial::DialCheck;
 use super::steps::Calls;
 use super::{NO_SPACE, peer_url, snapshots};
 use crate::api::Accounts;
@@ -42,6 +43,7 @@ pub struct Client {
     channel: Mutex<Channel>,
     /// As of the last probe, if that found a healthy voter.
     seat: Mutex<Option<Seat>>,
+    dial_check: Option<DialCheck>,
 }
 
 /// Who answers, and in which term. A new leader always begins a new term.
@@ -76,7 +78,12 @@ impl Admin for Client {
             true => self.current_membership(deadline).await.ok(),
             false => None,
         };
-        *self.seat.lock() = membership.is_some().then(|| Seat::of(&header));
+        let can_dial = match self.dial_check.as_ref().filter(|_| membership.is_some()) {
+            Some(check) => check.verdict(self.channel(), deadline).await,
+            None => Some(true),
+        };
+        let (settled, cannot_dial) = (can_dial == Some(true), can_dial == Some(false));
+        *self.seat.lock() = (membership.is_some() && settled).then(|| Seat::of(&header));
         let alarms = alarms(&status.errors);
         let database = Database::rounded(
             status.db_size.unsigned_abs(),
@@ -90,8 +97,9 @@ impl Admin for Client {
             leader: has_leader.then(|| broker_id(status.leader)),
             is_learner: status.is_learner,
             // A learner takes no reads. Whether it has caught up is judged when it is promoted.
-            healthy: membership.is_some() || (status.is_learner && has_leader),
-            settled: true,
+            healthy: (membership.is_some() && !cannot_dial) || (status.is_learner && has_leader),
+            settled,
+            cannot_dial,
             needs_restart: false,
             under_replicated: false,
             alarms,
@@ -207,7 +215,14 @@ impl Client {
             channel: Mutex::new(Channel::new(link.clone())),
             link,
             seat: Mutex::new(None),
+            dial_check: None,
         }
+    }
+
+    /// For one that probes a pod for long. A step's own look need not wait for that.
+    pub fn checking_dials(self) -> Self {
+        let dial_check = Some(DialCheck::default());
+        Self { dial_check, ..self }
     }
 
     /// A linearizable read returns only once a quorum has confirmed the leader and this broker has
@@ -216,6 +231,7 @@ impl Client {
         let request = RangeRequest {
             key: "health".into(),
             count_only: true,
+            ..RangeRequest::default()
         };
         let mut kv = KvClient::new(self.channel());
         let read = timeout_at(deadline, kv.range(request)).await;

@@ -5,6 +5,7 @@ mod auth;
 mod channel;
 mod client;
 mod config;
+mod dial;
 mod rules;
 mod settings;
 mod snapshots;
@@ -102,7 +103,7 @@ impl Adapter for Etcd {
     }
 
     fn admin(&self, link: Link) -> Box<dyn Admin> {
-        Box::new(client::Client::new(link))
+        Box::new(client::Client::new(link).checking_dials())
     }
 
     async fn perform(

@@ -155,6 +155,7 @@ impl Admin for Client {
             // Until we know better, no restart may count on the replicas.
             under_replicated: true,
             alarms: Vec::new(),
+            cannot_dial: false,
             database: None,
         };
         let membership = match view.healthy {

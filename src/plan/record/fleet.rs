@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::clients::Clients;
-use super::restore::{Ancestry, EndedRestore, Leg, Restore};
+use super::restore::{Ancestry, EndedRestore, Leg, PrefixRestore, Restore};
 use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage, Timeline};
 use crate::names::{BrokerId, MemberName, Revision};
 
@@ -29,6 +29,8 @@ pub struct Fleet {
     pub restore: Option<Box<Restore>>,
     pub last_restore: Option<EndedRestore>,
     pub ancestry: Option<Box<Ancestry>>,
+    /// The last restore, if that was of some keys alone.
+    pub prefix_restore: Option<Box<PrefixRestore>>,
     pub clients: Option<Box<Clients>>,
 }
 
@@ -56,6 +58,7 @@ impl Fleet {
             restore: None,
             last_restore: None,
             ancestry: None,
+            prefix_restore: None,
             clients: None,
         }
     }
@@ -93,8 +96,8 @@ impl Fleet {
             }
         }
         if let Some(restore) = self.restore.take() {
-            let id = restore.id;
-            self.last_restore = Some(EndedRestore { id, failure });
+            let Restore { id, notes, .. } = *restore;
+            self.last_restore = Some(EndedRestore { id, failure, notes });
         }
     }
 
@@ -265,6 +268,11 @@ impl Broker {
 
     pub fn is_waiting(&self) -> bool {
         self.phase == Phase::Waiting
+    }
+
+    /// Its directory is known to hold the engine's data.
+    pub fn has_data(&self) -> bool {
+        matches!(self.phase, Phase::Voter | Phase::Learner | Phase::Leaving)
     }
 
     /// The engine knows it, and it has no vote yet.

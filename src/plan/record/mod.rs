@@ -5,6 +5,7 @@
 
 pub mod clients;
 pub mod fleet;
+pub mod job;
 pub mod journal;
 pub mod restore;
 mod stored;
@@ -18,6 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::fleet::Fleet;
+use self::job::Job;
 use self::journal::Journal;
 use self::upkeep::Upkeep;
 use super::secrets::Secrets;
@@ -41,6 +43,7 @@ pub struct Record {
     pub sightings: Sightings,
     pub step: Option<Step>,
     pub assignment: Option<Box<Assignment>>,
+    pub job: Option<Box<Job>>,
     pub upkeep: Upkeep,
     pub entrances: Entrances,
     pub journal: Journal,
@@ -203,6 +206,10 @@ impl Step {
 pub struct Assignment {
     /// The pool beside which the agent runs.
     pub pool: String,
+    /// The pool that had them when the trouble began. Its agent runs until another works, since it
+    /// holds the changes that the store has refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outgoing: Option<String>,
     /// Since when that agent has been failing or silent, by the leader's clock.
     #[schemars(with = "Option<String>")]
     pub troubled_since: Option<Timestamp>,

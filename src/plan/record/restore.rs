@@ -3,7 +3,7 @@
 //! All of this is in the fleet, and so in the shared Secret. A new group can finish a restore that
 //! the old one had begun.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use crate::names::{MemberName, Revision};
 
 /// Makes a new engine from one broker, the *seed*, whose data directory an agent has prepared.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Restore {
     /// The revision at which it was decided on, and the incarnation of all the new brokers.
     pub id: Revision,
@@ -23,6 +23,12 @@ pub struct Restore {
     /// The members whose brokers a person has declared to be off for good.
     pub lost: BTreeSet<MemberName>,
     pub leg: Leg,
+    /// The brokers that were to be the seed, and whose volumes had no room.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub passed_over: BTreeSet<String>,
+    /// What a person should know of how the data was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -51,6 +57,19 @@ pub enum Leg {
 }
 
 impl Restore {
+    pub fn new(id: Revision, purpose: Purpose, stock: Stock, seed: String) -> Self {
+        Self {
+            id,
+            purpose,
+            stock,
+            seed,
+            lost: BTreeSet::new(),
+            leg: Leg::Preparing,
+            passed_over: BTreeSet::new(),
+            notes: Vec::new(),
+        }
+    }
+
     pub fn has_switched(&self) -> bool {
         self.leg == Leg::Growing
     }
@@ -73,6 +92,7 @@ impl Restore {
     pub fn origin(&self) -> String {
         match &self.stock {
             Stock::Volume { .. } => format!("the volume of {}", self.seed),
+            Stock::Directory { .. } => format!("{} of {}", self.stock, self.seed),
             stock => stock.to_string(),
         }
     }
@@ -85,6 +105,18 @@ pub struct EndedRestore {
     pub id: Revision,
     /// Why it was called off, if it was.
     pub failure: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// What it takes to reverse a restore of some keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PrefixRestore {
+    pub prefixes: BTreeSet<String>,
+    /// The engine's revision before it wrote anything.
+    pub before: i64,
+    pub may_have_created: bool,
 }
 
 /// Of an engine that began from a seed.
@@ -95,4 +127,8 @@ pub struct Ancestry {
     pub replaced: Option<Timeline>,
     pub parent: Option<Point>,
     pub first_revision: i64,
+    /// The directory in which each broker of the replaced engine was stopped. The last write that it
+    /// acknowledged is in one of them, and may be nowhere else.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub directories: BTreeMap<String, Revision>,
 }

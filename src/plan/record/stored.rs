@@ -11,8 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::clients::Clients;
 use super::fleet::{self, LiveSettings, PoolState, Request, Stage};
+use super::job::Job;
 use super::journal::{EndedStep, Entry, Journal};
-use super::restore::{Ancestry, EndedRestore, Restore};
+use super::restore::{Ancestry, EndedRestore, PrefixRestore, Restore};
 use super::upkeep::Upkeep;
 use super::{Assignment, CopyState, Engine, Entrances, Life, Operation, Sightings, Step, Teardown};
 use crate::api::{self, BrokerTemplate, ConditionType, Digest, RawSpec, Shape, Spec, Verdict};
@@ -67,6 +68,8 @@ struct Record<'a> {
     last_step: Cow<'a, Option<EndedStep>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     assignment: Option<Box<Assignment>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    job: Option<Box<Job>>,
     #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
     upkeep: Upkeep,
     #[serde(default, skip_serializing_if = "Entrances::is_empty")]
@@ -78,8 +81,7 @@ struct Record<'a> {
     summary: Summary<'a>,
 }
 
-/// This is the one place where format 1 passes over a field that it does not know. Anywhere else,
-/// a history would make every record unreadable to a group that goes back to that release at once.
+/// Format 2 keeps the history here.
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Status<'a> {
     #[serde(flatten)]
@@ -110,6 +112,7 @@ impl<'a> Record<'a> {
             step: Cow::Borrowed(&record.step),
             last_step: Cow::Borrowed(&journal.last_step),
             assignment: record.assignment.clone(),
+            job: record.job.clone(),
             upkeep: record.upkeep.clone(),
             entrances: record.entrances.clone(),
             barrier: journal.barrier,
@@ -143,6 +146,7 @@ impl<'a> Record<'a> {
             sightings: self.sightings.into_owned(),
             step: self.step.into_owned(),
             assignment: self.assignment,
+            job: self.job,
             upkeep: self.upkeep,
             entrances: self.entrances,
             journal: Journal {
@@ -182,6 +186,8 @@ struct Fleet<'a> {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ancestry: Option<Box<Ancestry>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    prefix_restore: Option<Box<PrefixRestore>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     clients: Option<Box<Clients>>,
 }
 
@@ -200,6 +206,7 @@ impl<'a> Fleet<'a> {
             restore: fleet.restore.clone(),
             last_restore: fleet.last_restore.clone(),
             ancestry: fleet.ancestry.clone(),
+            prefix_restore: fleet.prefix_restore.clone(),
             clients: fleet.clients.clone(),
         }
     }
@@ -222,6 +229,7 @@ impl<'a> Fleet<'a> {
             restore: self.restore,
             last_restore: self.last_restore,
             ancestry: self.ancestry,
+            prefix_restore: self.prefix_restore,
             clients: self.clients,
         })
     }

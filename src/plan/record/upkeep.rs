@@ -21,6 +21,9 @@ pub struct Upkeep {
     pub handovers: u32,
     #[schemars(with = "Option<String>")]
     pub last_handover: Option<Timestamp>,
+    /// The brokers that cannot join for want of room, each with the bytes that its volume has free.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub full_volumes: BTreeMap<String, u64>,
 }
 
 impl Upkeep {

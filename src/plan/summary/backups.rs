@@ -1,5 +1,7 @@
 //! `BackedUp`, and how a restore stands.
 
+use std::collections::BTreeSet;
+
 use super::facts::Facts;
 use crate::api::{Reason, Verdict};
 use crate::plan::record::restore::{Leg, Purpose, Restore};
@@ -20,13 +22,10 @@ pub fn backed_up(facts: &Facts<'_>) -> Option<Verdict> {
         return pending("the engine has not been founded yet");
     };
     let hosts = spec.pools.iter().filter(|pool| pool.replicas > 0);
-    let mut answers = hosts
-        .filter_map(|pool| now.report(&pool.member))
-        .map(|it| it.has_keys_to(store));
-    if let Some(secret) = store
-        .secret()
-        .filter(|_| answers.all(|has| has == Some(false)))
-    {
+    let reports = hosts.filter_map(|pool| now.report(&pool.member));
+    let missing = Option::<BTreeSet<_>>::from_iter(reports.map(|it| it.missing_secret(store)));
+    if let Some(missing) = missing.filter(|missing| !missing.is_empty()) {
+        let secret = Vec::from_iter(missing).join(" and the Secret ");
         let message = format!(
             "no member that is seen and has brokers has the Secret {secret}; create it in the \
              namespace {} of each",
@@ -70,9 +69,9 @@ pub fn preparation(facts: &Facts<'_>, restore: &Restore) -> Option<String> {
             orders.hindrance(&seed.broker.pool, facts.now),
         ) {
             _ if !seed.is_seen() => format!("{doing}: {} cannot be seen", seed.pool.member),
-            (Some(Seeding::Waiting(why) | Seeding::Failed(why)), _) | (None, Some(why)) => {
-                format!("{doing}: {why}")
-            }
+            (Some(Seeding::Waiting(why)), _) | (None, Some(why)) => format!("{doing}: {why}"),
+            (Some(Seeding::Interrupted(why)), _) => format!("{doing}, again, after this: {why}"),
+            (Some(seeding), _) if let Some(why) = seeding.setback() => format!("{doing}: {why}"),
             _ => doing,
         },
     )
@@ -85,9 +84,7 @@ pub fn unusable_source(facts: &Facts<'_>) -> Option<Verdict> {
         .fleet
         .pending_restore()
         .filter(|it| it.purpose == Purpose::Founding)?;
-    let Seeding::Failed(why) = orders.seeding(facts.now)? else {
-        return None;
-    };
+    let why = orders.seeding(facts.now)?.setback()?;
     let member = orders.fleet.member_of(&restore.seed)?;
     let message = format!(
         "spec.source cannot be used, and no empty engine is founded instead. In {member}: {why}"

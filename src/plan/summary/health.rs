@@ -97,8 +97,11 @@ pub fn describe_down(look: &Look<'_>) -> String {
         (Some(pod), _) if !pod.running => "is not running",
         (_, None) if look.denial().is_some() => "refuses the operator",
         (_, None) => "does not answer",
+        (_, Some(view)) if view.cannot_dial => {
+            "cannot open a connection to its peers; check for a proxy in podTemplate.env, and for NetworkPolicies"
+        }
         (_, Some(view)) if !view.healthy => "has no leader or is behind",
-        (_, Some(view)) if !view.settled => "is taking its work back",
+        (_, Some(view)) if !view.settled => "has yet to take up all its work",
         _ => "is not ready",
     };
     let trouble = look.pod.and_then(|pod| pod.trouble.as_ref());

@@ -9,7 +9,7 @@ use crate::plan::look::Look;
 use crate::plan::quorum::Quorum;
 use crate::plan::record::fleet::Phase;
 use crate::plan::survey::Survey;
-use crate::text::list;
+use crate::text::{list, size};
 
 /// What planning found that only a person can mend.
 #[derive(Default)]
@@ -67,6 +67,7 @@ pub fn cause(
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
         .or_else(|| unknown_member(facts))
         .or_else(|| in_a_member(facts))
+        .or_else(|| survey.and_then(full_volume))
         .or_else(|| refused_step(facts))
         .or_else(|| survey.and_then(broker_fault))
         .or_else(|| refused_writes(facts))
@@ -111,14 +112,39 @@ fn split(survey: &Survey<'_>) -> Option<Verdict> {
     let stranger = survey
         .those(|it| it.is_stranger() && it.broker.has_pod())
         .next()?;
+    // A broker can be replaced only in an engine that has a quorum.
+    let remedy = match survey.has_quorum() || !survey.traits.has_agent {
+        true => format!(
+            "save what you need from it, then run `stretchplane broker replace {}`",
+            stranger.name
+        ),
+        false => format!(
+            "run `stretchplane recover {}`, which shows what each broker has, and goes on from the newest",
+            survey.now.key
+        ),
+    };
     let message = format!(
-        "{name} belongs to cluster {}, not to {}; save what you need from it, then run \
-         `stretchplane broker replace {name}`",
+        "{} belongs to cluster {}, not to {}; {remedy}",
+        stranger.name,
         stranger.answer()?.cluster_id,
         survey.fleet.cluster_id()?,
-        name = stranger.name,
     );
     Some(Verdict::yes(Reason::SplitEngine, message))
+}
+
+fn full_volume(survey: &Survey<'_>) -> Option<Verdict> {
+    let mut full = survey.upkeep.full_volumes.iter();
+    let (look, free) = full
+        .find_map(|(name, free)| Some((survey.look(name).filter(|it| !it.is_surplus())?, free)))?;
+    let message = format!(
+        "{} in {} cannot join, as its volume is full, with {} free; run `stretchplane prune {}` \
+         if it has old data directories, or raise spec.storage.size",
+        look.name,
+        look.pool.member,
+        size(*free),
+        survey.now.key,
+    );
+    Some(Verdict::yes(Reason::BrokerDown, message))
 }
 
 fn unknown_member(facts: &Facts<'_>) -> Option<Verdict> {

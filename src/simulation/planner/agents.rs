@@ -5,14 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::member::Link;
 use super::world::{World, authorities};
 use crate::api::{
-    ArchiveOrder, BackupStatus, Digest, Plea, Point, Reason, SeedOrder, Seeded, Stock, Verdict, Way,
+    ArchiveOrder, BackupStatus, Digest, Directory, JobResult, Plea, Point, Reason, SeedOrder,
+    Seeded, Stock, Task, Verdict, Volume, Way,
 };
+use crate::names::Revision;
 use crate::plan::plea::{self, Circumstances, Refusal};
-use crate::plan::{Archiving, Seeding};
+use crate::plan::{Archiving, JobState, Seeding};
 
 #[derive(Default)]
 pub struct Store {
     pub is_broken: bool,
+    /// The brokers whose volumes have no room for another directory.
+    pub full_volumes: BTreeSet<String>,
     /// The newest point of each timeline, by its generation and id.
     points: BTreeMap<(u32, String), Point>,
 }
@@ -22,6 +26,7 @@ pub struct Store {
 pub struct Agents {
     pub archiving: Option<Box<(Digest, Archiving)>>,
     pub seeding: Option<Box<(Digest, Seeding)>>,
+    pub jobs: BTreeMap<Digest, JobState>,
 }
 
 impl Store {
@@ -35,7 +40,12 @@ impl World {
         let sets = || (self.members[member].pools.values()).flat_map(|pool| &pool.rendered);
         let archive = sets().find_map(|set| set.archive.clone());
         let seed = sets().find_map(|set| set.seed.clone());
+        let jobs = Vec::from_iter(sets().flat_map(|set| set.jobs.clone()));
 
+        let done = jobs
+            .iter()
+            .map(|(broker, order)| (order.digest_for(broker), self.do_job(broker, &order.task)));
+        self.members[member].agents.jobs = BTreeMap::from_iter(Vec::from_iter(done));
         self.members[member].agents.archiving =
             archive.map(|order| Box::new((Digest::of(&order), self.archive(member, &order))));
         let earlier = self.members[member].agents.seeding.take();
@@ -47,6 +57,63 @@ impl World {
             _ if self.dice.chance(30) => Some(Box::new((digest, self.seed(member, &order)))),
             earlier => earlier,
         };
+    }
+
+    fn do_job(&mut self, broker: &str, task: &Task) -> JobState {
+        let Task::Volume { delete } = task else {
+            return JobState::Failed("the model has no keys".to_owned());
+        };
+        for name in delete.iter().map(|it| it.directory()) {
+            if self.runs_on(broker, &name) {
+                return JobState::Failed("an etcd is running on it".to_owned());
+            }
+            let record = self.has_record().then(|| self.record());
+            let own = record
+                .and_then(|it| Some(it.fleet()?.brokers.get(broker)?.incarnation.directory()));
+            assert_ne!(
+                own.as_ref(),
+                Some(&name),
+                "the directory of {broker} is pruned"
+            );
+            self.engine
+                .volumes
+                .entry(broker.to_owned())
+                .or_default()
+                .remove(&name);
+        }
+        JobState::Done(JobResult::Volume(self.volume(broker)))
+    }
+
+    fn runs_on(&self, broker: &str, directory: &str) -> bool {
+        (self.engine.processes.get(broker)).is_some_and(|it| it.launch.directory == directory)
+    }
+
+    pub fn volume(&self, broker: &str) -> Volume {
+        let directories = self.engine.volumes.get(broker).into_iter().flatten();
+        let directories = directories.map(|(name, data)| Directory {
+            incarnation: Revision::of_directory(name).unwrap(),
+            bytes: 0,
+            revision: data.filled.then_some(1),
+            is_running: self.runs_on(broker, name),
+        });
+        Volume {
+            free: if self.store.full_volumes.contains(broker) {
+                0
+            } else {
+                1 << 40
+            },
+            directories: directories.collect(),
+            omitted: 0,
+        }
+    }
+
+    pub fn lacks_room_for(&self, broker: &str, directory: &str) -> bool {
+        let has_it = self
+            .engine
+            .volumes
+            .get(broker)
+            .is_some_and(|it| it.contains_key(directory));
+        self.store.full_volumes.contains(broker) && !has_it
     }
 
     fn archive(
@@ -94,9 +161,18 @@ impl World {
         };
         let failure = match &order.stock {
             _ if has(order.incarnation.directory()) => return Seeding::Done(Seeded::default()),
-            Stock::Volume { incarnation } if !has(incarnation.directory()) => "its volume is empty",
-            Stock::Volume { .. } if order.check_only => return Seeding::Done(Seeded::default()),
-            Stock::Volume { .. } if self.engine.processes.contains_key(&order.broker) => {
+            _ if self.store.full_volumes.contains(&order.broker) => {
+                return Seeding::NoRoom("it is full".to_owned());
+            }
+            Stock::Volume { incarnation } | Stock::Directory { incarnation, .. }
+                if !has(incarnation.directory()) =>
+            {
+                "its volume is empty"
+            }
+            _ if order.check_only => return Seeding::Done(Seeded::default()),
+            Stock::Volume { incarnation } | Stock::Directory { incarnation, .. }
+                if self.runs_on(&order.broker, &incarnation.directory()) =>
+            {
                 "it still runs"
             }
             stock if stock.store().is_some() && self.store.is_broken => "the store is down",
@@ -134,6 +210,26 @@ impl World {
     pub fn restore(&mut self) -> Result<(), Refusal> {
         let point = self.store.latest().ok_or(Refusal::NoBackup)?;
         self.ask_for(Way::Backup(point), false)
+    }
+
+    pub fn undo(&mut self) -> Result<(), Refusal> {
+        let ancestry = self.record().fleet().and_then(|it| it.ancestry.clone());
+        let mut left = ancestry.into_iter().flat_map(|it| it.directories);
+        let way = left.find_map(|(broker, incarnation)| {
+            let mut directories = self.volume(&broker).directories.into_iter();
+            let directory = directories.find(|it| it.incarnation == incarnation)?;
+            Some(Way::Directory { broker, directory })
+        });
+        self.ask_for(way.ok_or(Refusal::NoBackup)?, false)
+    }
+
+    /// Names every directory that does not run, whether or not the record gives it to its broker.
+    pub fn prune(&mut self, broker: &str) -> Result<(), Refusal> {
+        let directories = self.volume(broker).directories.into_iter();
+        let idle = directories
+            .filter(|it| !it.is_running)
+            .map(|it| it.incarnation);
+        self.plead(&Plea::Prune([(broker.to_owned(), idle.collect())].into()))
     }
 
     /// From a broker that has its data, or else from the store.

@@ -453,6 +453,7 @@ impl Engine {
                 && process.restart_property.as_ref() != cluster.settings.get(RESTART_PROPERTY),
             under_replicated: false,
             alarms: Vec::from_iter(cluster.contents.is_full.then(|| "NOSPACE".to_owned())),
+            cannot_dial: false,
             database: self.database(broker).filter(|_| is_etcd),
         };
         let identity = |(id, node): (&BrokerId, &Node)| Identity {

@@ -5,14 +5,19 @@
 use serde_json::{Value, json};
 
 use crate::api::{Digest, Spec};
-use crate::consensus::StateMachine;
+use crate::consensus::{Format, StateMachine};
 use crate::names::Revision;
 use crate::plan::{Fleet, Layout, Machine, template_of};
 use crate::{engine, render};
 
-fn sample(name: &str) -> Vec<u8> {
-    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/plan-format-1");
-    std::fs::read(format!("{folder}/{name}")).unwrap()
+fn sample(format: u32, name: &str) -> Vec<u8> {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples");
+    std::fs::read(format!("{folder}/plan-format-{format}/{name}")).unwrap()
+}
+
+/// One of each format that was released.
+fn samples(name: &str) -> impl Iterator<Item = Vec<u8>> {
+    (Format::FIRST.0..=Format::RELEASED.0).map(|format| sample(format, name))
 }
 
 /// A later version may add fields, but drops and changes none.
@@ -39,37 +44,41 @@ fn parse(json: &[u8]) -> Value {
 
 #[test]
 fn a_stored_snapshot_opens_whole() {
-    let stored = sample("snapshot.json");
-    let (mut machine, records) = Machine::new();
-    machine.restore(&stored).unwrap();
-    for (key, stored) in &records.state().records {
-        let record = stored.record().unwrap();
-        let layout = Layout::of(key, record, &"east".parse().unwrap());
-        assert_eq!(layout.is_some(), record.engine().is_some(), "{key}");
+    for stored in samples("snapshot.json") {
+        let (mut machine, records) = Machine::new();
+        machine.restore(&stored).unwrap();
+        for (key, stored) in &records.state().records {
+            let record = stored.record().unwrap();
+            let layout = Layout::of(key, record, &"east".parse().unwrap());
+            assert_eq!(layout.is_some(), record.engine().is_some(), "{key}");
+        }
+        let written_again = parse(&machine.snapshot()());
+        assert_keeps(&parse(&stored)["records"], &written_again["records"], "");
     }
-    let written_again = parse(&machine.snapshot()());
-    assert_keeps(&parse(&stored)["records"], &written_again["records"], "");
 }
 
 #[test]
 fn a_stored_command_is_applied() {
-    let stored = sample("command.json");
-    let (mut machine, records) = Machine::new();
-    machine.apply(Revision::default(), &stored).unwrap();
-    let state = records.state();
-    let record = state.records.values().next().unwrap().record().unwrap();
-    assert_keeps(&parse(&stored)["write"]["record"], &json!(record), "");
+    for stored in samples("command.json") {
+        let (mut machine, records) = Machine::new();
+        machine.apply(Revision::default(), &stored).unwrap();
+        let state = records.state();
+        let record = state.records.values().next().unwrap().record().unwrap();
+        assert_keeps(&parse(&stored)["write"]["record"], &json!(record), "");
+    }
 }
 
 #[test]
 fn a_stored_shared_secret_opens_whole() {
-    let stored = serde_json::from_slice(&sample("shared-secret.json")).unwrap();
-    let (secrets, fleet_json) = render::read_shared_secret(&stored).unwrap();
-    let fleet: Fleet = serde_json::from_slice(&fleet_json).unwrap();
-    assert!(fleet.is_whole());
-    assert_keeps(&parse(&fleet_json), &json!(fleet), "");
-    let secrets_json = &stored.data.as_ref().unwrap()["secrets.json"].0;
-    assert_keeps(&parse(secrets_json), &json!(secrets), "");
+    for stored in samples("shared-secret.json") {
+        let stored = serde_json::from_slice(&stored).unwrap();
+        let (secrets, fleet_json) = render::read_shared_secret(&stored).unwrap();
+        let fleet: Fleet = serde_json::from_slice(&fleet_json).unwrap();
+        assert!(fleet.is_whole());
+        assert_keeps(&parse(&fleet_json), &json!(fleet), "");
+        let secrets_json = &stored.data.as_ref().unwrap()["secrets.json"].0;
+        assert_keeps(&parse(secrets_json), &json!(secrets), "");
+    }
 }
 
 /// If one of these changes, upgrading the operator restarts every broker.
@@ -77,7 +86,7 @@ fn a_stored_shared_secret_opens_whole() {
 fn a_spec_gives_the_template_digest_that_it_always_has() {
     let pools = json!([{"name": "east", "member": "east", "replicas": 1}]);
     let plain = json!({"engine": "etcd", "image": "etcd:v3.6.11", "pools": pools});
-    let full = parse(&sample("spec.json"));
+    let full = parse(&sample(1, "spec.json"));
     let mut live_settings = full.clone();
     live_settings["engine"] = json!("redpanda");
     let digests = [plain, full, live_settings].map(|spec| {

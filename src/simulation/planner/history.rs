@@ -1,10 +1,8 @@
 //! The history says what was done to each broker, why, and by whom.
 
-use super::NORTH;
 use super::operate::ENGINES;
 use super::world::World;
 use crate::api::EngineKind::Etcd;
-use crate::consensus::Format;
 use crate::plan::journal::Kind;
 use crate::plan::request::RequestKind;
 
@@ -94,21 +92,4 @@ fn only_the_newest_entries_are_kept() {
         (40, 40)
     );
     assert!(specs[39].contains("spec.disruptionBudget"));
-}
-
-#[test]
-fn none_is_kept_while_a_member_could_not_read_it() {
-    let mut world = World::running(Etcd, &[1, 1, 1]);
-    world.run_version(NORTH, Format::FIRST);
-    world.run(15);
-    world.set("image", world.image(1));
-    assert_eq!(world.settle().len(), 3);
-    assert!(world.record().journal.history().is_empty());
-    world.assert_at_rest();
-
-    world.run_version(NORTH, Format::NEWEST);
-    world.run(15);
-    world.evict("db-west-0");
-    world.run(30);
-    assert_eq!(world.history_of(Kind::Disruption).len(), 1);
 }

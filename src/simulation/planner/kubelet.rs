@@ -81,6 +81,7 @@ impl World {
                     .unwrap_or_default(),
             })
         });
+        let launch = launch.filter(|launch| !self.lacks_room_for(name, &launch.directory));
         let exit = launch.and_then(|launch| self.engine.start(name, launch).err()?);
         self.members[member].pods.get_mut(name).unwrap().exit = exit;
     }

@@ -378,7 +378,7 @@ pub fn pools_of(replicas: &[u32]) -> Value {
 
 /// For `spec.backup`, or for either field of `spec.source`.
 pub fn store() -> Value {
-    json!({"url": "s3://backups/db", "serviceAccountName": "backups"})
+    json!({"url": "s3://backups/db", "region": "eu-west-1", "serviceAccountName": "backups"})
 }
 
 /// Each may read and write under its own name.

@@ -87,6 +87,8 @@ impl Play {
             | Event::Restore
             | Event::Recover
             | Event::CallOffRestore
+            | Event::Undo
+            | Event::Prune(_)
             | Event::RotateClient(_)
             | Event::RotateAuthorities
             | Event::DropOldAuthorities
@@ -94,6 +96,9 @@ impl Play {
             Event::BackUp => drop(world.plead(&Plea::BackUp)),
             Event::Restore => drop(world.restore()),
             Event::Recover => drop(world.recover()),
+            Event::Undo => drop(world.undo()),
+            Event::Prune(broker) => drop(world.prune(broker)),
+            Event::FillVolume(broker) => drop(world.store.full_volumes.insert(broker.clone())),
             Event::CallOffRestore => drop(world.plead(&Plea::CallOffRestore)),
             Event::RotateClient(name) => {
                 drop(world.plead(&Plea::Rotate(Rotate::Client(name.clone()))))
@@ -171,7 +176,7 @@ impl Play {
                     member.write_copy(&self.saved, true);
                 }
             }
-            Event::Downgrade(_) => world.run_version(index, Format::FIRST),
+            Event::Downgrade(_) => world.run_version(index, Format::RELEASED),
             Event::Upgrade(_) => world.run_version(index, Format::NEWEST),
             _ => {}
         }
@@ -297,14 +302,11 @@ impl Play {
     fn end_faults(&mut self) {
         let (group, world) = (self.group(), &mut self.world);
         world.store.is_broken = false;
+        world.store.full_volumes.clear();
         if self.has_upkeep {
             (world.engine.clusters.iter_mut()).for_each(|it| it.contents.delete_keys());
         }
-        let needs_newest = self.has_upkeep || !world.manifest["backup"].is_null();
         for index in group {
-            if needs_newest && world.members[index].format != Format::NEWEST {
-                world.run_version(index, Format::NEWEST);
-            }
             if world.members[index].link != Link::Up {
                 world.set_link(index, Link::Up);
             }

@@ -81,7 +81,11 @@ const MISHAPS: [(u32, Mishap); 23] = [
 ];
 
 /// These come only with `spec.backup`.
-const WITH_BACKUPS: [(u32, Mishap); 6] = [
+const WITH_BACKUPS: [(u32, Mishap); 8] = [
+    (4, |storm, _| storm.now(Event::Undo)),
+    (6, |storm, member| {
+        storm.strike(member, &[Event::Prune, Event::FillVolume])
+    }),
     (8, |storm, _| storm.now(Event::Restore)),
     (8, |storm, _| storm.now(Event::Recover)),
     (2, |storm, _| storm.now(Event::BackUp)),

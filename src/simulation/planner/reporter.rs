@@ -109,6 +109,7 @@ impl World {
             report.pods.insert(name.clone(), pod);
         }
         report.archiving.clone_from(&member.agents.archiving);
+        report.jobs.clone_from(&member.agents.jobs);
         report.seeding.clone_from(&member.agents.seeding);
         let earlier = member.shared.as_ref().filter(|_| record.engine().is_none());
         report.holdings = Holdings {

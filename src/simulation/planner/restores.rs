@@ -189,3 +189,69 @@ fn a_source_that_cannot_be_read_is_never_an_empty_one() {
     world.settle();
     assert_eq!(world.cluster_id(), founded);
 }
+
+#[test]
+fn the_agent_that_holds_refused_changes_stays_until_another_works() {
+    let mut world = backed_up(&[1, 1, 1]);
+    world.store.is_broken = true;
+    world.until("another tries", |it| it.assignee() != "east");
+    world.run(70);
+    assert!(world.members[EAST].agents.archiving.is_some());
+
+    world.store.is_broken = false;
+    world.until_reason(BackedUp, Reason::AsExpected);
+    world.until("one agent is left", |world| {
+        let agents = world.members.iter().flat_map(|it| &it.agents.archiving);
+        agents.count() == 1
+    });
+}
+
+#[test]
+fn a_full_volume_is_no_seed_and_holds_up_no_other_broker() {
+    let mut world = backed_up(&[1, 1, 1]);
+    world.store.full_volumes.insert("db-east-0".to_owned());
+    world.restore().unwrap();
+    assert_eq!(world.finish_restore(), None);
+    let message = world.until_reason(Stalled, Reason::BrokerDown);
+    assert!(
+        message.contains("db-east-0 in east cannot join, as its volume is full"),
+        "{message}"
+    );
+    let fleet = world.record().fleet().cloned().unwrap();
+    assert!(fleet.brokers["db-north-0"].votes() && fleet.brokers["db-west-0"].votes());
+
+    world.store.full_volumes.clear();
+    world.settle();
+    assert!(world.record().upkeep.full_volumes.is_empty());
+}
+
+#[test]
+fn with_every_volume_full_a_restore_is_called_off_and_stops_nothing() {
+    let mut world = backed_up(&[1, 1, 1]);
+    world.store.full_volumes = world.engine.volumes.keys().cloned().collect();
+    world.restore().unwrap();
+    assert_eq!(world.finish_restore().as_deref(), Some("it is full"));
+    assert_eq!(world.pods_made, 3);
+}
+
+#[test]
+fn an_undo_starts_from_the_replaced_directory_and_a_prune_spares_the_one_in_use() {
+    let mut world = backed_up(&[1, 1, 1]);
+    assert_eq!(world.undo(), Err(Refusal::NoBackup));
+    for step in [World::restore, World::undo] {
+        step(&mut world).unwrap();
+        assert_eq!(world.prune("db-west-0"), Err(Refusal::UnderWay));
+        assert_eq!(world.finish_restore(), None);
+        world.settle();
+    }
+    assert_eq!(world.volume("db-west-0").directories.len(), 3);
+
+    let all = world.volume("db-west-0").directories;
+    let all = all.iter().map(|it| it.incarnation).collect();
+    let refusal = world.plead(&Plea::Prune([("db-west-0".to_owned(), all)].into()));
+    assert!(matches!(refusal, Err(Refusal::InUse(_))));
+    world.prune("db-west-0").unwrap();
+    world.run(20);
+    assert_eq!(world.volume("db-west-0").directories.len(), 1);
+    world.assert_at_rest();
+}

@@ -56,6 +56,10 @@ pub enum Event {
     Restore,
     Recover,
     CallOffRestore,
+    Undo,
+    Prune(Broker),
+    /// It has no room for another directory, until the faults end.
+    FillVolume(Broker),
     RotateClient(String),
     RotateAuthorities,
     DropOldAuthorities,
@@ -99,7 +103,7 @@ pub enum Event {
     LoseCopy(Member),
     /// From a backup that was taken before the first event.
     RestoreMirror(Member),
-    /// To the release of format 1.
+    /// To the last release.
     Downgrade(Member),
     Upgrade(Member),
 

@@ -314,15 +314,3 @@ fn an_unknown_setting_that_an_engine_has_already_blocks_neither_a_change_nor_an_
     let warnings = crate::plan::warnings(&spec, crate::engine::of(Etcd));
     assert!(warnings[0].contains("would ignore it"), "{warnings:?}");
 }
-
-#[test]
-fn a_value_that_must_be_converted_waits_until_every_member_can() {
-    use crate::consensus::Format;
-    let mut world = World::running(Etcd, &[1, 1, 1]);
-    world.run_version(WEST, Format::FIRST);
-    world.set("config", json!({"quota-backend-bytes": "8Gi"}));
-    let message = world.until_reason(Stalled, Reason::OperatorTooOld);
-    assert!(message.contains("newer operator in west"), "{message}");
-    world.run_version(WEST, Format::NEWEST);
-    assert_eq!(world.settle().len(), 3);
-}

@@ -9,7 +9,6 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::Etcd;
 use crate::api::{Plea, Reason, Rotate};
-use crate::consensus::Format;
 use crate::plan::journal::Kind;
 use crate::plan::{Layout, Margin, RotationStage};
 
@@ -303,26 +302,6 @@ fn a_rotation_waits_for_a_dark_member_even_if_that_has_no_broker() {
 
     world.set_link(NORTH, Link::Up);
     world.until("awaiting", |it| it.stage() == Some(RotationStage::Awaiting));
-}
-
-#[test]
-fn upkeep_waits_for_a_member_that_runs_the_release_before() {
-    let mut world = World::mended(&[1, 1, 1]);
-    world.run_version(NORTH, Format::FIRST);
-    world.run(15);
-    world.leave_free(400);
-    assert_eq!(world.deeds_after(100), [""; 0]);
-    assert!(
-        world
-            .rotate(Rotate::Authorities)
-            .unwrap_err()
-            .contains("too old")
-    );
-    world.assert_at_rest();
-    assert!(world.is_ready());
-
-    world.run_version(NORTH, Format::NEWEST);
-    assert_eq!(world.deeds_after(150).len(), 3);
 }
 
 #[test]

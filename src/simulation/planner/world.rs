@@ -78,6 +78,7 @@ struct Inputs {
     news: u64,
     roll: Vec<Discriminant<Presence>>,
     is_late: bool,
+    is_slow: bool,
     neighbours: Load,
     /// While there are backups.
     minute: Option<u64>,
@@ -247,6 +248,7 @@ impl World {
             news: leader.news,
             roll,
             is_late,
+            is_slow: idle >= plan::SLOW_JOIN.as_secs(),
             neighbours: self.neighbours,
             minute,
             next_upkeep: last.and_then(|it| it.upkeep.next_time(time)),

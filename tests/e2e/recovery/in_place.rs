@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{archived, backed_up, says, tells};
 use crate::lab::full::World;
@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
     lab::tests![
         deleted_objects_come_back_under_an_api_server_whose_watchers_resynchronise,
         a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_nothing,
+        an_undo_has_every_acknowledged_write_and_a_prune_leaves_one_directory,
     ]
 }
 
@@ -196,12 +197,7 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
     assert_eq!(orders.containers().await?, before);
 
     // The brokers would be stopped too quickly to call it off, or to kill a leader, meanwhile.
-    let hold = async |finalizers| {
-        let patch = json!({"metadata": {"finalizers": finalizers}});
-        world["north"]
-            .patch("pods", &world.namespace, "orders-north-0", &patch)
-            .await
-    };
+    let hold = async |finalizers| hold(&world, finalizers).await;
     let stopping = async || {
         tells(
             &orders,
@@ -241,6 +237,83 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
         assert_eq!(client.only(pool)?.dump("order").await?.0, keys);
     }
     Ok(())
+}
+
+async fn an_undo_has_every_acknowledged_write_and_a_prune_leaves_one_directory(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (s3, east) = (world.store().await?, &world["east"]);
+    let orders = backed_up(&world, &s3).await?;
+    let client = orders.client(east).await?;
+    client.put("order", "shipped").await?;
+    let (_, revision) = client.dump("order").await?;
+    archived(&orders, east, revision).await?;
+    says(&orders, east, "restore orders --undo", 1, "nothing to undo").await?;
+
+    // It writes until the old brokers are gone, and the held pod keeps the new ones from starting.
+    let writer = client.keep_writing();
+    hold(&world, json!(["example.com/hold"])).await?;
+    let last_writes = async {
+        tells(
+            &orders,
+            east,
+            "Progressing",
+            "orders-north-0 has yet to stop",
+        )
+        .await?;
+        eventually("the old engine to stop", PATIENCE, async || {
+            ensure!(client.try_put("probe", "x").await.is_err());
+            Ok(())
+        })
+        .await?;
+        let writes = writer.stop().await?;
+        hold(&world, json!(null)).await.map(|()| writes)
+    };
+    let restore = format!("restore orders --revision {revision} --yes");
+    let (_, writes) = tokio::try_join!(says(&orders, east, &restore, 0, "--undo"), last_writes)?;
+    ensure!(client.has_all(&writes).await.is_err());
+    orders.ready().await?;
+    let certain = "the replaced engine's last write";
+    says(&orders, east, "restore orders --undo --yes", 0, certain).await?;
+    client.has_all(&writes).await?;
+    orders.ready().await?;
+
+    let directories = async || {
+        let volume = east.volume(&world.namespace, "orders-east-0").await?;
+        let entries = volume.read_dir()?.flatten();
+        anyhow::Ok(entries.filter(|it| it.path().is_dir()).count())
+    };
+    says(&orders, east, "prune orders", 1, "pass --yes").await?;
+    assert_eq!(directories().await?, 3);
+    says(
+        &orders,
+        east,
+        "prune orders --keep-last --yes",
+        0,
+        "Deleted",
+    )
+    .await?;
+    assert_eq!(directories().await?, 2);
+    says(&orders, east, "prune orders --yes", 0, "Deleted").await?;
+    assert_eq!(directories().await?, 1);
+    client.has_all(&writes).await?;
+
+    orders.reaches(east, "Ready=True BackedUp=True").await?;
+    let deletion = async {
+        tells(&orders, east, "Progressing", "preparing").await?;
+        east.delete("stretchclusters", &world.namespace, "orders")
+            .await
+    };
+    let restore = says(&orders, east, "restore orders --latest --yes", 1, "deleted");
+    tokio::try_join!(restore, deletion).map(drop)
+}
+
+/// Gives north's broker these finalizers.
+async fn hold(world: &World, finalizers: Value) -> Result {
+    let patch = json!({"metadata": {"finalizers": finalizers}});
+    (world["north"]
+        .patch("pods", &world.namespace, "orders-north-0", &patch)
+        .await)
+        .map(drop)
 }
 
 async fn kill_leader(world: &World) -> Result {

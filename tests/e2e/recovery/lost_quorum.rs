@@ -2,11 +2,14 @@
 
 use anyhow::ensure;
 
-use super::{archived, backed_up, says, tells};
+use super::{archived, assignee, backed_up, says, tells};
 use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
 
 pub fn tests() -> Vec<Test> {
-    lab::tests![backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down]
+    lab::tests![
+        backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down,
+        a_recovery_takes_the_directory_that_it_shows
+    ]
 }
 
 async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
@@ -18,12 +21,7 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
         ["east", "west", "north"].map(|it| &world[it]),
     );
     let orders = backed_up(&world, &s3).await?;
-    let copy = orders.copy(east).await?;
-    let message = lab::condition(&copy, "BackedUp")["message"].to_string();
-    let assignee = [east, west, north]
-        .into_iter()
-        .find(|it| message.contains(&format!("in {}:", it.name)));
-    let assignee = assignee.ok_or_else(|| anyhow::anyhow!("{message} names no member"))?;
+    let assignee = assignee(&world, &orders).await?;
     let witness = world.others(assignee)[0];
     let client = orders.client(witness).await?.only(&witness.name)?;
 
@@ -110,4 +108,39 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
     tells(&orders, west, "BackedUp", "every change is archived")
         .await
         .map(drop)
+}
+
+/// East's record knows nothing of the restore, so it names the old directories of west and north.
+async fn a_recovery_takes_the_directory_that_it_shows(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (s3, [east, west]) = (world.store().await?, ["east", "west"].map(|it| &world[it]));
+    let orders = backed_up(&world, &s3).await?;
+    let client = orders.client(west).await?.only("west")?;
+    client.put("order", "placed").await?;
+    archived(&orders, west, client.dump("order").await?.1).await?;
+
+    world.isolate(east).await?;
+    eventually("a restore without east", PATIENCE * 3, async || {
+        let restore = "restore orders --latest --lost east --yes";
+        says(&orders, west, restore, 0, "and serves").await
+    })
+    .await?;
+    says(
+        &orders,
+        east,
+        "member recover --yes",
+        0,
+        "stretchplane recover",
+    )
+    .await?;
+    world.heal().await?;
+    world.settled().await?;
+    client.put("order", "shipped").await?;
+
+    tells(&orders, east, "Stalled", "stretchplane recover").await?;
+    says(&orders, east, "recover orders --yes", 0, "serves again").await?;
+    orders.ready().await?;
+    let client = orders.client(east).await?.only("east")?;
+    assert_eq!(client.get("order").await?, "shipped");
+    Ok(())
 }

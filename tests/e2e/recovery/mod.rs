@@ -2,19 +2,27 @@
 
 mod founding;
 mod in_place;
+mod keys;
 mod lost_quorum;
+mod surroundings;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use crate::lab::full::{Node, Stretch, World};
 use crate::lab::{Output, PATIENCE, Result, Run, S3, Test, condition, eventually};
 
 pub fn tests() -> Vec<Test> {
-    [founding::tests(), in_place::tests(), lost_quorum::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        founding::tests(),
+        in_place::tests(),
+        keys::tests(),
+        lost_quorum::tests(),
+        surroundings::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Founds `orders` in east, with backups, in a namespace at the `restricted` level of Pod Security.
@@ -31,6 +39,14 @@ async fn backed_up<'a>(world: &'a World, s3: &S3) -> Result<Stretch<'a>> {
     orders.ready().await?;
     orders.reaches(&world["east"], "BackedUp=True").await?;
     Ok(orders)
+}
+
+/// The member whose agent takes the backups.
+async fn assignee<'a>(world: &'a World, orders: &Stretch<'_>) -> Result<&'a Node> {
+    let copy = orders.copy(&world["east"]).await?;
+    let message = condition(&copy, "BackedUp")["message"].to_string();
+    let is_named = |node: &&Node| message.contains(&format!("in {}:", node.name));
+    (world.nodes.iter().find(is_named)).with_context(|| format!("{message} names no member"))
 }
 
 async fn attempt(orders: &Stretch<'_>, node: &Node, line: &str) -> Result<Output> {

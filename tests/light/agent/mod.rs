@@ -1,23 +1,37 @@
 //! The agent, beside a real etcd and a real object store.
 
 mod damage;
+mod encryption;
 mod faults;
+mod histories;
 mod points;
+mod prefix;
+mod stores;
+mod volumes;
 
 use std::net::Ipv4Addr;
 use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use crate::lab::light::{Agent, Etcd};
+use crate::lab::light::{Agent, Etcd, Gateway};
 use crate::lab::{Lab, PATIENCE, Result, Run, S3, Test, eventually, tools};
 
 pub fn tests() -> Vec<Test> {
-    [damage::tests(), faults::tests(), points::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        damage::tests(),
+        encryption::tests(),
+        faults::tests(),
+        histories::tests(),
+        points::tests(),
+        prefix::tests(),
+        stores::tests(),
+        volumes::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// An etcd, a store, and an agent that has not been started.
@@ -48,6 +62,34 @@ impl Scene {
         })
     }
 
+    /// Has the agent reach the store through a gateway from now on.
+    async fn gateway(&mut self) -> Result<Gateway> {
+        let gateway = self.s3.gateway().await?;
+        self.agent.order["backup"]["endpoint"] = json!(gateway.url());
+        Ok(gateway)
+    }
+
+    /// The newest object with that ending.
+    async fn newest(&self, ending: &str) -> Result<String> {
+        let names = self.s3.names("orders", ending).await?;
+        names
+            .last()
+            .cloned()
+            .with_context(|| format!("the store has no {ending}"))
+    }
+
+    /// What `etcdctl snapshot save` writes.
+    async fn saved_by_hand(&self) -> Result<Vec<u8>> {
+        let file = self.lab.dir().join("by-hand.db");
+        self.etcd
+            .etcdctl()
+            .args(["snapshot", "save"])
+            .arg(&file)
+            .run()
+            .await?;
+        Ok(std::fs::read(file)?)
+    }
+
     /// `backup list --url`, awaiting more arguments.
     fn list(&self) -> std::process::Command {
         let mut list = self.lab.stretchplane();
@@ -59,7 +101,7 @@ impl Scene {
 
     /// Waits until the store offers the engine's present revision, and returns what it holds.
     async fn archived(&self) -> Result<Value> {
-        let (_, revision) = self.etcd.dump().await?;
+        let revision = self.etcd.revision().await?;
         eventually("the store to catch up", PATIENCE * 2, async || {
             let catalogue: Value = serde_json::from_str(&self.list().arg("-o=json").run().await?)?;
             let history = catalogue["timelines"][0].clone();

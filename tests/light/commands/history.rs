@@ -52,6 +52,11 @@ async fn it_names_authors_and_callers_from_any_member_and_after_a_failover(lab: 
         Ok(())
     })
     .await?;
+    let mut nameless = forged.clone();
+    nameless["spec"] = json!({"command": "Describe"});
+    let requests = "stretchplane.dev/v1alpha1/operatorrequests";
+    let answer = format!("{:?}", west.create(requests, OURS, &nameless).await);
+    ensure!(answer.contains("must be your own user name"), "{answer}");
     let replaced = run_as(west, "on-call", "broker replace orders-east-0 --yes").await?;
     says(&replaced, 0, &["will be replaced"])?;
 

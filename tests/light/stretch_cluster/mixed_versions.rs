@@ -10,8 +10,7 @@ use crate::lab::{self, Group, Lab, PATIENCE, Result, Run, Test, eventually, tool
 pub fn tests() -> Vec<Test> {
     lab::tests![
         a_newer_field_waits_for_the_last_member_and_then_bars_the_way_back,
-        a_newer_reason_reaches_the_release_in_its_own_words,
-        a_whole_group_can_go_back_at_once_though_it_has_a_history,
+        a_whole_group_can_go_back_at_once_with_its_history,
     ]
 }
 
@@ -50,7 +49,7 @@ async fn a_newer_field_waits_for_the_last_member_and_then_bars_the_way_back(lab:
     let (release, this) = (tools::release()?.0, tools::stretchplane());
     let mut group = mixed_group(&lab, &release).await?;
     let names = async |group: &Group, member: &str, members: &str| {
-        let words = format!("serviceAccountName needs a newer operator in {members};");
+        let words = format!("proxy needs a newer operator in {members};");
         let names_them = |copy: &_| message(copy, "Stalled").contains(&words);
         group[member]
             .has("stretchclusters", "orders", names_them)
@@ -63,15 +62,16 @@ async fn a_newer_field_waits_for_the_last_member_and_then_bars_the_way_back(lab:
     group["east"].author(&orders).await?;
     group["north"].runs("orders").await?;
 
-    let account = json!({"serviceAccountName": "etcd"});
+    let backup =
+        json!({"url": "s3://backups", "secretName": "store", "proxy": "http://proxy:3128"});
     group["east"]
-        .author(&with(orders, "podTemplate", account))
+        .author(&with(orders, "backup", backup))
         .await?;
     names(&group, "north", "north, west").await?;
     switch(&mut group, "west", &this).await?;
     names(&group, "north", "north").await?;
     switch(&mut group, "north", &this).await?;
-    let is_accepted = |copy: &serde_json::Value| copy["spec"]["podTemplate"].is_object();
+    let is_accepted = |copy: &serde_json::Value| copy["spec"]["backup"].is_object();
     group["north"]
         .has("stretchclusters", "orders", is_accepted)
         .await?;
@@ -97,39 +97,16 @@ async fn a_newer_field_waits_for_the_last_member_and_then_bars_the_way_back(lab:
     names(&group, "west", "north").await.map(drop)
 }
 
-async fn a_newer_reason_reaches_the_release_in_its_own_words(lab: Lab) -> Result {
-    let (release, this) = (tools::release()?.0, tools::stretchplane());
-    let mut group = mixed_group(&lab, &release).await?;
-    group["east"].author(&manifest("orders", &MEMBERS)).await?;
-    group["north"].runs("orders").await?;
-    super::accidents::force_away(&group["east"], "orders").await?;
-    group["north"]
-        .shows("orders", "SpecSynced=False/NotManaged")
-        .await?;
-
-    for name in ["west", "north"] {
-        switch(&mut group, name, &this).await?;
-    }
-    group["north"]
-        .shows("orders", "SpecSynced=False/NoAuthor")
-        .await?;
-    switch(&mut group, "north", &release).await?;
-    group["north"]
-        .shows("orders", "SpecSynced=False/NotManaged")
-        .await
-        .map(drop)
-}
-
-async fn a_whole_group_can_go_back_at_once_though_it_has_a_history(lab: Lab) -> Result {
+async fn a_whole_group_can_go_back_at_once_with_its_history(lab: Lab) -> Result {
     let mut group = super::group(&lab, &["east"]).await?;
     let orders = manifest("orders", &["east"]);
     group["east"].author(&orders).await?;
     group["east"].runs("orders").await?;
+
+    switch(&mut group, "east", &tools::release()?.0).await?;
     let mut history = group["east"].cluster.stretchplane();
     let history = history.args(["history", "orders"]).run().await?;
     anyhow::ensure!(history.contains("founding the engine"), "{history}");
-
-    switch(&mut group, "east", &tools::release()?.0).await?;
     let edited = with(orders, "progressDeadlineSeconds", json!(601));
     group["east"].author(&edited).await?;
     let state = "Progressing=True/Bootstrapping Stalled=False";

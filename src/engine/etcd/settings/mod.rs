@@ -48,9 +48,7 @@ pub fn judge(version: Option<Version>, written: &str, value: &Value) -> Setting 
             "spec.config.{written} is {value}; etcd needs {} there",
             type_.describe()
         )),
-        Some(_) if value.is_number() => Setting::Plain,
-        Some(converted) if converted == *value => Setting::Plain,
-        Some(_) => Setting::Converted,
+        Some(_) => Setting::Plain,
     }
 }
 

@@ -35,9 +35,7 @@ fn converts_what_etcds_flags_take() {
         ("log-level", json!("WARN"), json!("warn")),
         ("cipher-suites", json!("A, B"), json!(["A", "B"])),
     ] {
-        let verdict = judge(None, key, &written);
-        let is_taken = matches!(verdict, Setting::Plain | Setting::Converted);
-        assert!(is_taken, "{verdict:?}");
+        assert_eq!(judge(None, key, &written), Setting::Plain);
         assert_eq!(in_file(key, &written), in_the_file, "{key}: {written}");
     }
 }

@@ -15,6 +15,7 @@ async fn reads_a_healthy_broker_over_one_connection_and_reopens_it() {
         let admin = cluster.admin(1);
         let probe = admin.probe(PATIENCE).await.unwrap();
         let expected = BrokerView {
+            cannot_dial: false,
             database: None,
             id: BrokerId("1".into()),
             cluster_id: cluster.model().nodes[1].cluster_uuid.clone(),

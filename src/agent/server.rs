@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::{Json, Router};
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared};
+use futures::future::{self, BoxFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -30,27 +30,27 @@ const MOST_LOOKUPS: usize = 4;
 const TIME_TO_HURRY: Duration = Duration::from_millis(1500);
 
 /// What an archiver's tasks share.
-pub struct Desk {
+pub struct Shared {
     pub setup: Setup,
     pub order: ArchiveOrder,
     pub policy: Policy,
     pub progress: watch::Sender<Progress>,
     pub hurry: Notify,
     pub refresh: Notify,
-    pub lookups: Mutex<VecDeque<(String, Shared<BoxFuture<'static, Value>>)>>,
+    pub lookups: Mutex<VecDeque<(String, future::Shared<BoxFuture<'static, Value>>)>>,
 }
 
-pub async fn serve(desk: Arc<Desk>, listener: TcpListener) -> std::io::Result<()> {
+pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> std::io::Result<()> {
     let routes = Router::new().route("/", axum::routing::post(answer));
-    axum::serve(listener, routes.with_state(desk)).await
+    axum::serve(listener, routes.with_state(shared)).await
 }
 
 async fn answer(
-    State(desk): State<Arc<Desk>>,
+    State(shared): State<Arc<Shared>>,
     headers: HeaderMap,
     body: Bytes,
 ) -> Result<Json<Value>, StatusCode> {
-    let token = desk
+    let token = shared
         .setup
         .token()
         .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
@@ -61,25 +61,28 @@ async fn answer(
     }
     Ok(Json(
         match serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)? {
-            Ask::Status { asked } => {
-                desk.progress.send_if_modified(|progress| {
+            Ask::Status { asked, verifier } => {
+                shared.progress.send_if_modified(|progress| {
+                    if verifier.is_some_and(|it| progress.hear(&shared.policy, &it)) {
+                        shared.refresh.notify_one();
+                    }
                     let is_news = asked > progress.asked;
                     progress.asked = progress.asked.max(asked);
                     is_news
                 });
-                json!(desk.progress.borrow().report(&desk.policy))
+                json!(shared.progress.borrow().standing(&shared.policy))
             }
             Ask::Refresh => {
-                desk.refresh.notify_one();
+                shared.refresh.notify_one();
                 Value::Null
             }
-            Ask::Catalogue { ticket } => desk.look_up(ticket, desk.clone().list()).await,
-            Ask::Point { ticket, goal } => desk.look_up(ticket, desk.clone().find(goal)).await,
+            Ask::Catalogue { ticket } => shared.look_up(ticket, shared.clone().list()).await,
+            Ask::Point { ticket, goal } => shared.look_up(ticket, shared.clone().find(goal)).await,
         },
     ))
 }
 
-impl Desk {
+impl Shared {
     /// Begins `work` unless that was done under this ticket, and waits a moment for its result.
     async fn look_up(
         &self,
@@ -112,16 +115,9 @@ impl Desk {
             .unwrap_or_else(|_| pending())
     }
 
-    async fn list(self: Arc<Self>) -> anyhow::Result<Value> {
-        let bucket = self.setup.bucket(&self.order.backup.store)?;
-        let mut catalogue = Catalogue::read(&bucket, Some(&self.order.timeline.lineage)).await?;
-        catalogue.abridge();
-        Ok(json!(catalogue))
-    }
-
-    async fn find(self: Arc<Self>, goal: Goal) -> anyhow::Result<Value> {
+    /// "Ten seconds ago" must be in the store before it is looked for there.
+    async fn catch_up(&self) {
         if self.policy.continuous {
-            // "Ten seconds ago" must be in the store before it is looked for there.
             let (now, mut progress) = (Some(Timestamp::now()), self.progress.subscribe());
             self.hurry.notify_one();
             let _ = timeout(
@@ -130,6 +126,19 @@ impl Desk {
             )
             .await;
         }
+    }
+
+    async fn list(self: Arc<Self>) -> anyhow::Result<Value> {
+        self.catch_up().await;
+        let bucket = self.setup.bucket(&self.order.backup.store)?;
+        let mut catalogue = Catalogue::read(&bucket, Some(&self.order.timeline.lineage)).await?;
+        catalogue.hide_locked(bucket.keyring());
+        catalogue.abridge();
+        Ok(json!(catalogue))
+    }
+
+    async fn find(self: Arc<Self>, goal: Goal) -> anyhow::Result<Value> {
+        self.catch_up().await;
         let (timeline, bucket) = (
             &self.order.timeline,
             self.setup.bucket(&self.order.backup.store)?,

@@ -1,23 +1,29 @@
-//! `stretchplane restore`: puts an etcd back to an earlier state, in place.
+//! `stretchplane restore`: puts an etcd, or some of its keys, back to an earlier state.
+
+mod prefix;
+mod undo;
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
 use super::kubeconfig::Target;
 use super::screen::count;
 use super::subject::{Subject, until_interrupted};
-use super::{say, values};
+use super::{WrongUsage, say, values};
 use crate::agent::Found;
-use crate::api::{self, ClusterName, Goal, Plea, Way};
+use crate::api::{self, ClusterName, Goal, Plea, PrefixOrder, Way};
 use crate::names::MemberName;
 
 const EXAMPLES: &str = "\
 Examples:
   stretchplane backup list orders                  # what can be restored
-  stretchplane restore orders --time '10m ago'
+  stretchplane restore orders --prefix /billing/ --time '10m ago'
   stretchplane restore data/orders --time 2027-01-05T09:30:00+01:00
-  stretchplane restore orders --revision 48211 --yes";
+  stretchplane restore orders --revision 48211 --yes
+  stretchplane restore orders --undo";
 
-/// Put an etcd back to an earlier moment or revision, from its backups
+/// Put an etcd, or some of its keys, back to an earlier moment or revision
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -26,6 +32,12 @@ pub struct Args {
     name: ClusterName,
     #[command(flatten)]
     choice: Choice,
+    /// Write back only the keys under these, into the live engine
+    #[arg(long, value_name = "PREFIX", num_args = 1.., conflicts_with_all = ["undo", "cancel", "lost"])]
+    prefix: Vec<String>,
+    /// With --prefix: also delete the keys that were made since
+    #[arg(long, requires = "prefix")]
+    prune: bool,
     /// Members that cannot be seen, and whose brokers you know to be off for good
     #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',', value_parser = values::member, conflicts_with = "cancel")]
     lost: Vec<MemberName>,
@@ -39,7 +51,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 struct Choice {
-    /// The moment to go back to: RFC 3339 with a zone, or such as '10m ago'
+    /// The moment to go back to, with its offset, or such as '10m ago'
     #[arg(long, value_parser = |text: &str| moment(text, Timestamp::now()))]
     time: Option<Timestamp>,
     /// etcd's revision to go back to
@@ -48,6 +60,9 @@ struct Choice {
     /// The newest state that the store holds
     #[arg(long)]
     latest: bool,
+    /// Go back to the last write of the engine that the last restore replaced
+    #[arg(long)]
+    undo: bool,
     /// Call off a restore or a recovery whose new engine has not been started yet
     #[arg(long)]
     cancel: bool,
@@ -58,14 +73,37 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 }
 
 async fn restore(args: Args) -> anyhow::Result<()> {
+    let prefixes = BTreeSet::from_iter(args.prefix);
+    if !prefixes.is_empty() {
+        PrefixOrder::check_prefixes(&prefixes).map_err(WrongUsage)?;
+    }
     let mut subject = Subject::find(&args.target, args.name).await?;
     let (key, cluster_id) = (subject.key(), subject.outlook.cluster_id.clone());
     if args.choice.cancel {
         subject.plead(Plea::CallOffRestore).await?;
-        return say(format!(
-            "It is called off. {key} goes on with the data that it had."
-        ));
+        return say(
+            match subject
+                .outlook
+                .job
+                .is_some_and(|job| job.is_changing_something())
+            {
+                true => "It is called off. What it has done so far stays done.".to_owned(),
+                false => format!("It is called off. {key} goes on with the data that it had."),
+            },
+        );
     }
+    let goal = (args.choice.time.map(Goal::Time)).or(args.choice.revision.map(Goal::Revision));
+    let goal = goal.unwrap_or(Goal::Latest);
+    if !prefixes.is_empty() {
+        let order = PrefixOrder {
+            point: subject.find_point(goal).await?.point,
+            prefixes,
+            prune: args.prune,
+            previewed: None,
+        };
+        return prefix::restore(&mut subject, order, args.yes).await;
+    }
+
     let plea = |way| Plea::Restore {
         cluster_id: cluster_id.clone(),
         way,
@@ -73,31 +111,26 @@ async fn restore(args: Args) -> anyhow::Result<()> {
         lost: args.lost.iter().cloned().collect(),
     };
     subject.try_out(plea(None)).await?;
-    let goal = (args.choice.time.map(Goal::Time)).or(args.choice.revision.map(Goal::Revision));
-    let found = subject.find_point(goal.unwrap_or(Goal::Latest)).await?;
-
-    let revision = found.point.revision;
+    let (way, revision, loss) = if args.choice.undo {
+        undo::choose(&mut subject).await?
+    } else {
+        let found = subject.find_point(goal).await?;
+        let (revision, loss) = (found.point.revision, loss(&found, cluster_id.as_ref()));
+        (Way::Backup(found.point), revision, loss)
+    };
     say(format!(
         "{key} would go back to revision {revision}.\n  \
-         - {}\n  \
+         - {loss}\n  \
          - Every broker is stopped for a moment, once the restored data is ready.\n  \
-         - The present state stays in the store and on the volumes, so this can be undone.",
-        loss(&found, cluster_id.as_ref())
+         - The present state stays on the volumes, so this can be undone."
     ))?;
     subject.warn_and_ask(args.yes).await?;
-    let id = subject.plead(plea(Some(Way::Backup(found.point)))).await?;
+    let id = subject.plead(plea(Some(way))).await?;
     subject.follow_restore(id).await?;
     say(format!(
-        "{key} has the data of revision {revision}, and serves."
-    ))?;
-    found
-        .latest
-        .filter(|latest| *latest != revision)
-        .map_or(Ok(()), |latest| {
-            say(format!(
-                "To undo this, run `stretchplane restore {key} --revision {latest}`."
-            ))
-        })
+        "{key} has the data of revision {revision}, and serves.\n\
+         To undo this, run `stretchplane restore {key} --undo`."
+    ))
 }
 
 fn loss(found: &Found, cluster_id: Option<&String>) -> String {
@@ -148,7 +181,7 @@ mod tests {
             ("10 ago", "with its unit"),
             ("99999y ago", "with its unit"),
             ("10m", "'10m ago'"),
-            ("2027-01-05 09:30", "no zone"),
+            ("2027-01-05 09:30", "no offset"),
         ] {
             assert!(read(text).unwrap_err().contains(words), "{text}");
         }

@@ -1,0 +1,95 @@
+//! `restore --undo`: finds the last write of the engine that the last restore replaced.
+//!
+//! That engine took writes until its brokers stopped, so the store may lack the very last. The broker
+//! that acknowledged one has it in its old directory, so the highest of those is the end.
+
+use anyhow::{Context, bail};
+
+use super::prefix::reversal_of;
+use crate::api::{Plea, Way};
+use crate::cli::subject::Subject;
+use crate::text::list;
+
+/// Returns the way there, its revision, and what that means in words.
+pub async fn choose(subject: &mut Subject) -> anyhow::Result<(Way, i64, String)> {
+    let key = subject.key();
+    if let Some(restore) = &subject.outlook.prefix_restore {
+        bail!(
+            "nothing was done, as the last restore of {key} was of some keys alone; to reverse it, run `{}`",
+            reversal_of(restore, &key)
+        );
+    }
+    let ancestry = subject.outlook.ancestry.clone();
+    let (replaced, directories) = (ancestry.and_then(|it| Some((it.replaced?, it.directories))))
+        .with_context(|| {
+            format!("there is nothing to undo, as no restore has replaced an engine of {key}")
+        })?;
+
+    let volumes = subject.volumes(Plea::InspectVolumes).await?;
+    let (mut found, mut unread) = (Vec::new(), Vec::new());
+    for (broker, incarnation) in directories.clone() {
+        let volume = volumes
+            .get(&broker)
+            .cloned()
+            .unwrap_or(Err("it has left the spec".to_owned()));
+        let directory = volume.and_then(|volume| {
+            let directory = volume
+                .directories
+                .iter()
+                .find(|it| it.incarnation == incarnation);
+            let directory = directory.ok_or("it has been deleted")?.clone();
+            Ok((
+                directory.revision.ok_or("it cannot be read")?,
+                volume.free,
+                directory,
+            ))
+        });
+        match directory {
+            Ok((revision, free, directory)) => {
+                found.push((revision, free, Way::Directory { broker, directory }))
+            }
+            Err(why) => unread.push(format!("{broker} ({why})")),
+        }
+    }
+    let is_certain = unread.is_empty() && !directories.is_empty();
+    if !is_certain && subject.outlook.backed_up.is_some() {
+        // It counts as having no room, so that of two with one revision a directory is chosen.
+        match subject
+            .catalogue()
+            .await
+            .map(|catalogue| catalogue.last_point_of(&replaced.id))
+        {
+            Ok(point) => found.extend(point.map(|point| (point.revision, 0, Way::Backup(point)))),
+            Err(error) => unread.push(format!("the store ({error:#})")),
+        }
+    }
+
+    let best = found
+        .into_iter()
+        .max_by_key(|(revision, free, _)| (*revision, *free));
+    let (revision, _, way) = best.with_context(|| {
+        format!(
+            "nothing is left of the replaced engine in the store, or in {}",
+            list(&unread)
+        )
+    })?;
+    let source = match &way {
+        Way::Directory { broker, .. } => format!("the old directory of {broker}"),
+        _ => "the store".to_owned(),
+    };
+    let reach = match (is_certain, unread.is_empty()) {
+        (true, _) => format!("That is the replaced engine's last write, from {source}."),
+        (false, true) => format!(
+            "That is the last write that {source} has of the replaced engine. Those of its last moment may be missing."
+        ),
+        (false, false) => format!(
+            "That is the last write that {source} has of the replaced engine. A later one may be only in what cannot be looked at: {}.",
+            list(&unread)
+        ),
+    };
+    Ok((
+        way,
+        revision,
+        format!("{reach}\n  - It takes back all that was written since the restore."),
+    ))
+}
