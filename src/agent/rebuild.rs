@@ -63,8 +63,8 @@ struct Live {
     lease: i64,
 }
 
-/// By the digest of each key, since a key can be long.
-type Index = HashMap<[u8; 16], Live>;
+/// By the digest of each key, since a key can be long. A hash table would need half as much again as it grows.
+type Index = BTreeMap<[u8; 16], Live>;
 
 enum Item {
     Write(Write),

@@ -242,6 +242,32 @@ impl Fence {
         self.until_cached(target, is_going).await
     }
 
+    /// Leaves a pod that is stopping already only so many seconds more.
+    pub async fn shorten_grace(&self, pod: &Object, seconds: u32) -> Result<(), Error> {
+        let grace = |pod: &Object| pod.value()["metadata"]["deletionGracePeriodSeconds"].as_u64();
+        let is_short = |pod: &Object| grace(pod).is_none_or(|it| it <= seconds.into());
+        if is_short(pod) {
+            return Ok(());
+        }
+        let params = DeleteParams::default().grace_period(seconds);
+        let params = params.preconditions(Preconditions {
+            uid: Some(pod.uid.to_string()),
+            resource_version: None,
+        });
+        let target = Target::of(pod);
+        self.verify().await?;
+        match self
+            .send(target.requests().delete(&pod.name, &params))
+            .await
+        {
+            Err(error) if !is_not_found(&error) => Err(self.explain(target, error)),
+            _ => {
+                self.until_cached(target, |now| now.is_none_or(is_short))
+                    .await
+            }
+        }
+    }
+
     async fn read(&self, target: Target<'_>) -> Result<Option<Arc<Object>>, Error> {
         match self
             .send(target.requests().get(target.name, &GetParams::default()))

@@ -1,4 +1,4 @@
-//! Brings a pool's objects into line with its NodePool. It deletes no pod and no claim.
+//! Brings a pool's objects into line with its NodePool. It stops no pod and deletes no claim.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -83,11 +83,24 @@ impl<'a> Repair<'a> {
         // Asked before the pods are listed: until then, one may yet be made from the old template.
         let is_taken_up = self.is_set_taken_up();
         self.pods = self.find_pods();
+        self.hasten_a_full_stop().await?;
         self.mark_pods(&mounts).await?;
         self.grow_claims().await?;
         if is_taken_up {
             self.prune_config_maps(&mounts).await?;
             self.explain_missing_pods().await;
+        }
+        Ok(())
+    }
+
+    /// An etcd that leads hands over before it stops. When a restore stops all at once, the one that
+    /// it has chosen may be stopping too, and it would wait for that one for seven seconds.
+    async fn hasten_a_full_stop(&self) -> Result<(), fence::Error> {
+        let spec = self.pool.spec;
+        if spec.replicas == 0 && !spec.brokers.is_empty() {
+            for pod in &self.pods {
+                self.fence.shorten_grace(&pod.object, 1).await?;
+            }
         }
         Ok(())
     }
