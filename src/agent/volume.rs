@@ -31,8 +31,8 @@ pub struct Room {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "it has {} free, of which {} must stay so, and {} more would be written",
-    size(*free), size(*reserve), size(*needed)
+    "it has {} free and needs at least {}, counting {} that must stay free",
+    size(*free), size(needed.saturating_add(*reserve)), size(*reserve)
 )]
 pub struct NoRoom {
     free: u64,

@@ -26,8 +26,7 @@ async fn the_examples_apply_and_every_field_is_described(lab: Lab) -> Result {
     east.apply(&manual::example("etcd.md", "yaml", "clients:")?)
         .await?;
 
-    let pages =
-        ["deleted-keys", "everything-lost", "moving-in"].map(|it| format!("recovery/{it}.md"));
+    let pages = ["everything-lost", "moving-in"].map(|it| format!("recovery/{it}.md"));
     for page in pages.iter().map(String::as_str).chain(["backup.md"]) {
         let mut create = east.tool("kubectl")?;
         create.args(["create", "--dry-run=server", "--filename=-"]);

@@ -25,6 +25,8 @@ async fn a_full_volume_is_no_seed_and_is_named_while_the_others_join(lab: Lab) -
 
     // The broker that runs keeps its disk, and every new pod gets this one.
     let volume = east.volume(&world.namespace, "orders-east-0").await?;
+    std::fs::rename(&volume, volume.with_extension("old"))?;
+    std::fs::create_dir(&volume)?;
     let mount = async |options: &str| {
         let mut mount = east.command("mount");
         mount.args(["-t", "tmpfs", "-o", options, "tmpfs"]);

@@ -105,7 +105,7 @@ async fn a_restore_stops_before_its_volume_is_full(lab: Lab) -> Result {
             .seed_on(&volume, scene.agent.stock_for(json!("Latest")))
             .await
     );
-    let words = ["is too full", "must stay so", "exit code 73"];
+    let words = ["is too full", "must stay free", "exit code 73"];
     ensure!(words.iter().all(|it| outcome.contains(it)), "{outcome}");
 
     scene

@@ -195,7 +195,7 @@ async fn a_missing_right_is_not_blamed_on_the_operator(lab: Lab) -> Result {
         1,
         &[
             "The group cannot be seen",
-            "operatorqueries",
+            "operatorrequests",
             "stretchplane-view",
         ],
     )?;

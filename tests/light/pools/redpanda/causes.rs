@@ -123,6 +123,14 @@ async fn a_lost_node_is_named_with_a_remedy_that_works(lab: Lab) -> Result {
         let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{POD}");
         let binding = json!({"metadata": {"name": POD}, "target": {"name": "rack-7"}});
         (east.request(Method::POST, &format!("{path}/binding"), Some(&binding))).await?;
+        // A delete starts from the server's cache, and gives no grace to a pod that has no node there.
+        let cached = format!("{path}?resourceVersion=0");
+        eventually("the binding to be cached", PATIENCE, async || {
+            let pod = east.request(Method::GET, &cached, None).await?;
+            ensure!(pod["spec"]["nodeName"] == "rack-7");
+            Ok(())
+        })
+        .await?;
         (east.request(
             Method::DELETE,
             &format!("{path}?gracePeriodSeconds=1"),
