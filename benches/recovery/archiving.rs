@@ -13,6 +13,8 @@ use crate::lab::{Lab, Process, Result, Run, S3};
 use crate::load::Client;
 use crate::{ROUNDS, Targets, curl, plain, timed};
 
+/// For two times that differ by little more than their noise.
+const CLOSE_ROUNDS: usize = 9;
 const WRITES_A_SECOND: u32 = 200;
 const WRITING_TIME: Duration = Duration::from_secs(60);
 
@@ -61,9 +63,13 @@ pub async fn encryption(lab: &Lab, s3: &S3, etcd: &Etcd, targets: &mut Targets) 
     sealed.says("every change is archived").await?;
 
     let (mut with, mut without) = (Vec::new(), Vec::new());
-    for round in 1..=ROUNDS {
-        without.push(timed(open.snapshot(round)).await?);
-        with.push(timed(sealed.snapshot(round)).await?);
+    for round in 1..=CLOSE_ROUNDS {
+        // The store is still writing the first to its disk while it takes the second.
+        let mut turns = [(&open, &mut without), (&sealed, &mut with)];
+        turns.rotate_left(round % 2);
+        for (agent, times) in turns {
+            times.push(timed(agent.snapshot(round)).await?);
+        }
     }
     targets.compare(
         "a snapshot with encryption, against one without",

@@ -1,5 +1,6 @@
 //! What backups cost the engine: memory while the store is down, and pauses.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
@@ -7,35 +8,46 @@ use tokio::time::sleep;
 
 use crate::archiving::archive;
 use crate::lab::light::{Etcd, Mood};
-use crate::lab::{Lab, Result, S3};
+use crate::lab::{Lab, Process, Result, S3};
 use crate::load::{BULK_VALUE, Client};
-use crate::{MEGABYTE, Targets, plain, start_etcd};
+use crate::{MEGABYTE, Targets, median, plain, start_etcd};
 
 const WAITING_BYTES: usize = 200 * MEGABYTE as usize;
 /// Long enough for several of the agent's attempts.
 const OUTAGE: Duration = Duration::from_secs(30);
+/// A broker's peak depends on when Go happens to collect, so several are measured.
+const PAIRS: usize = 3;
 
 pub async fn memory_in_an_outage(lab: &Lab, s3: &S3, targets: &mut Targets) -> Result {
-    let peak = async |etcd: Etcd| {
-        let mut client = Client::plain(etcd.address).await?;
-        for _ in 0..WAITING_BYTES / BULK_VALUE / 20 {
-            client.put_bulk(20, BULK_VALUE).await?;
+    let (mut backed_up, mut others, mut archivers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut gateways = Vec::new();
+    for pair in 0..PAIRS {
+        let other = start_etcd(lab, &format!("not-backed-up-{pair}")).await?;
+        let etcd = start_etcd(lab, &format!("backed-up-{pair}")).await?;
+        let (mut backup, gateway) = (s3.at(&format!("outage-{pair}")), s3.gateway().await?);
+        backup["endpoint"] = json!(gateway.url());
+        archivers.push(archive(s3, &etcd, backup).await?.1);
+        gateway.set(Mood::ReadOnly);
+        gateways.push(gateway);
+        for etcd in [&other, &etcd] {
+            let mut client = Client::plain(etcd.address).await?;
+            for _ in 0..WAITING_BYTES / BULK_VALUE / 20 {
+                client.put_bulk(20, BULK_VALUE).await?;
+            }
         }
-        sleep(OUTAGE).await;
-        let peak = etcd.process.peak_memory();
-        etcd.process.kill();
-        peak
+        others.push(other.process);
+        backed_up.push(etcd.process);
+    }
+    sleep(OUTAGE).await;
+    let peaks = |processes: Vec<Arc<Process>>| {
+        let peaks = Result::<Vec<_>>::from_iter(processes.iter().map(|it| it.peak_memory()));
+        processes.iter().for_each(|it| it.kill());
+        peaks
     };
-    let without = peak(start_etcd(lab, "not-backed-up").await?).await?;
-
-    let (etcd, gateway) = (start_etcd(lab, "backed-up").await?, s3.gateway().await?);
-    let mut backup = s3.at("outage");
-    backup["endpoint"] = json!(gateway.url());
-    let (_, archiver) = archive(s3, &etcd, backup).await?;
-    gateway.set(Mood::ReadOnly);
-    let with = peak(etcd).await?;
-    let agent = archiver.peak_memory()?;
-    archiver.kill();
+    let agent = peaks(archivers)?.into_iter().max().unwrap_or_default();
+    let (with, without) = (peaks(backed_up)?, peaks(others)?);
+    println!("brokers' memory with the store down: {with:?} MiB against {without:?}");
+    let (with, without) = (median(with), median(without));
 
     let ratio = with as f64 / without as f64;
     let figure = format!(

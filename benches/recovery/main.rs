@@ -125,9 +125,9 @@ async fn timed(work: impl Future<Output = Result>) -> Result<Duration> {
     work.await.map(|()| began.elapsed())
 }
 
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
+fn median<T: Copy + Ord>(mut samples: Vec<T>) -> T {
+    samples.sort();
+    samples[samples.len() / 2]
 }
 
 /// `curl` for one object, as a person's script would call it. It hashes nothing.

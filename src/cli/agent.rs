@@ -103,7 +103,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
             address,
             port,
             places,
-        } => agent::archive(places.setup(), *order, SocketAddr::new(address, port), stop).await,
+        } => {
+            // Its buffers come and go so fast that, kept for the usual second, they would double its memory.
+            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+            agent::archive(places.setup(), *order, SocketAddr::new(address, port), stop).await
+        }
         Args::Verify { order, places } => {
             places
                 .report(&stop, agent::verify(&places.setup(), &order))

@@ -212,6 +212,16 @@ impl Fence {
 
     /// Deletes the object with this UID, unless a newer decision wrote it. Not found is done.
     pub async fn delete(&self, live: &Object, revision: Revision) -> Result<(), Error> {
+        self.delete_within(live, revision, None).await
+    }
+
+    /// As [`Self::delete`], with these seconds in place of a pod's own grace period.
+    pub async fn delete_within(
+        &self,
+        live: &Object,
+        revision: Revision,
+        grace_period_seconds: Option<u32>,
+    ) -> Result<(), Error> {
         let target = Target::of(live);
         if let Some(written_at) = live.revision.filter(|written_at| *written_at > revision) {
             return Err(Error::Newer(target.to_string(), written_at));
@@ -227,6 +237,7 @@ impl Fence {
                 resource_version: is_copy.then(|| live.resource_version.to_string()),
             }),
             propagation_policy: Some(PropagationPolicy::Background),
+            grace_period_seconds,
             ..DeleteParams::default()
         };
         self.verify().await?;
@@ -240,32 +251,6 @@ impl Fence {
         let is_going =
             |now: Option<&Object>| now.is_none_or(|now| now.uid != live.uid || now.terminating);
         self.until_cached(target, is_going).await
-    }
-
-    /// Leaves a pod that is stopping already only so many seconds more.
-    pub async fn shorten_grace(&self, pod: &Object, seconds: u32) -> Result<(), Error> {
-        let grace = |pod: &Object| pod.value()["metadata"]["deletionGracePeriodSeconds"].as_u64();
-        let is_short = |pod: &Object| grace(pod).is_none_or(|it| it <= seconds.into());
-        if is_short(pod) {
-            return Ok(());
-        }
-        let params = DeleteParams::default().grace_period(seconds);
-        let params = params.preconditions(Preconditions {
-            uid: Some(pod.uid.to_string()),
-            resource_version: None,
-        });
-        let target = Target::of(pod);
-        self.verify().await?;
-        match self
-            .send(target.requests().delete(&pod.name, &params))
-            .await
-        {
-            Err(error) if !is_not_found(&error) => Err(self.explain(target, error)),
-            _ => {
-                self.until_cached(target, |now| now.is_none_or(is_short))
-                    .await
-            }
-        }
     }
 
     async fn read(&self, target: Target<'_>) -> Result<Option<Arc<Object>>, Error> {

@@ -83,7 +83,7 @@ impl Server {
                 "-ip=127.0.0.1",
                 "-master.telemetry=false",
                 "-s3.port.iceberg=0",
-                "-volume.max=200",
+                "-volume.max=2000",
                 "-master.volumeSizeLimitMB=1000",
                 &format!("-dir={}", dir.display()),
                 &format!("-s3.ip.bind={ip}"),

@@ -1,4 +1,4 @@
-//! Brings a pool's objects into line with its NodePool. It stops no pod and deletes no claim.
+//! Brings a pool's objects into line with its NodePool. It deletes no claim.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -78,12 +78,12 @@ impl<'a> Repair<'a> {
         let mounts = self.write_mounts().await?;
         // A pod must not be made before its files are there, nor mount a stranger's.
         if self.problem.is_none() {
+            self.hasten_a_full_stop().await?;
             self.write_stateful_set().await?;
         }
         // Asked before the pods are listed: until then, one may yet be made from the old template.
         let is_taken_up = self.is_set_taken_up();
         self.pods = self.find_pods();
-        self.hasten_a_full_stop().await?;
         self.mark_pods(&mounts).await?;
         self.grow_claims().await?;
         if is_taken_up {
@@ -93,13 +93,19 @@ impl<'a> Repair<'a> {
         Ok(())
     }
 
-    /// An etcd that leads hands over before it stops. When a restore stops all at once, the one that
-    /// it has chosen may be stopping too, and it would wait for that one for seven seconds.
-    async fn hasten_a_full_stop(&self) -> Result<(), fence::Error> {
-        let spec = self.pool.spec;
-        if spec.replicas == 0 && !spec.brokers.is_empty() {
-            for pod in &self.pods {
-                self.fence.shorten_grace(&pod.object, 1).await?;
+    /// An etcd waits seven seconds for its clients' watches to end, and as long for a successor to take
+    /// its leadership. When a restore stops every broker, that only makes the outage longer. A kubelet
+    /// keeps to the first grace period that it hears of, so this comes before the StatefulSet shrinks.
+    async fn hasten_a_full_stop(&mut self) -> Result<(), fence::Error> {
+        if self.pool.spec.replicas > 0 || self.pool.spec.brokers.is_empty() {
+            return Ok(());
+        }
+        for pod in self.find_pods() {
+            if pod.value["metadata"]["labels"][labels::SERVING] == "true" {
+                let deleted = self
+                    .fence
+                    .delete_within(&pod.object, self.revision, Some(1));
+                self.sift(deleted.await)?;
             }
         }
         Ok(())
