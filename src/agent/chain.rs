@@ -8,7 +8,7 @@ use super::programs::{Founder, Programs};
 use super::rebuild::{Rebuild, Rebuilt};
 use super::volume::Workspace;
 use crate::api::Point;
-use crate::archive::{Bucket, Changes, Damage, History, Snapshot};
+use crate::archive::{Bucket, Changes, Damage, History, Snapshot, Trial};
 use crate::engine::Version;
 use crate::text::shortened;
 
@@ -24,6 +24,8 @@ pub struct Chain<'a> {
     /// As in [`Rebuild`].
     pub first_revision: i64,
     pub prefixes: Vec<Bytes>,
+    /// The store is this engine's own, so its archiver is to hear of any damage.
+    pub is_own: bool,
 }
 
 impl Chain<'_> {
@@ -43,6 +45,9 @@ impl Chain<'_> {
                 Err(error) => error,
             };
             let damage = error.downcast::<Damage>()?;
+            if self.is_own && damaged.is_empty() {
+                self.record(&damage, snapshot.point(point.revision)).await;
+            }
             let is_hopeless =
                 damaged.len() == MOST_DAMAGE || damaged.iter().any(|it| it.url == damage.url);
             damaged.push(damage);
@@ -53,10 +58,25 @@ impl Chain<'_> {
         let first = damaged.first().map(ToString::to_string);
         let why = first.or(self.history.damage.last().cloned());
         let why = why.unwrap_or(format!("the snapshot {} is gone", point.snapshot));
+        let before = damaged.first().and_then(Damage::last_revision_before);
+        let remedy = before.map(|revision| format!("; revision {revision} is the last before it"));
         bail!(
-            "{why}, and no other backup leads to revision {}",
-            point.revision
+            "{why}, and no other backup leads to revision {}{}",
+            point.revision,
+            remedy.unwrap_or_default()
         )
+    }
+
+    /// As a trial that has failed, which calls for a new snapshot.
+    async fn record(&self, damage: &Damage, point: Point) {
+        let trial = Trial::new(point, Some(damage.to_string()));
+        if let Err(error) = self
+            .history
+            .add_trial(&self.bucket.impatient(), &trial)
+            .await
+        {
+            tracing::warn!("cannot record that {damage}: {error:#}");
+        }
     }
 
     /// The one that the point names, or else the newest before it whose changes reach the point.

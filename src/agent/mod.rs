@@ -39,6 +39,6 @@ pub use etcd::metric;
 pub use exit::Exit;
 pub use job::do_job;
 pub use protocol::{Ask, Found, Line, Lookup, PORT, Standing, Verifier, VerifierState};
-pub use seed::{Plot, seed};
+pub use seed::{LEAP, Plot, seed};
 pub use setup::{Address, BROKERS, Setup, TOKEN};
 pub use verify::verify;

@@ -63,6 +63,7 @@ pub async fn restore(
         founder: &Scratch::FOUNDER,
         first_revision: point.revision,
         prefixes: prefixes.clone(),
+        is_own: true,
     };
     let (rebuilt, notes) = chain.restore(point).await?;
     let scratch = Scratch::start(&rebuilt.directory, &workspace).await?;

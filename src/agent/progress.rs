@@ -204,14 +204,13 @@ impl Progress {
             return failing(cause);
         }
         let Some((holdings, newest)) = self.holdings.as_ref().zip(self.newest()) else {
-            return pending(
-                match self.holdings.as_ref().is_some_and(|it| it.has_lost_all) {
-                    true => {
-                        "the store no longer has a snapshot that can be used, so a new one is being taken"
-                    }
-                    false => "the first snapshot is being taken",
-                },
-            );
+            return pending(match self.holdings.as_ref().map(|it| it.has_lost_all) {
+                None => "the agent is reading the store",
+                Some(true) => {
+                    "the store no longer has a snapshot that can be used, so a new one is being taken"
+                }
+                Some(false) => "the first snapshot is being taken",
+            });
         };
         if self.has_gap() {
             return pending(

@@ -69,7 +69,7 @@ pub enum Lookup<T> {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Found {
     pub point: Point,
-    /// The last revision that the store has of the present timeline.
+    /// The last revision that has been archived of the present timeline.
     pub latest: Option<i64>,
 }
 

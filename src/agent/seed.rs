@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 
 use super::chain::Chain;
@@ -16,15 +16,15 @@ use super::rebuild::{Rebuild, Rebuilt};
 use super::setup::Setup;
 use super::volume::{LOG_BYTES, NoRoom, Room, Workspace};
 use super::{directories, download, snapshot};
-use crate::api::{Directory, Point, SeedOrder, Seeded, Stock};
-use crate::archive::{self, Bucket, Catalogue};
+use crate::api::{Directory, Goal, Point, SeedOrder, Seeded, Stock};
+use crate::archive::{self, Bucket, Catalogue, History};
 use crate::names::Revision;
 use crate::text::{shortened, size};
 
 /// Clients have seen revisions that the restored data never had. If the new engine used those
 /// numbers again, their caches and watches would take the two histories for one. So it begins this
 /// far above the highest that we know of, which 1,500 writes a second take a week to cover.
-const LEAP: i64 = 1_000_000_000;
+pub const LEAP: i64 = 1_000_000_000;
 
 /// What the seed is to be in the new engine, beyond what its order says.
 pub struct Plot {
@@ -150,6 +150,17 @@ impl Seeder<'_> {
                 (catalogue.timelines)
                     .retain(|it| chosen.as_ref().is_none_or(|id| it.lineage == *id));
                 let point = archive::find(&bucket, &catalogue, goal).await?;
+                let history = catalogue.timeline(&point.timeline);
+                if let Some(gap) = history.and_then(History::last_gap)
+                    && *goal == Goal::Latest
+                {
+                    bail!(
+                        "in {}, {gap}; put them back, or set spec.source.backup.revision to {} to \
+                         go on without them",
+                        bucket.url(),
+                        point.revision
+                    );
+                }
                 self.restore(&bucket, &catalogue, point, 0).await?
             }
             Stock::Point { store, point } => {
@@ -230,6 +241,7 @@ impl Seeder<'_> {
             founder: &self.founder,
             first_revision: self.first_revision(known.fold(floor, i64::max))?,
             prefixes: vec![Bytes::new()],
+            is_own: matches!(self.order.stock, Stock::Point { .. }),
         };
         let (rebuilt, notes) = chain.restore(&point).await?;
         let seeded = Seeded {

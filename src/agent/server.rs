@@ -147,8 +147,9 @@ impl Shared {
         let present = catalogue
             .timeline(&timeline.id)
             .and_then(|it| it.windows.last());
+        let stored = self.progress.borrow().stored;
         Ok(json!(Found {
-            latest: present.map(|window| window.last_revision),
+            latest: present.map(|window| window.last_revision.max(stored)),
             point: archive::find(&bucket, &catalogue, &goal).await?,
         }))
     }

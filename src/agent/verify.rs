@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use futures::{TryStreamExt, stream};
-use jiff::Timestamp;
 
 use super::compare::{Comparison, Pair, is_compacted};
 use super::etcd::{Engine, Unreachable};
@@ -16,7 +15,7 @@ use super::setup::Setup;
 use super::volume::{NoRoom, Room, Workspace};
 use super::{download, snapshot};
 use crate::api::ArchiveOrder;
-use crate::archive::{Bucket, Changes, Damage, History, Locked, Snapshot, Trial, unique_name};
+use crate::archive::{Bucket, Changes, Damage, History, Locked, Snapshot, Trial};
 
 const TIME_TO_ARCHIVE: Duration = Duration::from_secs(30);
 
@@ -58,18 +57,8 @@ pub async fn verify(setup: &Setup, order: &ArchiveOrder) -> anyhow::Result<()> {
         Err(error) => return Err(error),
     };
     tracing::info!(failure, "tried to restore revision {}", verifier.revision);
-    let time = Timestamp::now();
-    let trial = Trial {
-        name: unique_name(time),
-        point: snapshot.point(verifier.revision),
-        time,
-        failure,
-    };
-    let name = verifier.history.folder().trial(&trial.name);
-    Ok(verifier
-        .bucket
-        .write(&name, serde_json::to_vec_pretty(&trial)?)
-        .await?)
+    let trial = Trial::new(snapshot.point(verifier.revision), failure);
+    verifier.history.add_trial(&verifier.bucket, &trial).await
 }
 
 struct Verifier {

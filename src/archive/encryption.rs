@@ -80,11 +80,15 @@ impl Keyring {
 
     /// The name of the key that new backups are encrypted to.
     pub fn key(&self) -> Option<&str> {
-        self.keys.first().map(|key| key.name.as_str())
+        self.names().next()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(|key| key.name.as_str())
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.keys.iter().any(|key| key.name == name)
+        self.names().any(|own| own == name)
     }
 
     /// Says what to do about a key that it does not have.

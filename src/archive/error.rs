@@ -6,6 +6,8 @@ use object_store::client::HttpError;
 
 use crate::text::shortened;
 
+use super::layout::Stored;
+
 /// The store did not do as it was asked. That says nothing of the backups, unless one is missing.
 #[derive(Debug, thiserror::Error)]
 #[error("{what}: {cause}")]
@@ -45,6 +47,12 @@ impl Damage {
             url: url.to_owned(),
             what: format!("damaged: {cause:#}"),
         }
+    }
+
+    /// If it is in a segment, the last revision that does not need that.
+    pub fn last_revision_before(&self) -> Option<i64> {
+        let (folder, file) = self.url.rsplit_once('/')?;
+        Some(Stored::parse(folder, file, 0)?.span.after)
     }
 
     /// What a failure to read `url` says of that object.

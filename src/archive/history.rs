@@ -87,7 +87,27 @@ impl History {
         self.damage = damage;
         self.keep_whole(bucket, manifests, &files);
         self.find_windows();
+        self.damage.splice(..0, self.last_gap());
         Ok(())
+    }
+
+    /// Says which changes are missing, if later ones are there that no snapshot leads to.
+    pub fn last_gap(&self) -> Option<String> {
+        let (reached, runs) = (self.windows.last()?.last_revision, self.runs());
+        let next = runs.iter().find(|run| run.after > reached)?;
+        Some(format!(
+            "the changes from revision {} to {} are missing, so those up to {} cannot be restored",
+            reached + 1,
+            next.after,
+            runs.last()?.last
+        ))
+    }
+
+    pub async fn add_trial(&self, bucket: &Bucket, trial: &Trial) -> anyhow::Result<()> {
+        let name = self.folder().trial(&trial.name);
+        Ok(bucket
+            .write(&name, serde_json::to_vec_pretty(trial)?)
+            .await?)
     }
 
     async fn refresh_hours(&mut self, bucket: &Bucket, turn: usize) -> Result<()> {

@@ -201,6 +201,19 @@ pub struct Trial {
     pub failure: Option<String>,
 }
 
+impl Trial {
+    /// One that has just ended.
+    pub fn new(point: Point, failure: Option<String>) -> Self {
+        let time = Timestamp::now();
+        Self {
+            name: unique_name(time),
+            time,
+            point,
+            failure,
+        }
+    }
+}
+
 /// The revisions above `after` and up to `last`, which were seen between two times.
 ///
 /// Where the two are equal it holds no change, and says that there had been none by `until`.

@@ -9,7 +9,7 @@ use super::bucket::Bucket;
 use super::catalogue::Catalogue;
 use super::history::{History, Window};
 use super::layout::{Coverage, Snapshot, Span, Stored};
-use super::segment::Segment;
+use super::segment::{Changes, Segment};
 use super::watched::Unwatched;
 use crate::api::{Goal, Point};
 use crate::text::list;
@@ -36,9 +36,28 @@ pub async fn find(bucket: &Bucket, catalogue: &Catalogue, goal: &Goal) -> anyhow
     // Users and roles change without a revision, so a later snapshot of the same one may differ.
     let leads_there = |it: &&Snapshot| it.revision <= revision && it.time <= latest;
     let snapshot = history.snapshots.iter().rfind(leads_there);
-    Ok(snapshot
-        .context("a window has no snapshot")?
-        .point(revision))
+    let snapshot = snapshot.context("a window has no snapshot")?;
+    check_keys(bucket, history, snapshot, revision).await?;
+    Ok(snapshot.point(revision))
+}
+
+/// Another member may have taken the backups with a key that this one was never given.
+async fn check_keys(
+    bucket: &Bucket,
+    history: &History,
+    snapshot: &Snapshot,
+    revision: i64,
+) -> anyhow::Result<()> {
+    let keyring = bucket.keyring();
+    if history.keys().into_keys().all(|key| keyring.has(key)) {
+        return Ok(());
+    }
+    let changes = Changes::find(bucket, history, (snapshot.revision, revision), &[]).await?;
+    let mut needed = snapshot.key.iter().chain(changes.keys());
+    match needed.find(|key| !keyring.has(key)) {
+        Some(key) => bail!("revision {revision} needs {}", keyring.lacks(Some(key))),
+        None => Ok(()),
+    }
 }
 
 fn has(window: &Window, goal: &Goal) -> bool {

@@ -155,6 +155,11 @@ impl Changes {
         })
     }
 
+    /// Those that they are encrypted to.
+    pub(super) fn keys(&self) -> impl Iterator<Item = &String> {
+        self.segments.iter().flat_map(|(stored, _)| &stored.key)
+    }
+
     /// Each revision once, and in order.
     pub fn read(&self) -> impl Stream<Item = anyhow::Result<Segment>> {
         let largest = self

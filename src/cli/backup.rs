@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -137,8 +137,10 @@ impl List {
         let bucket = Bucket::open(&store, &keys, keyring)?;
         let mut catalogue = announced("the store", Catalogue::read(&bucket, None)).await?;
         if self.key_file.is_some() {
-            catalogue.hide_locked(bucket.keyring());
-            return Ok(catalogue);
+            return match catalogue.hide_locked(bucket.keyring()) {
+                Some(why) if catalogue.windows().next().is_none() => Err(anyhow!(why)),
+                _ => Ok(catalogue),
+            };
         }
         for history in &mut catalogue.timelines {
             let keys = list(history.keys().into_keys().map(|key| format!("{key}…")));

@@ -47,8 +47,12 @@ async fn prune(args: Args) -> anyhow::Result<()> {
     subject.try_out(Plea::Prune(BTreeMap::new())).await?;
     let volumes = subject.volumes(Plea::InspectVolumes).await?;
     let mut old = old_directories(&subject.outlook, &volumes);
-    old.retain(|it| !(it.is_last && args.keep_last));
+    let kept = old.extract_if(.., |it| it.is_last && args.keep_last);
+    let kept: u64 = kept.map(|it| it.directory.bytes).sum();
     screen::show(&render(&old, &volumes))?;
+    if kept > 0 {
+        say(format!("{} are kept for `restore --undo`.", size(kept)))?;
+    }
     if old.is_empty() {
         ensure!(
             volumes.values().all(Result::is_ok),

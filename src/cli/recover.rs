@@ -9,6 +9,7 @@ use super::{say, values};
 use crate::api::{ClusterName, Command, Directory, Goal, Plea, Way};
 use crate::names::MemberName;
 use crate::operator::Survivors;
+use crate::text::list;
 
 const EXAMPLES: &str = "\
 Example, after west and north are lost:
@@ -67,9 +68,13 @@ async fn recover(args: Args) -> anyhow::Result<()> {
     screen::show(&render(&candidates, chosen))?;
     let (chosen, way) = chosen
         .and_then(|it| Some((it, it.way.clone()?)))
-        .context(match from {
-            Some(_) => "nothing was done, as --from names nothing that can be gone on from",
-            None => "nothing was done, as nothing tells its revision; choose a broker with --from",
+        .with_context(|| {
+            let usable = candidates.iter().filter(|it| it.way.is_some());
+            match (from, list(usable.map(|it| &it.name))) {
+                (_, names) if names.is_empty() => "nothing was done, as no data is left to recover".to_owned(),
+                (Some(from), names) => format!("nothing was done, as {from} has no data to recover; --from takes one of {names}"),
+                (None, names) => format!("nothing was done, as no revision is known; give --from one of {names}"),
+            }
         })?;
     say(format!(
         "\n{key} would go on from {}, as a new engine.\n  \

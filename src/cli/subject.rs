@@ -263,8 +263,11 @@ impl Subject {
 pub async fn until_interrupted(
     work: impl Future<Output = anyhow::Result<()>>,
 ) -> anyhow::Result<()> {
-    let interrupted =
-        |_| bail!("interrupted; work that had begun goes on, and `stretchplane status` shows it");
+    let interrupted = |_| {
+        bail!(
+            "interrupted; work that had begun goes on. `stretchplane status` shows it, and `restore --cancel` calls a restore off"
+        )
+    };
     super::waiting::interruptible(work)
         .await
         .unwrap_or_else(interrupted)

@@ -4,7 +4,7 @@ use super::admission;
 use super::record::journal::{Asker, Basis, Entry, Kind};
 use super::record::{CopyState, Origin, Record};
 use super::report::Withheld;
-use super::situation::{Presence, Situation};
+use super::situation::Situation;
 use crate::api::Problem;
 use crate::names::MemberName;
 use crate::text::list;
@@ -100,10 +100,7 @@ pub fn accept(record: &mut Record, now: &Situation<'_>) -> Result<(), Problem> {
 }
 
 fn proposer<'a>(record: &'a Record, now: &Situation<'_>) -> Option<&'a MemberName> {
-    let is_dark = |member: &MemberName| {
-        (now.members.get(member)).is_some_and(|member| matches!(member.presence, Presence::Dark))
-    };
-    let counted = || live_authors(record).filter(|(member, _)| !is_dark(member));
+    let counted = || live_authors(record).filter(|(member, _)| !now.is_dark(member));
     // A copy that never held the spec in force may be from an old backup or an old commit. Only
     // the other authors could contradict it, so it counts only while all of them can.
     let all_can_object = live_authors(record).all(|(member, _)| now.is_seen(member));

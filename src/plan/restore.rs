@@ -17,6 +17,7 @@ use super::report::Seeding;
 use super::safety::Consent;
 use super::survey::Survey;
 use crate::api::{Seeded, Stock};
+use crate::names::MemberName;
 
 impl Editor<'_> {
     pub fn advance_restore(&mut self) {
@@ -33,6 +34,12 @@ impl Editor<'_> {
             _ if restore.purpose == Purpose::Founding => self.follow_source(&restore),
             (_, Some(Seeding::NoRoom(why))) if let Some(next) = self.next_seed(&restore) => {
                 self.change_seed(next, why);
+            }
+            (Leg::Preparing, None)
+                if let Some(member) = self.unseen_host(&restore)
+                    && let Some(next) = self.next_seed(&restore) =>
+            {
+                self.change_seed(next, &format!("{member} cannot be seen"));
             }
             _ if let Some(why) = self.obstacle_to(&restore, seeding) => {
                 self.call_off(&restore, why)
@@ -97,12 +104,17 @@ impl Editor<'_> {
         )
     }
 
+    fn unseen_host(&self, restore: &Restore) -> Option<MemberName> {
+        let member = self.fleet.member_of(&restore.seed)?;
+        (!self.now.is_seen(member)).then(|| member.clone())
+    }
+
     fn change_seed(&mut self, next: String, why: &str) {
         let entry = self.decision(format!("preparing {next} instead"));
         self.journal.decide(entry.because(why));
         if let Some(restore) = &mut self.fleet.restore {
-            let full = std::mem::replace(&mut restore.seed, next);
-            restore.passed_over.insert(full);
+            let last = std::mem::replace(&mut restore.seed, next);
+            restore.passed_over.insert(last);
         }
     }
 
@@ -118,6 +130,11 @@ impl Editor<'_> {
         } else if !member.is_some_and(|member| self.now.members.contains_key(member)) {
             Some(format!(
                 "{seed}, which was to start the new engine, is gone"
+            ))
+        } else if let Some(member) = member.filter(|member| self.now.is_dark(member)) {
+            // Otherwise it would stop the engine whenever that member came back, perhaps days later.
+            Some(format!(
+                "{member} cannot be seen, and {seed} was to start the new engine there"
             ))
         } else if !survey.look(seed).is_some_and(is_copied_from) {
             Some(format!("{seed} has been replaced meanwhile"))

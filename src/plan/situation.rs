@@ -97,6 +97,10 @@ impl Situation<'_> {
         Some(engine)
     }
 
+    pub fn is_dark(&self, member: &MemberName) -> bool {
+        (self.members.get(member)).is_some_and(|member| matches!(member.presence, Presence::Dark))
+    }
+
     pub fn is_seen(&self, member: &MemberName) -> bool {
         self.report(member).is_some()
     }

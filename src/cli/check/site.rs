@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::rights::{self, Right};
 use crate::api::{self, Command};
+use crate::archive::{KEY_FILE, Keyring};
 use crate::cli::contexts::{Presence, Reached};
 use crate::cli::listing::{items, list, text};
 use crate::cli::request::{self, Forbidden};
@@ -25,6 +26,9 @@ use crate::names::MemberName;
 use crate::operator::GroupView;
 use crate::pki::Certificate;
 use crate::transport::Peer;
+
+const STORE_SECRET: &str = "/spec/backup/secretName";
+const ENCRYPTION_SECRET: &str = "/spec/backup/encryptionSecretName";
 
 /// A fact, or why it could not be read.
 pub type Fact<T> = Result<T, String>;
@@ -52,6 +56,8 @@ pub struct Site {
     pub runs_kube_dns: Fact<bool>,
     /// Those that a `spec.backup` names, each with its namespace.
     pub missing_store_secrets: Fact<BTreeSet<(String, String)>>,
+    /// What is in those of them that hold age identities.
+    pub keyrings: Fact<BTreeMap<(String, String), anyhow::Result<Keyring>>>,
 }
 
 /// What the operator's Deployment says.
@@ -92,6 +98,7 @@ impl Site {
             list(client, &namespaces, None, ""),
             list(client, &classes, None, ""),
         );
+        let known = copies.as_deref().unwrap_or_default();
         let name = |object: &Value| text(object, "/metadata/name").to_owned();
         Self {
             context: reached.context.clone(),
@@ -105,12 +112,8 @@ impl Site {
             tls_secret: tls_secret.map_err(cause),
             tls_secret_name,
             missing_rights,
-            missing_store_secrets: missing_store_secrets(
-                client,
-                copies.as_deref().unwrap_or_default(),
-            )
-            .await
-            .map_err(cause),
+            missing_store_secrets: missing_store_secrets(client, known).await.map_err(cause),
+            keyrings: keyrings(client, known).await.map_err(cause),
             copies,
             namespaces: (namespaces.map(|all| all.iter().map(name).collect())).map_err(cause),
             storage_classes: classes.map_err(cause),
@@ -185,24 +188,41 @@ async fn ours<K: kube::Resource<DynamicType = ()>>(client: &Client) -> Fact<Vec<
     listed.map_err(cause)
 }
 
+/// The Secrets that a field names, each with its namespace.
+fn named<'a>(copies: &'a [Value], field: &str) -> BTreeSet<(&'a str, &'a str)> {
+    let named = (copies.iter()).map(|copy| (text(copy, "/metadata/namespace"), text(copy, field)));
+    named.filter(|(_, name)| !name.is_empty()).collect()
+}
+
 async fn missing_store_secrets(
     client: &Client,
     copies: &[Value],
 ) -> kube::Result<BTreeSet<(String, String)>> {
-    let named = copies.iter().map(|copy| {
-        (
-            text(copy, "/metadata/namespace"),
-            text(copy, "/spec/backup/secretName"),
-        )
-    });
     let mut missing = BTreeSet::new();
-    for (namespace, name) in BTreeSet::from_iter(named.filter(|(_, name)| !name.is_empty())) {
+    for (namespace, name) in &named(copies, STORE_SECRET) | &named(copies, ENCRYPTION_SECRET) {
         let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
         if secrets.get_metadata_opt(name).await?.is_none() {
             missing.insert((namespace.to_owned(), name.to_owned()));
         }
     }
     Ok(missing)
+}
+
+async fn keyrings(
+    client: &Client,
+    copies: &[Value],
+) -> kube::Result<BTreeMap<(String, String), anyhow::Result<Keyring>>> {
+    let mut keyrings = BTreeMap::new();
+    for (namespace, name) in named(copies, ENCRYPTION_SECRET) {
+        let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
+        if let Some(secret) = secrets.get_opt(name).await? {
+            let file = secret.data.and_then(|mut data| data.remove(KEY_FILE));
+            let place = format!("{KEY_FILE} in the Secret {namespace}/{name}");
+            let keyring = Keyring::parse(&file.unwrap_or_default().0, place);
+            keyrings.insert((namespace.to_owned(), name.to_owned()), keyring);
+        }
+    }
+    Ok(keyrings)
 }
 
 async fn runs_kube_dns(client: &Client) -> kube::Result<bool> {

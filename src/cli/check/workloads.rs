@@ -138,12 +138,9 @@ pub fn backups(sites: &[Site], findings: &mut Findings) {
             .flatten()
         {
             let needs_it = |(key, spec): &&(ClusterKey, Spec)| {
-                let named = spec
-                    .backup
-                    .as_ref()
-                    .and_then(|backup| backup.store.secret());
+                let mut named = spec.backup.iter().flat_map(|backup| backup.store.secrets());
                 *key.namespace == **namespace
-                    && named == Some(secret)
+                    && named.any(|name| name == secret)
                     && pools(spec, site).next().is_some()
             };
             let keys = BTreeSet::from_iter(specs.iter().filter(needs_it).map(|(key, _)| key));
@@ -151,6 +148,36 @@ pub fn backups(sites: &[Site], findings: &mut Findings) {
                 findings.warning(
                     format!("{site} lacks the Secret {namespace}/{secret}, so it cannot take the backups of {}", list(keys)),
                     "create it there, as in the other members",
+                );
+            }
+        }
+    }
+    backup_keys(sites, findings);
+}
+
+/// Whichever member takes the backups encrypts to its own first key, and any other may have to restore them.
+fn backup_keys(sites: &[Site], findings: &mut Findings) {
+    let mut by_secret = BTreeMap::<_, Vec<_>>::new();
+    for site in sites {
+        for (secret, keyring) in findings.known(site, &site.keyrings).into_iter().flatten() {
+            match keyring {
+                Ok(keyring) => by_secret.entry(secret).or_default().push((site, keyring)),
+                Err(why) => findings.fault(format!("in {site}, {why}"), "mend that Secret"),
+            }
+        }
+    }
+    for ((namespace, name), holders) in by_secret {
+        let all = BTreeSet::from_iter(holders.iter().flat_map(|(_, keyring)| keyring.names()));
+        for (site, keyring) in &holders {
+            let lacking = list(
+                all.iter()
+                    .filter(|key| !keyring.has(key))
+                    .map(|key| format!("{key}…")),
+            );
+            if !lacking.is_empty() {
+                findings.fault(
+                    format!("the Secret {namespace}/{name} in {site} lacks {lacking}, so it could not restore what another member has encrypted to that"),
+                    "give every member the same age.key",
                 );
             }
         }

@@ -112,7 +112,7 @@ async fn restore(args: Args) -> anyhow::Result<()> {
     };
     subject.try_out(plea(None)).await?;
     let (way, revision, loss) = if args.choice.undo {
-        undo::choose(&mut subject).await?
+        undo::choose(&mut subject, !args.yes).await?
     } else {
         let found = subject.find_point(goal).await?;
         let (revision, loss) = (found.point.revision, loss(&found, cluster_id.as_ref()));

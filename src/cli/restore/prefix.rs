@@ -17,7 +17,9 @@ pub async fn restore(
 ) -> anyhow::Result<()> {
     let (key, revision) = (subject.key(), order.point.revision);
     let place = Vec::from_iter(order.prefixes.iter().map(|it| quoted(it))).join(" and ");
-    let preview = run(subject, &order).await.context("nothing was changed")?;
+    let preview = run(subject, &order)
+        .await
+        .context("the preview failed, so no key was written")?;
     let newer = (preview.newer > 0).then(|| {
         format!(
             "{} made since would stay; --prune deletes those.",
@@ -56,9 +58,17 @@ pub async fn restore(
     subject.ask(yes).await?;
 
     order.previewed = Some(preview.before);
-    let done = run(subject, &order)
-        .await
-        .context("some keys may have been written, and it is safe to run again")?;
+    let so_far = PrefixRestore {
+        prefixes: order.prefixes.clone(),
+        before: preview.before,
+        may_have_created: preview.created > 0,
+    };
+    let done = run(subject, &order).await.map_err(|error| {
+        anyhow!(
+            "{error:#}. Some keys may have been written: run it again to finish, or `{}` to reverse it",
+            reversal_of(&so_far, &key)
+        )
+    })?;
     say(format!(
         "Created {}, changed {} and deleted {}.",
         keys(done.created),

@@ -3,15 +3,16 @@
 //! That engine took writes until its brokers stopped, so the store may lack the very last. The broker
 //! that acknowledged one has it in its old directory, so the highest of those is the end.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::prefix::reversal_of;
+use crate::agent::LEAP;
 use crate::api::{Plea, Way};
 use crate::cli::subject::Subject;
 use crate::text::list;
 
 /// Returns the way there, its revision, and what that means in words.
-pub async fn choose(subject: &mut Subject) -> anyhow::Result<(Way, i64, String)> {
+pub async fn choose(subject: &mut Subject, will_ask: bool) -> anyhow::Result<(Way, i64, String)> {
     let key = subject.key();
     if let Some(restore) = &subject.outlook.prefix_restore {
         bail!(
@@ -20,6 +21,8 @@ pub async fn choose(subject: &mut Subject) -> anyhow::Result<(Way, i64, String)>
         );
     }
     let ancestry = subject.outlook.ancestry.clone();
+    // The replaced engine had at least this revision when the restore was prepared.
+    let known = ancestry.as_ref().map_or(0, |it| it.first_revision - LEAP);
     let (replaced, directories) = (ancestry.and_then(|it| Some((it.replaced?, it.directories))))
         .with_context(|| {
             format!("there is nothing to undo, as no restore has replaced an engine of {key}")
@@ -77,8 +80,17 @@ pub async fn choose(subject: &mut Subject) -> anyhow::Result<(Way, i64, String)>
         Way::Directory { broker, .. } => format!("the old directory of {broker}"),
         _ => "the store".to_owned(),
     };
+    let is_short = !is_certain && revision < known;
+    ensure!(
+        will_ask || !is_short,
+        "nothing was done, as the replaced engine had reached revision {known}, and the most that can be found is {revision}, in {source}; \
+         run it without --yes to go on all the same"
+    );
     let reach = match (is_certain, unread.is_empty()) {
         (true, _) => format!("That is the replaced engine's last write, from {source}."),
+        _ if is_short => format!(
+            "That is all that {source} has. The replaced engine had reached revision {known} at least, so its last writes stay lost."
+        ),
         (false, true) => format!(
             "That is the last write that {source} has of the replaced engine. Those of its last moment may be missing."
         ),

@@ -23,7 +23,7 @@ pub struct Restore {
     /// The members whose brokers a person has declared to be off for good.
     pub lost: BTreeSet<MemberName>,
     pub leg: Leg,
-    /// The brokers that were to be the seed, and whose volumes had no room.
+    /// The brokers that were to be the seed, and that had no room or could not be seen.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub passed_over: BTreeSet<String>,
     /// What a person should know of how the data was made.

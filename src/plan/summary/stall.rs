@@ -65,7 +65,8 @@ pub fn cause(
         .or_else(|| survey.and_then(split))
         .or_else(|| obstacles.versions.as_ref().map(verdict))
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
-        .or_else(|| unknown_member(facts))
+        // The members that a recovery has given up may yet return, so their pools are no mistake.
+        .or_else(|| unknown_member(facts).filter(|_| facts.restore().is_none()))
         .or_else(|| in_a_member(facts))
         .or_else(|| survey.and_then(full_volume))
         .or_else(|| refused_step(facts))

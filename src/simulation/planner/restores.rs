@@ -255,3 +255,33 @@ fn an_undo_starts_from_the_replaced_directory_and_a_prune_spares_the_one_in_use(
     assert_eq!(world.volume("db-west-0").directories.len(), 1);
     world.assert_at_rest();
 }
+
+#[test]
+fn a_restore_whose_seed_is_lost_takes_another_or_is_called_off() {
+    let mut world = backed_up(&[1, 1, 1]);
+    world.restore().unwrap();
+    world.set_link(EAST, Link::Down);
+    assert_eq!(world.finish_restore(), None);
+    world.set_link(EAST, Link::Up);
+    world.settle();
+
+    let restored = world.cluster_id();
+    world.undo().unwrap();
+    assert_eq!(
+        world
+            .record()
+            .fleet()
+            .unwrap()
+            .restore
+            .as_ref()
+            .unwrap()
+            .seed,
+        "db-east-0"
+    );
+    world.set_link(EAST, Link::Down);
+    let why = world.finish_restore().unwrap();
+    assert!(why.starts_with("east cannot be seen"), "{why}");
+    world.set_link(EAST, Link::Up);
+    world.settle();
+    assert_eq!(world.cluster_id(), restored);
+}

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_wrong_order_or_a_damaged_chain_is_named,
         a_snapshot_file_moves_in_unless_it_is_damaged,
         a_trial_finds_a_damaged_snapshot_and_another_is_taken,
+        damage_that_a_restore_meets_is_told_and_another_snapshot_is_taken,
         a_trial_finds_a_wrong_value_or_lease_and_asks_no_broker_for_a_hash,
         a_damaged_snapshot_gives_way_to_an_older_chain,
         the_usual_packings_are_opened_and_any_other_file_is_named,
@@ -94,6 +95,12 @@ async fn a_wrong_order_or_a_damaged_chain_is_named(lab: Lab) -> Result {
         scene.refuses(fifth.clone(), if_missing).await?;
         scene.s3.write(name, whole).await?;
     }
+    let whole = scene.s3.read(middle).await?;
+    scene.s3.delete(middle).await?;
+    let gap = "from revision 4 to 4 are missing, so those up to 5 cannot be restored";
+    scene.refuses(latest.clone(), gap).await?;
+    ensure!(scene.list().run().await?.contains("to 4 are missing"));
+    scene.s3.write(middle, whole).await?;
     scene.latest_is_the_present().await?;
 
     scene.agent.programs = tools::older("etcd-3.4", "etcd")?.with_file_name("");
@@ -166,6 +173,34 @@ async fn a_trial_finds_a_damaged_snapshot_and_another_is_taken(lab: Lab) -> Resu
         said.contains("is damaged") && !said.contains("lastVerifiedTime"),
         "{said}"
     );
+    lab::eventually("another snapshot", lab::PATIENCE, async || {
+        ensure!(scene.archived().await?["snapshots"][1].is_object());
+        Ok(())
+    })
+    .await?;
+    scene.latest_is_the_present().await
+}
+
+async fn damage_that_a_restore_meets_is_told_and_another_snapshot_is_taken(lab: Lab) -> Result {
+    let scene = Scene::new(&lab).await?;
+    scene.agent.start()?;
+    scene.archived().await?;
+    scene.etcd.put("order", noise(1000), 0).await?;
+    scene.archived().await?;
+    let segments = scene.s3.names("orders", ".pb.zst").await?;
+    let has_it = |name: &&String| name.contains(&format!("/{:019}-{:019}-", 1, 2));
+    let name = segments.iter().find(has_it).context("no segment")?;
+    let mut bytes = scene.s3.read(name).await?;
+    bytes[500] ^= 1;
+    scene.s3.write(name, bytes).await?;
+
+    let point = scene.agent.find(json!("Latest")).await?;
+    let stock = json!({"stock": {"Point": {"store": scene.s3.at("orders"), "point": point}}});
+    scene
+        .refuses(stock, "revision 1 is the last before it")
+        .await?;
+    scene.agent.ask(json!("Refresh")).await?;
+    scene.agent.says("is damaged").await?;
     lab::eventually("another snapshot", lab::PATIENCE, async || {
         ensure!(scene.archived().await?["snapshots"][1].is_object());
         Ok(())

@@ -95,6 +95,19 @@ async fn a_key_is_needed_and_can_be_replaced_and_common_tools_open_a_snapshot(la
     scene
         .refuses(first.clone(), "which age.key in the Secret sealing lacks")
         .await?;
+    let found = agent.find(json!({"Revision": early - 1})).await;
+    ensure!(found.is_err_and(|why| why.to_string().contains("needs the key age1")));
+    let stranger = lab.write("stranger.key", lab.tool("age-keygen")?.run().await?)?;
+    let refused = scene
+        .list()
+        .arg("--key-file")
+        .arg(stranger)
+        .attempt()
+        .await?;
+    ensure!(
+        refused.code == Some(1) && refused.stderr.contains("need the key age1"),
+        "{refused:?}"
+    );
     let listed = scene.list().arg("--key-file").arg(&file).run().await?;
     ensure!(
         listed.contains("need the key age1") && !listed.contains("revisions 2 to"),

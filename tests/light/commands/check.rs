@@ -66,6 +66,7 @@ async fn each_fault_planted_in_a_sound_group_is_found(lab: Lab) -> Result {
 
     installed.wrong_certificates().await?;
     installed.unmet_needs_of_a_stretch_cluster().await?;
+    installed.backup_keys_that_differ().await?;
     installed.dns_that_reads_no_slices().await?;
     installed.differing_crds().await?;
     installed.missing_rights().await
@@ -147,6 +148,31 @@ impl Installed {
             "FAULT Storage west has no default StorageClass",
         ];
         self.finds(1, &findings).await.map(drop)
+    }
+
+    async fn backup_keys_that_differ(&self) -> Result {
+        let (east, north) = (&self.group["east"].cluster, &self.group["north"].cluster);
+        let backup = json!({"url": "s3://b/orders", "secretName": "store", "encryptionSecretName": "sealing"});
+        let patch = json!({"spec": {"backup": backup}});
+        east.patch("stretchclusters", "data", "orders", &patch)
+            .await?;
+        let missing = "east lacks the Secret data/sealing, so it cannot take the backups";
+        self.finds(1, &[missing]).await?;
+
+        north.create_namespace("data").await?;
+        let mut file = String::new();
+        for cluster in [east, north] {
+            file = self.lab.tool("age-keygen")?.run().await? + &file;
+            let secret = json!({"metadata": {"name": "sealing"}, "stringData": {"age.key": file}});
+            cluster.create("secrets", "data", &secret).await?;
+        }
+        let differing = "FAULT Backups the Secret data/sealing in east lacks age1";
+        let said = self.finds(1, &[differing]).await?.stdout;
+        ensure!(
+            !said.contains("AGE-SECRET") && !said.contains("in north lacks"),
+            "{said}"
+        );
+        Ok(())
     }
 
     async fn dns_that_reads_no_slices(&self) -> Result {

@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use super::super::Scene;
 use crate::lab::light::{Etcd, Gateway, Mood};
+use crate::lab::monitoring::items;
 use crate::lab::{Lab, PATIENCE, Process, Result, eventually, tools};
 
 /// Such a lease ends by itself within a story.
@@ -224,12 +225,21 @@ impl Story {
         Ok(())
     }
 
+    /// etcd itself loses a key, and crashes, if it is compacted at the very revision that deleted
+    /// that key and put it again.
     async fn compact(&self) {
-        self.call(
-            "kv/compaction",
-            json!({"revision": self.states.keys().next_back(), "physical": true}),
-        )
-        .await;
+        let mut newest = self.states.iter().rev();
+        let (Some((revision, now)), Some((_, before))) = (newest.next(), newest.next()) else {
+            return;
+        };
+        let is_made_again = |entry: &Value| {
+            let mut earlier = items(&before.keys).filter(|it| it["key"] == entry["key"]);
+            earlier.any(|it| it["create_revision"] != entry["create_revision"])
+        };
+        if !items(&now.keys).any(is_made_again) {
+            let request = json!({"revision": revision, "physical": true});
+            self.call("kv/compaction", request).await;
+        }
     }
 
     /// Mostly it is ended, or little else would happen.
@@ -293,8 +303,7 @@ impl Story {
 }
 
 pub fn leases_in(keys: &Value) -> BTreeSet<i64> {
-    let entries = keys.as_array().into_iter().flatten();
-    entries
+    items(keys)
         .filter_map(|entry| entry["lease"].as_str()?.parse().ok())
         .collect()
 }
