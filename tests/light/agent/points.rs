@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         a_time_in_an_outage_is_refused_whichever_version_archived_it,
         without_continuous_archiving_a_snapshot_is_tried_though_the_engine_has_compacted,
         a_full_database_comes_back_without_its_alarm,
+        an_encrypted_store_of_the_first_format_can_still_be_restored,
         the_first_format_of_the_store_can_still_be_restored,
     ]
 }
@@ -316,8 +317,20 @@ async fn a_full_database_comes_back_without_its_alarm(lab: Lab) -> Result {
 }
 
 async fn the_first_format_of_the_store_can_still_be_restored(lab: Lab) -> Result {
-    let scene = Scene::new(&lab).await?;
-    let sample = lab::repository().join("tests/samples/backup-format-1");
+    restore_sample(&Scene::new(&lab).await?, "backup-format-1").await
+}
+
+async fn an_encrypted_store_of_the_first_format_can_still_be_restored(lab: Lab) -> Result {
+    const SAMPLE: &str = "backup-format-1-encrypted";
+    let mut scene = Scene::new(&lab).await?;
+    let key = lab::repository().join(format!("tests/samples/{SAMPLE}/age.key"));
+    std::fs::copy(key, scene.agent.folder.join("age.key"))?;
+    scene.agent.order["backup"]["encryptionSecretName"] = json!("sealing");
+    restore_sample(&scene, SAMPLE).await
+}
+
+async fn restore_sample(scene: &Scene, name: &str) -> Result {
+    let sample = lab::repository().join("tests/samples").join(name);
     let mut paths = vec![sample.join("v1")];
     while let Some(path) = paths.pop() {
         match path.read_dir() {
