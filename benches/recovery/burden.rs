@@ -15,13 +15,13 @@ use crate::{MEGABYTE, Targets, median, plain, start_etcd};
 const WAITING_BYTES: usize = 200 * MEGABYTE as usize;
 /// Long enough for several of the agent's attempts.
 const OUTAGE: Duration = Duration::from_secs(30);
-/// A broker's peak depends on when Go happens to collect, so several are measured.
-const PAIRS: usize = 3;
+/// A peak depends on when Go happens to collect, or the kernel to write, so each is a median.
+const ROUNDS: usize = 3;
 
 pub async fn memory_in_an_outage(lab: &Lab, s3: &S3, targets: &mut Targets) -> Result {
     let (mut backed_up, mut others, mut archivers) = (Vec::new(), Vec::new(), Vec::new());
     let mut gateways = Vec::new();
-    for pair in 0..PAIRS {
+    for pair in 0..ROUNDS {
         let other = start_etcd(lab, &format!("not-backed-up-{pair}")).await?;
         let etcd = start_etcd(lab, &format!("backed-up-{pair}")).await?;
         let (mut backup, gateway) = (s3.at(&format!("outage-{pair}")), s3.gateway().await?);
@@ -62,19 +62,27 @@ pub async fn memory_in_an_outage(lab: &Lab, s3: &S3, targets: &mut Targets) -> R
 pub async fn longest_write(s3: &S3, etcd: &Etcd, targets: &mut Targets) -> Result {
     let mut client = Client::plain(etcd.address).await?;
     let (agent, archiver) = archive(s3, etcd, plain(s3, "pauses")).await?;
-    let work = async {
-        agent.snapshot(1).await?;
-        agent.verify().await.map(drop)
-    };
-    let [with, length] = client.longest_write(work).await?;
+    let (mut with, mut without) = (Vec::new(), Vec::new());
+    for round in 1..=ROUNDS {
+        // The store shares the broker's disk here, and what it has yet to write is not this round's.
+        rustix::fs::sync();
+        let work = async {
+            agent.snapshot(round).await?;
+            agent.verify().await.map(drop)
+        };
+        let [longest, length] = client.longest_write(work).await?;
+        with.push(longest);
+        let rest = async {
+            sleep(length).await;
+            Ok(())
+        };
+        without.push(client.longest_write(rest).await?[0]);
+    }
     archiver.kill();
-    let rest = async {
-        sleep(length).await;
-        Ok(())
-    };
-    let [without, _] = client.longest_write(rest).await?;
+    println!("the longest writes: {with:.0?} against {without:.0?}");
+    let (with, without) = (median(with), median(without));
     let figure = format!(
-        "the longest write in {length:.0?} of a snapshot and a verification: {with:.0?} against {without:.0?}; at most 250ms more"
+        "the longest write during a snapshot and a verification: {with:.0?} against {without:.0?}; at most 250ms more"
     );
     targets.judge(figure, with <= without + Duration::from_millis(250));
     Ok(())

@@ -29,6 +29,7 @@ use crate::text::size;
 const SILENCE: Duration = Duration::from_secs(30);
 /// An archiver that works has stored a change by then.
 const TIME_TO_ARCHIVE: Duration = Duration::from_secs(6);
+const HANDOVER_BYTES: usize = 512 << 10;
 const NOTE_FOR_OLDER_VERSIONS: &str =
     "Some backups under v1 are encrypted, which Stretchplane 0.1.0 cannot read.\n";
 
@@ -139,21 +140,35 @@ async fn send(
     upload: Upload,
     bucket: &Bucket,
 ) -> anyhow::Result<(u64, u64)> {
-    let (sender, parts) = mpsc::channel(1);
-    let sealed = bucket.keyring().encrypt(Parts::new(sender))?;
-    let packer = tokio::task::spawn_blocking(move || {
-        let mut output = Digested::new(zstd::Encoder::new(sealed, 1)?);
+    // Compressing and encrypting each have a thread, or the one would wait for the other.
+    let (sender, mut compressed) = mpsc::channel(4);
+    let compressor = tokio::task::spawn_blocking(move || {
+        let output = Parts::new(sender, HANDOVER_BYTES);
+        let mut output = Digested::new(zstd::Encoder::new(output, 1)?);
         for piece in block_on_stream(pieces) {
             output.write_all(&piece?)?;
         }
         let finished = output.finish().map_err(anyhow::Error::msg);
         let (encoder, bytes) = finished.context("etcd sent a damaged snapshot")?;
-        anyhow::Ok((encoder.finish()?.finish()?.part.freeze(), bytes))
+        anyhow::Ok((encoder.finish()?.part.freeze(), bytes))
+    });
+    let (sender, parts) = mpsc::channel(1);
+    let mut sealed = bucket
+        .keyring()
+        .encrypt(Parts::new(sender, Upload::PART_BYTES))?;
+    let sealer = tokio::task::spawn_blocking(move || {
+        let mut seal = |part: PutPayload| part.iter().try_for_each(|it| sealed.write_all(it));
+        while let Some(part) = compressed.blocking_recv() {
+            seal(part)?;
+        }
+        let (rest, bytes) = block_on(compressor)??;
+        seal(rest)?;
+        anyhow::Ok((sealed.finish()?.part.freeze(), bytes))
     });
     let mut database_bytes = 0;
     let last = stream::once(async {
         let last;
-        (last, database_bytes) = packer.await??;
+        (last, database_bytes) = sealer.await??;
         Ok(last)
     });
     let stored_bytes = upload
@@ -165,13 +180,18 @@ async fn send(
 /// Cuts what is written into parts of one size. The last is never empty.
 struct Parts {
     part: PutPayloadMut,
+    part_bytes: usize,
     full: mpsc::Sender<PutPayload>,
 }
 
 impl Parts {
-    fn new(full: mpsc::Sender<PutPayload>) -> Self {
+    fn new(full: mpsc::Sender<PutPayload>, part_bytes: usize) -> Self {
         let part = Self::empty();
-        Self { part, full }
+        Self {
+            part,
+            part_bytes,
+            full,
+        }
     }
 
     /// The allocator can use blocks of one size again.
@@ -182,7 +202,7 @@ impl Parts {
 
 impl Write for Parts {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.part.content_length() == Upload::PART_BYTES {
+        if self.part.content_length() == self.part_bytes {
             let part = std::mem::replace(&mut self.part, Self::empty()).freeze();
             self.full.blocking_send(part).map_err(io::Error::other)?;
             // No part is begun while one still waits for its turn.
@@ -190,7 +210,7 @@ impl Write for Parts {
         }
         let length = bytes
             .len()
-            .min(Upload::PART_BYTES - self.part.content_length());
+            .min(self.part_bytes - self.part.content_length());
         self.part.extend_from_slice(&bytes[..length]);
         Ok(length)
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Streaming};
 
 use super::etcd::{Etcd, QUICK, call, explain};
@@ -25,6 +26,8 @@ const SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Watch {
     stream: Streaming<WatchResponse>,
+    /// Ends the requests with this. Until they end the call stays open, and etcd queues changes for it.
+    _requests: DropGuard,
     /// Asks for the length of each lease that it sees.
     asker: Option<Asker>,
     /// The last revision that it has seen.
@@ -64,7 +67,9 @@ impl Watch {
         };
         let create_request = Some(everything);
         let requests = stream::iter([WatchRequest { create_request }]).chain(stream::pending());
-        let mut request = Request::new(requests);
+        let dropped = CancellationToken::new();
+        let _requests = dropped.clone().drop_guard();
+        let mut request = Request::new(requests.take_until(dropped.cancelled_owned()));
         // Otherwise a broker that is cut off would just fall silent.
         (request.metadata_mut()).insert("hasleader", "true".parse()?);
         // One delete of many keys is one message.
@@ -72,6 +77,7 @@ impl Watch {
             WatchClient::new(etcd.channel.clone()).max_decoding_message_size(usize::MAX);
         Ok(Self {
             stream: call(QUICK, client.watch(request)).await?,
+            _requests,
             asker,
             reached,
             pending: VecDeque::new(),

@@ -135,6 +135,15 @@ async fn a_store_that_refuses_writes_costs_the_broker_no_watch_and_past_a_bound_
         etcd.put("bulk", value.clone(), 0).await?;
     }
     archiver.logged("is not followed until").await?;
+    lab::eventually("the watch to be closed", lab::PATIENCE, async || {
+        ensure!(
+            etcd.metric("etcd_debugging_mvcc_watch_stream_total")
+                .await?
+                == 0.0
+        );
+        Ok(())
+    })
+    .await?;
     assert_eq!(etcd.metric(WATCHES).await?, watches);
     ensure!(
         gateway.count(&["GET", "changes"]) < lists + 20,
