@@ -67,6 +67,11 @@ fn cut_short(raw: &RawValue, depth: usize) -> Value {
     }
 }
 
+/// Go leaves an empty list out, so one that is absent has no items.
+pub fn items(list: &serde_json::Value) -> impl Iterator<Item = &serde_json::Value> {
+    list.as_array().into_iter().flatten()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,9 +3,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Kind, Packed, Packer};
+use super::{Kind, Packed, Packer, applied, items};
 use crate::api::{RawSpec, labels};
 use crate::names::{ClusterKey, Revision};
+
+const DELETION_POLICY: &str = "deletionPolicy";
 
 static PACKERS: [Packer; Kind::ALL.len()] = [const { Packer::new() }; _];
 
@@ -77,11 +79,6 @@ impl Object {
     }
 }
 
-/// Go leaves an empty list out, so one that is absent has no items.
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn last_author(copy: &Value) -> Option<Box<str>> {
     let entries = items(&copy["metadata"]["managedFields"]);
     let authors = entries.filter(|it| {
@@ -131,8 +128,15 @@ fn slim_copy(value: &mut Value) {
     if spec.is_too_large() {
         value["spec"] = spec.stand_in();
     }
+    let has_mirror_label = value["metadata"]["labels"][labels::MIRROR] == "true";
+    // A mirror that was taken over under 0.1.0 has kept the fields that its manifest lacks.
+    if !has_mirror_label
+        && value["spec"][DELETION_POLICY] == "Delete"
+        && applied::is_left_over(value, DELETION_POLICY)
+    {
+        (value["spec"].as_object_mut()).and_then(|spec| spec.remove(DELETION_POLICY));
+    }
     let metadata = &mut value["metadata"];
-    let has_mirror_label = metadata["labels"][labels::MIRROR] == "true";
     let is_ours = |entry: &Value| entry["manager"] == labels::FIELD_MANAGER;
     if !has_mirror_label || items(&metadata["managedFields"]).all(is_ours) {
         (metadata.as_object_mut()).and_then(|fields| fields.remove("managedFields"));

@@ -60,7 +60,12 @@ impl CopyObject {
     }
 
     /// `None` for a copy that is going and that we do not hold: it merely vanishes.
-    pub fn report(self) -> Option<CopyReport> {
+    pub fn report(mut self) -> Option<CopyReport> {
+        // Until we have taken off what is left of the mirror, its spec is nobody's word.
+        if self.has_mirror_label && !self.is_mirror {
+            let written = self.value["metadata"]["annotations"][labels::DIGEST].as_str();
+            (self.is_mirror, self.digest) = (true, written.unwrap_or_default().into());
+        }
         let withheld = if self.terminating && !self.is_deletion_requested {
             Some(Withheld::MayBeGoing)
         } else {

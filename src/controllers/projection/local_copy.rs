@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Resource;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Decision, Projection, problem_of};
 use crate::api::{Problem, Reason, Status, StretchCluster, labels};
-use crate::cluster::{Kind, fence};
+use crate::cluster::{Kind, fence, spec_as_applied};
 use crate::controllers::copy::CopyObject;
 use crate::controllers::standing::Standing;
 use crate::controllers::succession::leader_too_old_for;
@@ -54,13 +54,18 @@ impl Projection<'_> {
             return Ok(());
         } else if copy.has_mirror_label {
             finalizers.push(&ours);
-            json!({
+            let mut patch = json!({"metadata": {
                 "finalizers": finalizers,
                 "labels": {labels::MIRROR: null},
                 "annotations": {labels::OWNER: null, labels::REVISION: null, labels::DIGEST: null},
                 // While we shared its fields, server-side apply could never remove one.
                 "managedFields": copy.other_managers(),
-            })
+            }});
+            let (held, applied) = (&copy.value["spec"], spec_as_applied(&copy.value));
+            if *held != applied {
+                patch["spec"] = merge_patch(held, applied);
+            }
+            return self.fence.patch(&object, patch).await.map(drop);
         } else {
             finalizers.push(&ours);
             json!({"finalizers": finalizers})
@@ -204,4 +209,16 @@ impl Projection<'_> {
         }
         Ok(delay)
     }
+}
+
+/// The JSON merge patch that makes `from` into `to`, which has no field that `from` lacks.
+fn merge_patch(from: &Value, to: Value) -> Value {
+    let (Value::Object(from), Value::Object(mut to)) = (from, to.clone()) else {
+        return to;
+    };
+    let changes = from.iter().filter_map(|(name, old)| {
+        let new = to.remove(name).unwrap_or_default();
+        (*old != new).then(|| (name.clone(), merge_patch(old, new)))
+    });
+    changes.collect()
 }

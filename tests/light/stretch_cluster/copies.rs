@@ -10,6 +10,8 @@ pub fn tests() -> Vec<Test> {
     lab::tests![
         a_change_to_several_copies_takes_effect_after_the_last,
         server_side_apply_takes_a_mirror_over_for_good,
+        what_a_manifest_lacks_does_not_outlive_the_mirror,
+        a_left_over_deletion_policy_counts_for_nothing,
         a_copy_that_vanishes_is_mirrored_and_nothing_is_torn_down,
     ]
 }
@@ -100,6 +102,62 @@ async fn server_side_apply_takes_a_mirror_over_for_good(lab: Lab) -> Result {
     east.author(&plain).await?;
     west.shows("orders", "SpecSynced=True").await?;
     Ok(())
+}
+
+async fn what_a_manifest_lacks_does_not_outlive_the_mirror(lab: Lab) -> Result {
+    let group = group(&lab, &["east", "west"]).await?;
+    let [east, west] = ["east", "west"].map(|name| &group[name]);
+    for (name, flags) in [
+        ("by-client", &[][..]),
+        ("by-server", &["--server-side", "--field-manager=gitops"]),
+    ] {
+        let plain = with(manifest(name, &["east"]), "config", json!({"max-wals": 7}));
+        let mut full = with(
+            manifest(name, &["east", "west"]),
+            "deletionPolicy",
+            json!("Delete"),
+        );
+        full["spec"]["config"] = json!({"max-wals": 7, "snapshot-count": 5000});
+        full["spec"]["pools"][0]["resources"] = json!({"requests": {"cpu": "1"}});
+        east.author(&full).await?;
+        west.shows(name, "SpecSynced=True").await?;
+
+        let mut kubectl = west.cluster.tool("kubectl")?;
+        kubectl.args(["apply", "-f-"]).args(flags);
+        kubectl.run_with(&plain.to_string()).await?;
+        let copy = west.shows(name, "SpecSynced=False/DriftDetected").await?;
+        assert_eq!(copy["spec"], plain["spec"], "{name}");
+        east.author(&plain).await?;
+        west.shows(name, "SpecSynced=True").await?;
+    }
+    Ok(())
+}
+
+/// As 0.1.0 has left a copy: the field is there, no manager owns it, and the manifest lacks it.
+async fn a_left_over_deletion_policy_counts_for_nothing(lab: Lab) -> Result {
+    let group = group(&lab, &["east", "west"]).await?;
+    let [east, west] = ["east", "west"].map(|name| &group[name]);
+    let plain = manifest("orders", &["east"]);
+    east.author(&with(plain.clone(), "deletionPolicy", json!("Delete")))
+        .await?;
+    let has_it = |copy: &Value| copy["spec"]["deletionPolicy"] == "Delete";
+    west.has("stretchclusters", "orders", has_it).await?;
+
+    let owner = json!({
+        "manager": "kubectl-client-side-apply", "operation": "Update", "fieldsType": "FieldsV1",
+        "apiVersion": plain["apiVersion"], "fieldsV1": {"f:spec": {"f:image": {}}},
+    });
+    let annotations =
+        json!({"kubectl.kubernetes.io/last-applied-configuration": plain.to_string()});
+    let patch = json!({"metadata": {"annotations": annotations, "managedFields": [owner]}});
+    let copy = east
+        .cluster
+        .patch("stretchclusters", NAMESPACE, "orders", &patch)
+        .await?;
+    ensure!(has_it(&copy));
+    west.has("stretchclusters", "orders", |copy| !has_it(copy))
+        .await
+        .map(drop)
 }
 
 async fn a_copy_that_vanishes_is_mirrored_and_nothing_is_torn_down(lab: Lab) -> Result {
