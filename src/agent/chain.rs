@@ -7,7 +7,7 @@ use super::download;
 use super::programs::{Founder, Programs};
 use super::rebuild::{Rebuild, Rebuilt};
 use super::volume::Workspace;
-use crate::api::Point;
+use crate::api::{Accounts, Point};
 use crate::archive::{Bucket, Changes, Damage, History, Snapshot, Trial};
 use crate::engine::Version;
 use crate::text::shortened;
@@ -24,6 +24,7 @@ pub struct Chain<'a> {
     /// As in [`Rebuild`].
     pub first_revision: i64,
     pub prefixes: Vec<Bytes>,
+    pub accounts: Option<&'a Accounts>,
     /// The store is this engine's own, so its archiver is to hear of any damage.
     pub is_own: bool,
 }
@@ -116,6 +117,7 @@ impl Chain<'_> {
             revision,
             first_revision: self.first_revision,
             prefixes: self.prefixes.clone(),
+            accounts: self.accounts.cloned(),
         };
         rebuild
             .run(self.programs, self.founder, self.workspace)

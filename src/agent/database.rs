@@ -24,6 +24,12 @@ pub const KEYS: &str = "key";
 /// Each [`StoredLease`], by its id.
 pub const LEASES: &str = "lease";
 pub const ALARMS: &str = "alarm";
+pub const AUTH: &str = "auth";
+/// In [`AUTH`].
+pub const AUTH_ENABLED: &str = "authEnabled";
+/// Each by its name.
+pub const USERS: &str = "authUsers";
+pub const ROLES: &str = "authRoles";
 pub const META: &str = "meta";
 /// In [`META`], each with a [`Position`]. etcd's revision is never below them.
 pub const COMPACTIONS: [&str; 2] = ["finishedCompactRev", "scheduledCompactRev"];
@@ -96,7 +102,7 @@ impl Database {
 
     pub fn has_authentication(&self) -> io::Result<bool> {
         Ok(self
-            .get("auth", "authEnabled")?
+            .get(AUTH, AUTH_ENABLED)?
             .is_some_and(|flag| *flag == [1]))
     }
 

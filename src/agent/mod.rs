@@ -5,6 +5,7 @@
 //! directory from which a restored engine starts, and [`do_job`] serves a command. Those need etcd's
 //! own programs, so they run in the engine's image, from a copy of our binary.
 
+mod accounts;
 mod archiver;
 mod bolt;
 mod chain;

@@ -63,6 +63,7 @@ pub async fn restore(
         founder: &Scratch::FOUNDER,
         first_revision: point.revision,
         prefixes: prefixes.clone(),
+        accounts: None,
         is_own: true,
     };
     let (rebuilt, notes) = chain.restore(point).await?;

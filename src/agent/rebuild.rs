@@ -18,10 +18,12 @@ use futures::executor::block_on_stream;
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use super::accounts::{self, Entries};
 use super::bolt::Writer;
 use super::database::{self, ALARMS, COMPACTIONS, Database, KEYS, LEASES, META, Position, Write};
 use super::programs::{Founder, Programs};
 use super::volume::{LOG_BYTES, Output, Room, Workspace};
+use crate::api::Accounts;
 use crate::archive::{Changes, Edit};
 use crate::engine::etcd_api::{KeyValue, StoredLease};
 
@@ -39,6 +41,8 @@ pub struct Rebuild {
     pub first_revision: i64,
     /// Only keys with one of these are kept. The empty one keeps all.
     pub prefixes: Vec<Bytes>,
+    /// These take the place of the snapshot's.
+    pub accounts: Option<Accounts>,
 }
 
 pub struct Rebuilt {
@@ -93,7 +97,9 @@ impl Rebuild {
         let _ = fs::remove_dir_all(&directory);
         workspace.room.check(LOG_BYTES)?;
         let mut writer = Writer::new(workspace.room.create(&skeleton)?)?;
-        copy_all_but_the_data(&self.snapshot, &mut writer, None)?;
+        let accounts = (self.accounts.as_ref()).map(|it| accounts::buckets(&self.snapshot, it));
+        let replaced = accounts.transpose()?.into_iter().flatten().collect();
+        copy_all_but_the_data(&self.snapshot, &mut writer, replaced)?;
         [KEYS, LEASES]
             .into_iter()
             .try_for_each(|name| writer.bucket(name).finish())?;
@@ -111,7 +117,10 @@ impl Rebuild {
         fs::remove_file(&path)?;
         let mut writer = Writer::new(room.create(&path)?)?;
         fs::set_permissions(&path, permissions)?;
-        copy_all_but_the_data(&founded, &mut writer, Some(self.first_revision))?;
+        let mut meta: Entries = founded.entries(META.as_bytes()).collect::<Result<_, _>>()?;
+        let compacted = Position(self.first_revision, 0).to_bytes();
+        meta.extend(COMPACTIONS.map(|key| (key.into(), compacted.clone().into())));
+        copy_all_but_the_data(&founded, &mut writer, vec![(META, meta)])?;
 
         let mut leases = self.snapshot.leases()?;
         let index = self.find_last_writes(&mut leases)?;
@@ -298,23 +307,24 @@ impl Rebuilt {
 fn copy_all_but_the_data(
     from: &Database,
     to: &mut Writer<Output>,
-    compacted: Option<i64>,
+    replaced: Vec<(&'static str, Entries)>,
 ) -> anyhow::Result<()> {
+    let mut buckets = BTreeMap::new();
     for name in from
         .bucket_names()
         .filter(|name| *name != KEYS && *name != LEASES)
     {
         let entries = from.entries(name).filter(|_| name != ALARMS);
-        let mut entries: BTreeMap<_, _> = entries.collect::<Result<_, _>>()?;
-        if let Some(revision) = compacted.filter(|_| name == META) {
-            entries.extend(
-                COMPACTIONS.map(|key| (key.into(), Position(revision, 0).to_bytes().into())),
-            );
-        }
-        let mut bucket = to.bucket(name.clone());
-        entries
+        buckets.insert(name.clone(), entries.collect::<Result<Entries, _>>()?);
+    }
+    buckets.extend(
+        replaced
             .into_iter()
-            .try_for_each(|(key, value)| bucket.push(key, value))?;
+            .map(|(name, entries)| (name.into(), entries)),
+    );
+    for (name, entries) in buckets {
+        let mut bucket = to.bucket(name);
+        (entries.into_iter()).try_for_each(|(key, value)| bucket.push(key, value))?;
         bucket.finish()?;
     }
     Ok(())

@@ -241,6 +241,7 @@ impl Seeder<'_> {
             founder: &self.founder,
             first_revision: self.first_revision(known.fold(floor, i64::max))?,
             prefixes: vec![Bytes::new()],
+            accounts: self.order.accounts.as_ref(),
             is_own: matches!(self.order.stock, Stock::Point { .. }),
         };
         let (rebuilt, notes) = chain.restore(&point).await?;
@@ -265,6 +266,7 @@ impl Seeder<'_> {
             revision: seeded.revision,
             first_revision: seeded.first_revision,
             prefixes: vec![Bytes::new()],
+            accounts: self.order.accounts.clone(),
         };
         Ok((
             seeded,

@@ -96,6 +96,7 @@ impl Verifier {
             revision: self.revision,
             first_revision: self.revision,
             prefixes: vec![Bytes::new()],
+            accounts: None,
         };
         let rebuilt = rebuild
             .run(&programs, &Scratch::FOUNDER, &workspace)

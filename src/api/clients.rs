@@ -56,6 +56,21 @@ impl Client {
         format!("{}{name}:{key}", Self::MARK)
     }
 
+    /// The user of the certificate in `NAME-client`. Its first key has no revision.
+    pub fn shared_user(key: Option<Revision>) -> String {
+        key.map_or(Self::SHARED.to_owned(), |key| Self::user(Self::SHARED, key))
+    }
+
+    fn may_do_all_of(&self, other: &Self) -> bool {
+        let is_granted = |asked: &Grant| {
+            self.grants.iter().any(|own| {
+                asked.prefix.starts_with(&own.prefix)
+                    && [Access::ReadWrite, asked.access].contains(&own.access)
+            })
+        };
+        self.admin || (!other.admin && other.grants.iter().all(is_granted))
+    }
+
     pub fn check_all(clients: &[Self]) -> Result<(), String> {
         let mut names = BTreeSet::new();
         clients.iter().try_for_each(|client| {
@@ -96,12 +111,29 @@ impl Client {
 
 /// Who may sign in to an engine, apart from the operator and the users that were made by hand.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Accounts {
     /// Each with its present key.
     pub clients: Vec<Account>,
     /// Whether the certificate in `NAME-client` may.
     pub shared: bool,
+    /// Its key, if the first has been replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_key: Option<Revision>,
+}
+
+impl Accounts {
+    /// Whether some key that `earlier` let in is shut out here, or may do less.
+    pub fn revoke_any_of(&self, earlier: &Self) -> bool {
+        let is_kept = |old: &Account| {
+            self.clients.iter().any(|new| {
+                (&new.client.name, new.key) == (&old.client.name, old.key)
+                    && new.client.may_do_all_of(&old.client)
+            })
+        };
+        let is_shared_kept = self.shared && self.shared_key == earlier.shared_key;
+        (earlier.shared && !is_shared_kept) || !earlier.clients.iter().all(is_kept)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -109,4 +141,56 @@ pub struct Accounts {
 pub struct Account {
     pub client: Client,
     pub key: Revision,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_a_right_that_is_taken_away_is_a_revocation() {
+        let of = |client: Value, key: &str| {
+            let accounts = json!({"clients": [{"client": client, "key": key}], "shared": true});
+            serde_json::from_value::<Accounts>(accounts).unwrap()
+        };
+        let granted =
+            |prefix, access| json!({"name": "a", "grants": [{"prefix": prefix, "access": access}]});
+        let (before, admin) = (
+            of(granted("/a/", "ReadWrite"), "1.1"),
+            json!({"name": "a", "admin": true}),
+        );
+        for (after, revokes) in [
+            (before.clone(), false),
+            (of(granted("/", "ReadWrite"), "1.1"), false),
+            (of(admin.clone(), "1.1"), false),
+            (of(admin, "1.2"), true),
+            (of(granted("/a/b/", "ReadWrite"), "1.1"), true),
+            (of(granted("/a/", "Read"), "1.1"), true),
+            (
+                Accounts {
+                    clients: Vec::new(),
+                    ..before.clone()
+                },
+                true,
+            ),
+            (
+                Accounts {
+                    shared: false,
+                    ..before.clone()
+                },
+                true,
+            ),
+            (
+                Accounts {
+                    shared_key: "1.2".parse().ok(),
+                    ..before.clone()
+                },
+                true,
+            ),
+        ] {
+            assert_eq!(after.revoke_any_of(&before), revokes, "{after:?}");
+        }
+    }
 }

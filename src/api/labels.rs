@@ -36,6 +36,8 @@ pub const DIGEST: &str = "stretchplane.dev/digest";
 pub const ASKED_ANNOTATIONS: &str = "stretchplane.dev/annotations";
 /// Annotation on a broker's pod: which CAs it was started with, once they have ever been replaced.
 pub const TRUST: &str = "stretchplane.dev/trust";
+/// Annotation on a broker's pod: the last revocation of a client's rights before it was made.
+pub const REVOCATION: &str = "stretchplane.dev/revocation";
 /// Annotation on a StretchCluster that is being deleted: its UID, once the API server has said that
 /// it was deleted by itself, and not along with its namespace or its CRD.
 pub const DELETION_REQUESTED: &str = "stretchplane.dev/deletion-requested";

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::backup::{Backup, Goal};
+use super::clients::Accounts;
 use super::store::Store;
 use crate::names::Revision;
 
@@ -63,6 +64,9 @@ pub struct SeedOrder {
     /// The store must first hold the present state of this engine, so that the restore can be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub present: Option<ArchiveOrder>,
+    /// These take the place of the accounts in the data, which are those of its day.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accounts: Option<Accounts>,
 }
 
 /// Where a seed's data comes from.

@@ -5,7 +5,7 @@ use anyhow::Context;
 use super::kubeconfig::Target;
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{ClusterName, Plea, Rotate};
+use crate::api::{Client, ClusterName, Plea, Rotate};
 use crate::operator::Outlook;
 use crate::plan::RotationStage;
 
@@ -40,7 +40,7 @@ struct Choice {
     /// Bring in new CAs beside the old ones. Every broker is restarted in turn
     #[arg(long)]
     ca: bool,
-    /// One of spec.clients. It cannot connect until it has reloaded its Secret
+    /// One of spec.clients, or `client` for the shared one. Every broker is restarted in turn, to end its watches
     #[arg(long, value_parser = |text: &str| Ok::<_, String>(text.trim().to_ascii_lowercase()))]
     client: Option<String>,
 }
@@ -60,11 +60,15 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 async fn renew_key(mut subject: Subject, client: String) -> anyhow::Result<()> {
     let id = (subject.plead(Plea::Rotate(Rotate::Client(client.clone())))).await?;
     // A client that is taken out of the spec meanwhile is shut out too.
-    let is_done = |it: &Outlook| it.keys.get(&client).is_none_or(|key| *key >= id);
+    let is_done =
+        |it: &Outlook| it.keys.get(&client).is_none_or(|key| *key >= id) && !it.has_revoked_watches;
     subject.follow(id, is_done).await?;
+    let secret = match &*client {
+        Client::SHARED => format!("{}-client", subject.key().name),
+        client => subject.key().client_secret_name(client),
+    };
     say(format!(
-        "The old key of {client} is shut out. Have it reload the Secret {}, which has the new one.",
-        subject.key().client_secret_name(&client)
+        "The old key of {client} is shut out. Have it reload the Secret {secret}, which has the new one."
     ))
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::etcd::{peer_url as etcd_peer_url, proto as etcd_api};
+pub use self::etcd::{accounts as etcd_accounts, peer_url as etcd_peer_url, proto as etcd_api};
 use self::link::Link;
 pub use self::link::Reach;
 pub use self::secrets::{LEAF_LIFETIME, fresh_secrets, open_authority};

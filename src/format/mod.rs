@@ -24,6 +24,7 @@ use crate::consensus::Format;
 ///
 /// A word that stands only inside a field of this list shares that field's fate, and needs no line.
 pub const ADDITIONS: &[Addition] = &[
+    added(3, "Accounts.sharedKey", Until::Wait),
     added(3, "Ancestry.directories", Until::Omit),
     added(3, "Assignment.outgoing", Until::Omit),
     added(3, "Backup.encryptionSecretName", Until::Wait),
@@ -32,13 +33,20 @@ pub const ADDITIONS: &[Addition] = &[
     added(3, "BackupSource.encryptionSecretName", Until::Wait),
     added(3, "BackupSource.proxy", Until::Wait),
     added(3, "BrokerView.cannot_dial", Until::Omit),
+    added(3, "Clients.isRevoking", Until::Omit),
+    added(3, "Clients.isSharedRetired", Until::Omit),
+    added(3, "Clients.issuedSharedKey", Until::Wait),
+    added(3, "Clients.revoked", Until::Omit),
+    added(3, "Clients.sharedKey", Until::Wait),
     added(3, "EndedRestore.notes", Until::Omit),
     added(3, "Fleet.prefixRestore", Until::Omit),
     added(3, "NodePoolSpec.jobs", Until::Omit),
     added(3, "Record.job", Until::Omit),
     added(3, "Report.jobs", Until::Omit),
+    added(3, "Restore.accounts", Until::Omit),
     added(3, "Restore.notes", Until::Omit),
     added(3, "Restore.passedOver", Until::Omit),
+    added(3, "SeedOrder.accounts", Until::Omit),
     added(3, "Seeded.notes", Until::Omit),
     added(3, "Seeding.Interrupted", Until::Say("Waiting")),
     added(3, "Seeding.NoRoom", Until::Say("Failed")),

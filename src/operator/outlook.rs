@@ -29,6 +29,9 @@ pub struct Outlook {
     /// The key that the engine has been given for each client.
     #[serde(default)]
     pub keys: BTreeMap<String, Revision>,
+    /// Some broker may still serve a watch to a key that is shut out.
+    #[serde(default)]
+    pub has_revoked_watches: bool,
     #[serde(default)]
     pub is_deleting: bool,
     #[serde(default)]
@@ -80,6 +83,7 @@ impl Outlook {
                 .map(|it| (it.id, it.stage)),
             keys: (fleet.and_then(|it| Some(it.clients.as_ref()?.issued.clone())))
                 .unwrap_or_default(),
+            has_revoked_watches: !record.brokers_with_revoked_watches().is_empty(),
             is_deleting: record.teardown().is_some(),
             brokers: fleet.map(brokers_of).unwrap_or_default(),
             job: record.job.clone(),

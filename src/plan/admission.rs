@@ -39,6 +39,9 @@ pub fn admit<'a>(
     }
     rules.check_spec(&spec).map_err(invalid)?;
     check_clients(&spec, now)?;
+    if spec.has_shared_client() && record.spec().is_some_and(|it| !it.has_shared_client()) {
+        mixed::check_format(Format(3), "a new key for the shared client", now)?;
+    }
     spec.check_external_services().map_err(invalid)?;
     check_preferred_leaders(&spec, record, now)?;
     settings::check(&spec, record, now)?;

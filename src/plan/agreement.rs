@@ -89,6 +89,9 @@ pub fn accept(record: &mut Record, now: &Situation<'_>) -> Result<(), Problem> {
         copy.edited = false;
         copy.informed = copy.digest == digest;
     }
+    if let Ok(next) = spec.parse() {
+        record.note_revocations(&next);
+    }
     record.life = std::mem::take(&mut record.life).with_spec(spec.clone());
     let entry = Entry::new(
         now.moment(),

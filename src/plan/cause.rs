@@ -112,9 +112,11 @@ fn change_of_template(look: &Look<'_>) -> Option<String> {
     );
     let split = |template: &BrokerTemplate| {
         let mut asked = template.pod_template.clone();
-        (asked.annotations.remove(labels::TRUST), asked)
+        let marks = [labels::TRUST, labels::REVOCATION].map(|key| asked.annotations.remove(key));
+        (marks, asked)
     };
-    let ((old_trust, old_pod), (new_trust, new_pod)) = (split(old), split(new));
+    let (([old_trust, old_revocation], old_pod), ([new_trust, new_revocation], new_pod)) =
+        (split(old), split(new));
     let changes = [
         (old.config != new.config, "config".to_owned()),
         (old.resources != new.resources, "resources".to_owned()),
@@ -129,6 +131,8 @@ fn change_of_template(look: &Look<'_>) -> Option<String> {
     let causes = [
         of_spec.map(|changes| format!("the spec changes its {changes}")),
         (old_trust != new_trust).then(|| "it is to trust other CAs".to_owned()),
+        (old_revocation != new_revocation)
+            .then(|| "it may still serve the watches of a key that is shut out".to_owned()),
     ];
     causes
         .into_iter()

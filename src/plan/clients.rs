@@ -1,12 +1,17 @@
 //! Keeps an engine's users as `spec.clients` says, and notes where outside clients get in.
+//!
+//! etcd checks a watch only when it is opened. So once it has been told of a revocation, that is
+//! marked in the brokers' template, and an ordinary rollout ends every watch.
 
 use super::cause::Cause;
 use super::editor::Editor;
 use super::look::Look;
-use super::record::Record;
+use super::record::clients::Clients;
+use super::record::fleet::Fleet;
+use super::record::{Life, Record, Sighting};
 use super::survey::Survey;
 use super::want::{Goal, Want};
-use crate::api::{Accounts, Action, Spec};
+use crate::api::{Accounts, Action, Spec, labels};
 use crate::names::Revision;
 
 impl Editor<'_> {
@@ -15,10 +20,19 @@ impl Editor<'_> {
         if self.fleet.clients.is_none() && !self.spec.needs_authentication() {
             return;
         }
-        let keys = &mut self.fleet.clients.get_or_insert_default().keys;
-        let names = self.spec.clients.iter().map(|client| &client.name);
-        let key_of = |name| *keys.get(name).unwrap_or(&self.now.read);
-        *keys = names.map(|name| (name.clone(), key_of(name))).collect();
+        let (spec, read) = (self.spec, self.now.read);
+        let clients = self.fleet.clients.get_or_insert_default();
+        let names = spec.clients.iter().map(|client| &client.name);
+        let key_of = |name| *clients.keys.get(name).unwrap_or(&read);
+        clients.keys = names.map(|name| (name.clone(), key_of(name))).collect();
+        let was_retired =
+            std::mem::replace(&mut clients.is_shared_retired, !spec.has_shared_client());
+        if was_retired && spec.has_shared_client() {
+            clients.shared_key = Some(read);
+        }
+        if clients.is_revoking && clients.given_at(&clients.accounts(spec)).is_some() {
+            (clients.is_revoking, clients.revoked) = (false, Some(read));
+        }
     }
 
     /// A member that is unseen keeps its entrances, as clients may still reach it.
@@ -65,7 +79,45 @@ impl<'a> Survey<'a> {
     }
 }
 
+impl Fleet {
+    /// Who may sign in, which is the shared client alone while authentication is off.
+    pub fn accounts(&self, spec: &Spec) -> Accounts {
+        (self.clients.as_ref())
+            .map_or_else(|| Clients::default().accounts(spec), |it| it.accounts(spec))
+    }
+}
+
 impl Record {
+    /// Call it before `next` takes the place of the spec in force.
+    pub fn note_revocations(&mut self, next: &Spec) {
+        if let (Some(spec), Life::Running(_, engine)) = (self.spec(), &mut self.life)
+            && let fleet = &mut engine.fleet
+            && fleet.timeline().is_some()
+            && fleet.accounts(next).revoke_any_of(&fleet.accounts(&spec))
+        {
+            fleet.clients.get_or_insert_default().is_revoking = true;
+        }
+    }
+
+    /// The brokers on which a watch may have outlived the right to it.
+    pub fn brokers_with_revoked_watches(&self) -> Vec<&String> {
+        let Some((fleet, clients)) = self.fleet().and_then(|it| Some((it, it.clients.as_ref()?)))
+        else {
+            return Vec::new();
+        };
+        let last = clients.revoked.map(|it| it.to_string());
+        let is_older = |sighting: &Sighting| {
+            let template = sighting
+                .template
+                .as_ref()
+                .and_then(|it| fleet.templates.get(it));
+            let mark = template.and_then(|it| it.pod_template.annotations.get(labels::REVOCATION));
+            clients.is_revoking || (last.is_some() && mark != last.as_ref())
+        };
+        let older = self.sightings.iter().filter(|(_, it)| is_older(it));
+        older.map(|(name, _)| name).collect()
+    }
+
     /// The accounts that the engine should have kept, and the revision at which it was given them.
     pub fn given_accounts(&self) -> Option<(Revision, Accounts)> {
         let clients = self.fleet()?.clients.as_ref()?;

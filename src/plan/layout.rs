@@ -8,7 +8,7 @@ use super::record::fleet::{Broker, Fleet, Phase, PoolState};
 use super::record::{Entrance, Record};
 use super::secrets::Secrets;
 use crate::api::{
-    BrokerTemplate, ConditionType, ExternalService, NodePoolSpec, PoolBroker, Shape, Spec,
+    BrokerTemplate, Client, ConditionType, ExternalService, NodePoolSpec, PoolBroker, Shape, Spec,
 };
 use crate::names::{ClusterKey, MemberName, Revision};
 
@@ -27,7 +27,8 @@ pub struct Layout {
     pub min_available: Option<u32>,
     /// The clients that are to have a Secret, each with its key.
     pub clients: BTreeMap<String, Revision>,
-    pub has_shared_client: bool,
+    /// Whom the certificate in `NAME-client` signs in as, unless that is retired.
+    pub shared_user: Option<String>,
     pub external_service: Option<ExternalService>,
     /// Those of every member.
     pub entrances: Vec<Entrance>,
@@ -86,7 +87,9 @@ impl Layout {
             clients: (fleet.clients.iter().flat_map(|it| it.issued.clone()))
                 .filter(|(name, _)| spec.clients.iter().any(|client| client.name == *name))
                 .collect(),
-            has_shared_client: spec.has_shared_client(),
+            shared_user: (spec.has_shared_client()).then(|| {
+                Client::shared_user(fleet.clients.as_ref().and_then(|it| it.issued_shared_key))
+            }),
             external_service: spec.external_service_in(member),
             entrances: record.entrances.values().flatten().cloned().collect(),
         })

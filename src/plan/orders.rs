@@ -49,6 +49,7 @@ impl<'a> Orders<'a> {
             token: self.secrets.token_after(restore.id),
             stock: restore.stock.clone(),
             check_only,
+            accounts: restore.accounts.clone(),
             floor: (self.fleet.ancestry.as_ref()).map_or(0, |it| it.first_revision),
             smallest_volume: smallest
                 .and_then(|it| it.try_into().ok())

@@ -106,8 +106,8 @@ impl Editor<'_> {
     fn tend_brokers(&mut self) {
         self.finish_step();
         self.observe();
-        self.follow_spec();
         self.follow_clients();
+        self.follow_spec();
         self.take_back_untried_templates();
         if !self.spec.is_paused() {
             self.call_off_joins();

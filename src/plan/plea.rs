@@ -178,7 +178,8 @@ pub fn note(
             next.journal.note(entry("restore --cancel"));
         }
         Plea::Rotate(rotate) => {
-            return Ok(rotation::note(record, rotate, fresh, asker, moment)?);
+            let rotated = rotation::note(record, rotate, fresh, asker, moment)?;
+            next = format::lower_if_enough(rotated, format);
         }
         Plea::BackUp => {
             assigned_pool(record, &spec)?;
@@ -221,6 +222,8 @@ pub fn note(
             };
             let restore = Restore {
                 lost: lost.clone(),
+                accounts: (fleet.clients.is_some() && format == Format::NEWEST)
+                    .then(|| fleet.accounts(&spec)),
                 ..Restore::new(moment.read, purpose, stock, seed)
             };
             let mut what = format!(

@@ -15,10 +15,16 @@ impl Editor<'_> {
     pub fn follow_spec(&mut self) {
         let (spec, now, fleet) = (self.spec, self.now, &mut *self.fleet);
         let traits = (now.rules)(spec.engine).traits();
-        let trust = trust_mark(self.secrets, fleet);
+        let revoked = fleet.clients.as_ref().and_then(|clients| clients.revoked);
+        let marks = [
+            (labels::TRUST, trust_mark(self.secrets, fleet)),
+            (labels::REVOCATION, revoked.map(|it| it.to_string())),
+        ];
         let intern = |templates: &mut BTreeMap<_, _>, mut template: BrokerTemplate| {
-            let mark = trust.clone().map(|mark| (labels::TRUST.to_owned(), mark));
-            template.pod_template.annotations.extend(mark);
+            let marks = marks
+                .iter()
+                .filter_map(|(key, mark)| Some((key.to_string(), mark.clone()?)));
+            template.pod_template.annotations.extend(marks);
             let digest = Digest::of(&template);
             (templates.entry(digest.clone())).or_insert_with(|| Arc::new(template));
             digest

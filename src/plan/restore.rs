@@ -138,11 +138,24 @@ impl Editor<'_> {
             ))
         } else if !survey.look(seed).is_some_and(is_copied_from) {
             Some(format!("{seed} has been replaced meanwhile"))
+        } else if self.would_let_a_revoked_key_in(restore) {
+            Some("a client's rights were taken away meanwhile, and the prepared data would give them back; run it again".to_owned())
         } else {
             let is_needless = restore.purpose == Purpose::Recovering
                 && restore.leg == Leg::Preparing
                 && survey.has_quorum();
             is_needless.then(|| "the engine has its quorum back".to_owned())
+        }
+    }
+
+    /// Data with no accounts of ours in it lets any certificate do anything.
+    fn would_let_a_revoked_key_in(&self, restore: &Restore) -> bool {
+        match &restore.accounts {
+            Some(prepared) => self.fleet.accounts(self.spec).revoke_any_of(prepared),
+            None => {
+                (self.fleet.clients.is_some() || self.spec.needs_authentication())
+                    && mixed::has_newest_format(self.now)
+            }
         }
     }
 
@@ -210,7 +223,7 @@ impl Editor<'_> {
         self.fleet.retired.clear();
         self.sightings.clear();
         *self.upkeep = Upkeep::default();
-        // The restored data has the users of its day, with keys that may have been shut out since.
+        // The data lacks any client that was added while it was prepared.
         (self.fleet.clients.iter_mut()).for_each(|clients| clients.given = None);
         self.enter(Leg::Growing);
     }

@@ -13,7 +13,7 @@ use super::record::{Engine, Life, Record};
 use super::safety::Consent;
 use super::secrets::{Authorities, Rotation, RotationStage, Secrets};
 use super::survey::Survey;
-use crate::api::{Rotate, labels};
+use crate::api::{Client, Rotate, labels};
 use crate::names::Revision;
 use crate::text::list;
 
@@ -80,12 +80,20 @@ pub fn note(
 
 impl Engine {
     fn renew_key(&mut self, name: &str, key: Revision) -> Result<(), Refusal> {
-        let clients = self.fleet.clients.as_mut().filter(|it| !it.keys.is_empty());
-        let keys = &mut clients.ok_or(Refusal::NoClients)?.keys;
-        let (name, known) = (name.to_owned(), list(keys.keys()));
-        *keys
-            .get_mut(&name)
-            .ok_or(Refusal::NoSuchClient { name, known })? = key;
+        let clients = self.fleet.clients.as_mut().ok_or(Refusal::NoClients)?;
+        let known = list(clients.keys.keys());
+        match clients.keys.get_mut(name) {
+            Some(old) => *old = key,
+            None if name == Client::SHARED && !clients.is_shared_retired => {
+                clients.shared_key = Some(key)
+            }
+            None if known.is_empty() => return Err(Refusal::NoClients),
+            None => {
+                let name = name.to_owned();
+                return Err(Refusal::NoSuchClient { name, known });
+            }
+        }
+        clients.is_revoking = true;
         Ok(())
     }
 }

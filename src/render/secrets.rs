@@ -65,7 +65,7 @@ pub fn client_secrets(
         Ok(secret(cluster, name, &data))
     };
     let shared =
-        (layout.has_shared_client).then(|| for_user(&shared_client_name(cluster), Client::SHARED));
+        (layout.shared_user.as_ref()).map(|user| for_user(&shared_client_name(cluster), user));
     let own = layout.clients.iter().map(|(client, key)| {
         let mut secret = for_user(
             &cluster.client_secret_name(client),

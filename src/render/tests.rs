@@ -51,7 +51,7 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
         pools: Vec::from_iter(has_pool.then(|| serde_json::from_value(pool).unwrap())),
         min_available: has_pool.then_some(1),
         clients: Default::default(),
-        has_shared_client: true,
+        shared_user: Some("client".to_owned()),
         external_service: None,
         entrances: Vec::new(),
     }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::proto::Permission;
+use super::proto::permission::Type;
 use crate::api::{Access, Account, Accounts, Client, Grant};
 
 /// etcd's own role, which may do everything.
@@ -55,6 +57,11 @@ pub fn concerns_us(user: &str) -> bool {
     is_ours(user) || [Client::OPERATOR, Client::SHARED].contains(&user)
 }
 
+/// The user of any key that the shared client has had.
+fn is_shared(user: &str) -> bool {
+    user == Client::SHARED || user.starts_with(&format!("{}:", role_of(Client::SHARED)))
+}
+
 fn role_of(client: &str) -> String {
     format!("{}{client}", Client::MARK)
 }
@@ -96,12 +103,14 @@ impl Register {
     }
 
     /// What it should become. A person may have made `root` or `client`, and their roles stay.
-    fn with(&self, accounts: &Accounts) -> Self {
+    pub fn with(&self, accounts: &Accounts) -> Self {
         let mut wanted = Self {
             is_enabled: true,
             users: self.users.clone(),
             roles: BTreeMap::new(),
         };
+        let shared = wanted.users.extract_if(.., |user, _| is_shared(user));
+        let mut shared_roles = shared.map(|(_, roles)| roles).reduce(|a, b| &a | &b);
         wanted.users.retain(|user, _| !is_ours(user));
         let mut give = |user: &str, role: &str| {
             let roles = wanted.users.entry(user.to_owned()).or_default();
@@ -122,12 +131,14 @@ impl Register {
         // other's. So its role is made only along with authentication, or when it is retired.
         let role = role_of(Client::SHARED);
         if !self.is_enabled || !accounts.shared || self.roles.contains_key(&role) {
-            give(Client::SHARED, &role);
+            shared_roles.get_or_insert_default().insert(role.clone());
             let every_key = ((vec![0], vec![0]), Some(Access::ReadWrite));
             wanted.roles.insert(role, [every_key].into());
         }
-        if !accounts.shared {
-            wanted.users.remove(Client::SHARED);
+        if let Some(roles) = shared_roles.filter(|_| accounts.shared) {
+            wanted
+                .users
+                .insert(Client::shared_user(accounts.shared_key), roles);
         }
         wanted
     }
@@ -138,4 +149,17 @@ fn permission(grant: &Grant) -> (Range, Option<Access>) {
     // No byte of UTF-8 is 255, so there is never a carry.
     end.last_mut().into_iter().for_each(|last| *last += 1);
     ((grant.prefix.clone().into(), end), Some(grant.access))
+}
+
+/// As etcd's API and its database have it.
+pub fn permission_for((key, range_end): Range, access: Access) -> Permission {
+    let kind = match access {
+        Access::Read => Type::Read,
+        Access::ReadWrite => Type::ReadWrite,
+    };
+    Permission {
+        r#type: kind.into(),
+        key: key.into(),
+        range_end: range_end.into(),
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Code, Status};
 
-use super::accounts::{Change, Permissions, Register, concerns_us, is_ours};
+use super::accounts::{Change, Permissions, Register, concerns_us, is_ours, permission_for};
 use super::channel::Channel;
 use super::proto::auth_client::AuthClient;
 use super::proto::permission::Type;
@@ -100,16 +100,8 @@ impl Auth {
             Change::DeleteRole(name) => auth.role_delete(Named { name }).await,
             Change::Give { user, role } => auth.user_grant_role(UserRole { user, role }).await,
             Change::Take { user, role } => auth.user_revoke_role(UserRole { user, role }).await,
-            Change::Permit(role, (key, range_end), access) => {
-                let kind = match access {
-                    Access::Read => Type::Read,
-                    Access::ReadWrite => Type::ReadWrite,
-                };
-                let permission = Some(Permission {
-                    r#type: kind.into(),
-                    key: key.into(),
-                    range_end: range_end.into(),
-                });
+            Change::Permit(role, range, access) => {
+                let permission = Some(permission_for(range, access));
                 (auth.role_grant_permission(RoleGrantRequest { role, permission })).await
             }
             Change::Forbid(role, (key, range_end)) => {

@@ -1,6 +1,6 @@
 //! etcd, from 3.4 on. Its image needs no shell.
 
-mod accounts;
+pub mod accounts;
 mod auth;
 mod channel;
 mod client;

@@ -11,7 +11,7 @@ use crate::names::Revision;
 /// It stays when the last client has left the spec. Authentication must stay on too, or every key
 /// that was shut out would be let in again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Clients {
     /// The key that each client is to have.
     pub keys: BTreeMap<String, Revision>,
@@ -20,6 +20,20 @@ pub struct Clients {
     pub issued: BTreeMap<String, Revision>,
     /// `None` while the engine may hold any accounts, as during a step or after a restore.
     pub given: Option<Given>,
+    /// As `keys` and `issued`, for the shared client, once its first key has been replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_key: Option<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issued_shared_key: Option<Revision>,
+    /// The shared client's key is shut out, so it needs another if it is wanted again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared_retired: bool,
+    /// A right has been taken away, and the engine has yet to be told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_revoking: bool,
+    /// When the engine was last told of that. A pod from before may still serve a watch to that key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revoked: Option<Revision>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -40,7 +54,11 @@ impl Clients {
         let mut clients = Vec::from_iter(clients);
         clients.sort_by(|a, b| a.client.name.cmp(&b.client.name));
         let shared = spec.has_shared_client();
-        Accounts { clients, shared }
+        Accounts {
+            clients,
+            shared,
+            shared_key: self.shared_key.filter(|_| shared),
+        }
     }
 
     /// When the engine was given just these accounts, if it was.
@@ -52,6 +70,7 @@ impl Clients {
     pub fn note_given(&mut self, accounts: &Accounts, at: Revision) {
         let keys = accounts.clients.iter();
         self.issued = keys.map(|it| (it.client.name.clone(), it.key)).collect();
+        self.issued_shared_key = accounts.shared_key;
         let accounts = Digest::of(accounts);
         self.given = Some(Given { accounts, at });
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Point, Reason, Seeded, Stock, Timeline};
+use crate::api::{Accounts, Point, Reason, Seeded, Stock, Timeline};
 use crate::names::{MemberName, Revision};
 
 /// Makes a new engine from one broker, the *seed*, whose data directory an agent has prepared.
@@ -29,6 +29,9 @@ pub struct Restore {
     /// What a person should know of how the data was made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Those of the moment at which it was asked for, which are put in the data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accounts: Option<Accounts>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,6 +70,7 @@ impl Restore {
             leg: Leg::Preparing,
             passed_over: BTreeSet::new(),
             notes: Vec::new(),
+            accounts: None,
         }
     }
 

@@ -29,7 +29,10 @@ impl Facts<'_> {
         };
         let work = match (&self.survey, self.restore()) {
             (None, _) => Some((Reason::Bootstrapping, before_founding(spec, self))),
-            (Some(survey), None) => during_rotation(work(survey, spec, self), survey, self),
+            (Some(survey), None) => {
+                let work = work(survey, spec, self).map(|work| after_a_revocation(work, self));
+                during_rotation(work, survey, self)
+            }
             (Some(survey), Some(restore)) => {
                 let message = match restore.has_switched() {
                     true => work(survey, spec, self).map(|(_, message)| message),
@@ -104,6 +107,16 @@ fn before_founding(spec: &Spec, facts: &Facts<'_>) -> String {
         None => {
             format!("waiting for {awaited} to show that no earlier engine of this name is there")
         }
+    }
+}
+
+fn after_a_revocation((reason, message): Work, facts: &Facts<'_>) -> Work {
+    match list(facts.record.brokers_with_revoked_watches()) {
+        left if left.is_empty() => (reason, message),
+        left => (
+            reason,
+            format!("{message}; watches of revoked keys may still be open on {left}"),
+        ),
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::member::Link;
-use super::operate::{PROGRESS_DEADLINE, store};
+use super::operate::{PROGRESS_DEADLINE, clients, store};
 use super::world::{Turn, World};
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Available, BackedUp, Progressing, Stalled};
@@ -284,4 +284,19 @@ fn a_restore_whose_seed_is_lost_takes_another_or_is_called_off() {
     world.set_link(EAST, Link::Up);
     world.settle();
     assert_eq!(world.cluster_id(), restored);
+}
+
+#[test]
+fn a_restore_is_called_off_if_a_key_that_it_has_prepared_is_shut_out() {
+    let mut world = backed_up(&[1, 1, 1]);
+    for (names, is_called_off) in [(&["a"][..], true), (&["a", "b"], false), (&["b"], true)] {
+        // No restore gets past stopping the brokers meanwhile.
+        world.members[WEST].lagging.insert(Turn::Kubelet, u64::MAX);
+        world.restore().unwrap();
+        world.set("clients", clients(names));
+        world.run(5);
+        world.members[WEST].lagging.clear();
+        assert_eq!(world.finish_restore().is_some(), is_called_off, "{names:?}");
+        world.settle();
+    }
 }

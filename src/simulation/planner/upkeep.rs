@@ -8,7 +8,7 @@ use super::world::World;
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::Etcd;
-use crate::api::{Plea, Reason, Rotate};
+use crate::api::{Client, Plea, Reason, Rotate};
 use crate::plan::journal::Kind;
 use crate::plan::{Layout, Margin, RotationStage};
 
@@ -227,16 +227,19 @@ fn clients_get_secrets_only_once_the_engine_knows_them_and_keep_their_users() {
 
     let before = secrets(&world);
     world.rotate(Rotate::Client("a".to_owned())).unwrap();
-    world.run(20);
+    world.until("it is told", |it| secrets(it)["a"] > before["a"]);
     let after = secrets(&world);
     assert!(before["a"] < after["a"] && before["b"] == after["b"]);
     let told = world.history_of(Kind::Step).pop().unwrap();
     assert!(told.ends_with("(asked by user on-call in east)"), "{told}");
 
+    world.settle();
+    assert_eq!(world.pods_made, 6, "a rollout ends the old key's watches");
+
     world.delete_users();
     world.run(20);
     world.check_upkeep_is_done();
-    assert_eq!((secrets(&world), world.pods_made), (after, 3));
+    assert_eq!((secrets(&world), world.pods_made), (after, 6));
 
     let refusal = world.rotate(Rotate::Client("c".to_owned())).unwrap_err();
     assert_eq!(refusal, "spec.clients has no c; it has a, b");
@@ -244,6 +247,57 @@ fn clients_get_secrets_only_once_the_engine_knows_them_and_keep_their_users() {
     world.settle();
     let left = world.engine.clusters[0].accounts.clone();
     assert!(left.is_some_and(|it| it.clients.is_empty() && it.shared));
+}
+
+#[test]
+fn a_revocation_is_not_over_while_any_broker_could_serve_a_watch_from_before() {
+    let mut world = World::mended(&[1, 1, 1]);
+    world.set("clients", clients(&["a"]));
+    world.settle();
+    world.set("clients", clients(&["a", "b"]));
+    world.run(20);
+    assert_eq!(world.pods_made, 3, "a new client restarts no broker");
+
+    world.set_link(WEST, Link::CutOff);
+    world.set("clients", clients(&["b"]));
+    world.run(60);
+    let message = world.verdict(Progressing).message;
+    assert!(
+        message.contains("may still be open on") && message.ends_with("db-west-0"),
+        "{message}"
+    );
+    world.set_link(WEST, Link::Up);
+    world.settle();
+    assert_eq!(world.pods_made, 6);
+    assert!(world.record().brokers_with_revoked_watches().is_empty());
+}
+
+#[test]
+fn no_key_of_the_shared_client_ever_comes_back() {
+    let mut world = World::mended(&[1, 1, 1]);
+    let mut users = vec!["client".to_owned()];
+    let mut expect_a_new_user = |world: &mut World| {
+        world.run(20);
+        world.settle();
+        let layout = Layout::of(&world.key, &world.record(), &world.members[WEST].name);
+        let held = world.engine.clusters[0].accounts.clone().unwrap();
+        let user = layout.unwrap().shared_user.unwrap();
+        assert!(
+            user == Client::shared_user(held.shared_key) && !users.contains(&user),
+            "{user}"
+        );
+        users.push(user);
+    };
+    for _ in 0..2 {
+        world.set("sharedClient", false);
+        world.run(20);
+        world.settle();
+        assert!(world.rotate(Rotate::Client("client".to_owned())).is_err());
+        world.set("sharedClient", true);
+        expect_a_new_user(&mut world);
+    }
+    world.rotate(Rotate::Client("client".to_owned())).unwrap();
+    expect_a_new_user(&mut world);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Applications with keys of their own, through the whole life of an engine, and through new CAs.
 
-use anyhow::ensure;
+use anyhow::{Context, bail, ensure};
 use serde_json::json;
 
 use super::Scene;
@@ -21,6 +21,7 @@ async fn are_kept_apart_through_every_change_and_through_new_authorities(lab: La
 
     turning_it_on_breaks_no_application(&mut scene).await?;
     each_has_its_own_keys(&scene).await?;
+    let retired = scene.client.clone();
     the_shared_secret_is_retired(&mut scene).await?;
 
     let writer = scene.client.keep_writing();
@@ -28,7 +29,8 @@ async fn are_kept_apart_through_every_change_and_through_new_authorities(lab: La
     let writes = writer.stop().await?;
     scene.client.has_all(&writes).await?;
 
-    a_key_stays_shut_out_through_a_restore(&scene).await?;
+    a_key_stays_shut_out_through_a_restore(&lab, &scene).await?;
+    the_shared_client_comes_back_with_another_key(&mut scene, &retired).await?;
     scene.client.has_all(&writes).await?;
     authorities_are_replaced(&scene).await
 }
@@ -129,21 +131,53 @@ async fn brokers_come_and_go(scene: &mut Scene<'_>) -> Result {
 }
 
 /// The snapshot has the user of the old key.
-async fn a_key_stays_shut_out_through_a_restore(scene: &Scene<'_>) -> Result {
+async fn a_key_stays_shut_out_through_a_restore(lab: &Lab, scene: &Scene<'_>) -> Result {
     let old = scene.orders.named_client(scene.east, "billing").await?;
+    let watch = lab.spawn("watch", old.etcdctl().args(["watch", "order"]))?;
+    eventually("the watch to be open", PATIENCE, async || {
+        scene.client.put("order", "shipped").await?;
+        ensure!(watch.log().contains("shipped"));
+        Ok(())
+    })
+    .await?;
     scene.run("backup now NAME").await?;
+    let (_, revision) = scene.client.dump("order").await?;
+    let before = scene.orders.containers().await?;
     scene.run("rotate NAME --client billing").await?;
-    ensure!(
-        old.try_put("/billing/due", "0").await.is_err(),
-        "the old key still writes"
-    );
-    old.is_refused("get /billing/due", DENIED).await?;
+    ensure!(scene.orders.containers().await? != before);
+    scene.client.put("order", "not for its eyes").await?;
+    eventually("the watch to end", PATIENCE, async || {
+        watch.status().context("it runs")
+    })
+    .await?;
+    ensure!(!watch.log().contains("its eyes"), "{}", watch.log());
 
-    scene.run("restore NAME --latest --yes").await?;
+    let restore = format!("restore NAME --revision {revision} --yes");
+    let pry = async { while old.try_put("/billing/due", "0").await.is_err() {} };
+    tokio::select! {
+        restored = scene.run(&restore) => restored?,
+        () = pry => bail!("the old key has written"),
+    };
     scene.reaches("Ready=True BackedUp=True").await?;
     let new = scene.orders.named_client(scene.east, "billing").await?;
     assert_eq!(new.get("/billing/due").await?, "17");
     old.is_refused("get /billing/due", DENIED).await
+}
+
+async fn the_shared_client_comes_back_with_another_key(
+    scene: &mut Scene<'_>,
+    retired: &EtcdClient,
+) -> Result {
+    scene.orders.spec["sharedClient"].take();
+    scene.apply().await?;
+    scene.orders.ready().await?;
+    scene
+        .orders
+        .client(scene.east)
+        .await?
+        .put("order", "shipped")
+        .await?;
+    retired.is_refused("get order", DENIED).await
 }
 
 async fn authorities_are_replaced(scene: &Scene<'_>) -> Result {
