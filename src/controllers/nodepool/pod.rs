@@ -45,6 +45,12 @@ impl Pod {
         Ok(Some(admin.probe(within).await))
     }
 
+    /// False too if it does not say so at once.
+    pub async fn leads(&self, pool: &render::Pool<'_>) -> bool {
+        let answer = self.probe(pool, Duration::from_millis(250)).await;
+        matches!(answer, Ok(Some(Ok(Probe { view, .. }))) if view.leader.as_ref() == Some(&view.id))
+    }
+
     pub fn is_ready(&self) -> bool {
         let mut conditions = items(&self.value["status"]["conditions"]);
         !self.object.terminating

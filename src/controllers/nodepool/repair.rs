@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::pod::Pod;
 use super::{Controller, service};
@@ -26,6 +26,8 @@ const TIME_TO_TAKE_UP: Duration = Duration::from_secs(1);
 /// A StatefulSet makes a pod within moments, once any quota has noticed that the last one is gone.
 const TIME_TO_MAKE_A_POD: Duration = Duration::from_secs(5);
 const ASK_A_SILENT_BROKER: Duration = Duration::from_secs(1);
+/// By then a leader has seen the others go, and so looks for no successor.
+const FOLLOWERS_FIRST: Duration = Duration::from_millis(400);
 
 pub struct Repair<'a> {
     controller: &'a Controller,
@@ -100,13 +102,20 @@ impl<'a> Repair<'a> {
         if self.pool.spec.replicas > 0 || self.pool.spec.brokers.is_empty() {
             return Ok(());
         }
-        for pod in self.find_pods() {
-            if pod.value["metadata"]["labels"][labels::SERVING] == "true" {
-                let deleted = self
-                    .fence
-                    .delete_within(&pod.object, self.revision, Some(1));
-                self.sift(deleted.await)?;
+        let mut pods = self.find_pods();
+        pods.retain(|pod| {
+            pod.value["metadata"]["labels"][labels::SERVING] == "true" && !pod.object.terminating
+        });
+        let stops = pods.iter().map(async |pod| {
+            if pod.leads(self.pool).await {
+                sleep(FOLLOWERS_FIRST).await;
             }
+            (self.fence)
+                .delete_within(&pod.object, self.revision, Some(1))
+                .await
+        });
+        for deleted in join_all(stops).await {
+            self.sift(deleted)?;
         }
         Ok(())
     }
