@@ -3,7 +3,7 @@
 //! An apply removes only the fields that an earlier apply has set. So a mirror's `deletionPolicy:
 //! Delete` would outlive a manifest that lacks it, and every later one too.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::items;
 use crate::api::labels;
@@ -69,36 +69,27 @@ impl<'a> Claims<'a> {
         self.manifest.is_null() && self.owned.is_empty()
     }
 
-    fn below(&self, member: &str, manifest: &'a Value) -> Self {
-        let owned = self.owned.iter().filter_map(|it| it.get(member)).collect();
-        Self { manifest, owned }
-    }
-
     fn on_field(&self, name: &str) -> Self {
-        self.below(&format!("f:{name}"), &self.manifest[name])
+        let owned = self
+            .owned
+            .iter()
+            .filter_map(|it| it.get(format!("f:{name}")));
+        Self {
+            manifest: &self.manifest[name],
+            owned: owned.collect(),
+        }
     }
 
-    /// `ours` has `f:NAME` for each field of an object that we own, and `k:KEY` for each item of a list.
+    /// `ours` has `f:NAME` for each field that we own. Every list of a spec is owned as a whole.
     fn drop_unclaimed(&self, value: &mut Value, ours: &Value) {
-        for (member, ours) in ours.as_object().into_iter().flatten() {
-            match (member.split_once(':'), &mut *value) {
-                (Some(("f", name)), Value::Object(fields)) => match self.on_field(name) {
-                    claims if claims.is_empty() => drop(fields.remove(name)),
-                    claims => (fields.get_mut(name).into_iter())
-                        .for_each(|field| claims.drop_unclaimed(field, ours)),
-                },
-                (Some(("k", key)), Value::Array(list)) => {
-                    let key: Map<_, _> = serde_json::from_str(key).unwrap_or_default();
-                    let has_key = |item: &Value| key.iter().all(|(name, it)| item[name] == *it);
-                    let asked = items(self.manifest).find(|item| has_key(item));
-                    match self.below(member, asked.unwrap_or(&Value::Null)) {
-                        claims if claims.is_empty() => list.retain(|item| !has_key(item)),
-                        claims => (list.iter_mut().filter(|item| has_key(item)))
-                            .for_each(|item| claims.drop_unclaimed(item, ours)),
-                    }
-                }
-                _ => {}
-            }
-        }
+        let Value::Object(fields) = value else { return };
+        fields.retain(|name, field| {
+            let Some(ours) = ours.get(format!("f:{name}")) else {
+                return true;
+            };
+            let claims = self.on_field(name);
+            claims.drop_unclaimed(field, ours);
+            !claims.is_empty()
+        });
     }
 }

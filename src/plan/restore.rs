@@ -218,7 +218,9 @@ impl Editor<'_> {
         self.fleet.prefix_restore = None;
         self.secrets.token = self.secrets.token_after(id);
         self.fleet.stage = Stage::Founding;
-        self.fleet.brokers = founding::brokers(self.spec, self.now.key, id, &Phase::Waiting);
+        // One that was once to be the seed may have a directory named for the restore, and would start from it.
+        self.fleet.brokers =
+            founding::brokers(self.spec, self.now.key, self.now.read, &Phase::Waiting);
         self.fleet.brokers.insert(name.clone(), seed);
         self.fleet.retired.clear();
         self.sightings.clear();

@@ -15,7 +15,7 @@ use crate::names::{MemberName, Revision};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Restore {
-    /// The revision at which it was decided on, and the incarnation of all the new brokers.
+    /// The revision at which it was decided on, and the seed's new incarnation.
     pub id: Revision,
     pub purpose: Purpose,
     pub stock: Stock,

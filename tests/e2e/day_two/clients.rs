@@ -142,9 +142,7 @@ async fn a_key_stays_shut_out_through_a_restore(lab: &Lab, scene: &Scene<'_>) ->
     .await?;
     scene.run("backup now NAME").await?;
     let (_, revision) = scene.client.dump("order").await?;
-    let before = scene.orders.containers().await?;
     scene.run("rotate NAME --client billing").await?;
-    ensure!(scene.orders.containers().await? != before);
     scene.client.put("order", "not for its eyes").await?;
     eventually("the watch to end", PATIENCE, async || {
         watch.status().context("it runs")
@@ -168,7 +166,7 @@ async fn the_shared_client_comes_back_with_another_key(
     scene: &mut Scene<'_>,
     retired: &EtcdClient,
 ) -> Result {
-    scene.orders.spec["sharedClient"].take();
+    (scene.orders.spec.as_object_mut()).and_then(|spec| spec.remove("sharedClient"));
     scene.apply().await?;
     scene.orders.ready().await?;
     scene

@@ -79,12 +79,21 @@ async fn a_full_database_is_warned_of_and_freed(scene: &Scene<'_>) -> Result {
             format!(r#"operator_stretchcluster_{name}{{stretchcluster_namespace="{namespace}"}}"#);
         scene.east.metrics().await?.value(&series)
     };
+    // The gauge is up to ten seconds behind, in which the writes could fill the rest.
     let is_near_its_quota = async |_| {
-        let share = gauge("database_size_bytes").await? / gauge("database_quota_bytes").await?;
-        ensure!(share > 0.6, "it is at {share}");
+        let mut status = scene.client.etcdctl();
+        let status = status.args(["endpoint", "status", "-w=json"]).run().await?;
+        let status: serde_json::Value = serde_json::from_str(&status)?;
+        ensure!(status[0]["Status"]["dbSize"].as_u64() > Some(16 << 20));
         Ok(())
     };
     scene.client.fill(is_near_its_quota).await?;
+    eventually("the gauges to show it", PATIENCE, async || {
+        let share = gauge("database_size_bytes").await? / gauge("database_quota_bytes").await?;
+        ensure!(share > 0.6, "it is at {share}");
+        Ok(())
+    })
+    .await?;
     let screen = scene.run("status").await?;
     ensure!(screen.contains("% of its quota of 24 MiB"), "{screen}");
 

@@ -50,9 +50,9 @@ async fn a_full_volume_is_no_seed_and_is_named_while_the_others_join(lab: Lab) -
     mount("remount,size=1g").await?;
     orders.ready().await?;
     assert_eq!(client.only("east")?.get("order").await?, "shipped");
-    // The node's /proc does not have this process, so umount cannot read the table of mounts.
-    east.command("umount")
-        .args(["--lazy", "--no-mtab", "--no-canonicalize"])
+    // umount reads the node's /proc, so it must be among the node's processes.
+    east.command("--pid")
+        .args(["umount", "--lazy"])
         .arg(&volume)
         .run()
         .await?;

@@ -109,7 +109,7 @@ async fn what_a_manifest_lacks_does_not_outlive_the_mirror(lab: Lab) -> Result {
     let [east, west] = ["east", "west"].map(|name| &group[name]);
     for (name, flags) in [
         ("by-client", &[][..]),
-        ("by-server", &["--server-side", "--field-manager=gitops"]),
+        ("by-server", &["--server-side", "--force-conflicts"]),
     ] {
         let plain = with(manifest(name, &["east"]), "config", json!({"max-wals": 7}));
         let mut full = with(
