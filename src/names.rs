@@ -96,6 +96,10 @@ impl ClusterKey {
         ["credentials", "agent"].map(|holder| format!("{}-{holder}", self.pool_name(pool)))
     }
 
+    pub fn shared_client_secret_name(&self) -> String {
+        format!("{}-client", self.name)
+    }
+
     pub fn client_secret_name(&self, client: &str) -> String {
         format!("{}-client-{client}", self.name)
     }

@@ -153,6 +153,15 @@ spec:
                 required:
                 - url
                 type: object
+              clientMembers:
+                description: Members with no pool that get the clients' Secrets too.
+                items:
+                  maxLength: 63
+                  minLength: 1
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                  type: string
+                maxItems: 64
+                type: array
               clients:
                 description: "For etcd: the applications, each with its own certificate and keys. It turns authentication on."
                 items:
@@ -185,7 +194,9 @@ spec:
                       maxItems: 32
                       type: array
                     name:
-                      description: Every member gets the Secret NAME-client-CLIENT for it.
+                      description: >-
+                        It gets the Secret NAME-client-CLIENT, in each member that has a pool or is in
+                        clientMembers.
                       maxLength: 32
                       minLength: 1
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -193,6 +204,18 @@ spec:
                       x-kubernetes-validations:
                       - message: root and client are reserved names
                         rule: self != 'root' && self != 'client'
+                    namespace:
+                      description: |-
+                        Its Secret goes there instead. That namespace must consent, in each member, by the annotation
+                        stretchplane.dev/secrets-from.
+                      maxLength: 63
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                      type: string
+                    password:
+                      description: >-
+                        It signs in by a password, and its certificate has no name, as etcd's JSON
+                        gateway needs.
+                      type: boolean
                   required:
                   - name
                   type: object
@@ -2031,6 +2054,15 @@ spec:
                     required:
                     - url
                     type: object
+                  ignoreLineages:
+                    description: >-
+                      Backups of this name, in the store of spec.backup, that a new engine may go
+                      without.
+                    items:
+                      maxLength: 32
+                      type: string
+                    maxItems: 64
+                    type: array
                   snapshot:
                     description: One file from `etcdctl snapshot save`, k3s or kubeadm.
                     properties:
@@ -2074,8 +2106,10 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of backup and snapshot
-                  rule: has(self.backup) != has(self.snapshot)
+                - message: set exactly one of backup and snapshot, or ignoreLineages alone
+                  rule: >-
+                    has(self.backup) != has(self.snapshot) || (!has(self.backup) &&
+                    size(self.?ignoreLineages.orValue([])) > 0)
               storage:
                 description: Each broker's volume.
                 properties:
@@ -2101,6 +2135,13 @@ spec:
               tls:
                 description: TLS between brokers and to clients.
                 properties:
+                  authoritySecretName:
+                    description: |-
+                      For etcd: your Secret with a CA's tls.crt and tls.key, which then issues what clients and
+                      brokers show each other. It must issue nothing else.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
+                    type: string
                   enabled:
                     description: True if absent. It cannot be changed.
                     type: boolean

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::database::{AUTH, AUTH_ENABLED, Database, ROLES, USERS};
-use crate::api::Accounts;
+use crate::api::{Account, Accounts};
 use crate::engine::etcd_accounts::{Register, concerns_us, is_ours, permission_for};
 use crate::engine::etcd_api::user_add_request::Options;
 use crate::engine::etcd_api::{StoredRole, StoredUser};
@@ -43,7 +43,18 @@ pub fn buckets(
     };
 
     let wanted = register.with(accounts);
+    let with_passwords = Vec::from_iter(
+        accounts
+            .clients
+            .iter()
+            .filter(|it| it.client.password)
+            .map(Account::user),
+    );
     for (name, its_roles) in wanted.users {
+        // We are told no password. The operator adds that user as soon as the engine is open.
+        if with_passwords.contains(&name) && !held.contains_key(&name) {
+            continue;
+        }
         // A person may have given root a password.
         let mut user = held.remove(&name).unwrap_or_else(|| StoredUser {
             name: name.into(),

@@ -1,11 +1,15 @@
-//! An agent's part in a command: looking at a broker's volume, pruning it, or restoring some keys.
+//! An agent's part in a command or an inquiry.
 
 use anyhow::Context;
 
 use super::setup::Setup;
 use super::volume::NoRoom;
-use super::{directories, prefix};
+use super::{directories, prefix, programs};
 use crate::api::{JobResult, Task};
+use crate::archive::Catalogue;
+
+/// So many fit in a message.
+const MOST_LINEAGES: usize = 16;
 
 pub async fn do_job(setup: &Setup, task: &Task) -> anyhow::Result<JobResult> {
     match task {
@@ -20,5 +24,15 @@ pub async fn do_job(setup: &Setup, task: &Task) -> anyhow::Result<JobResult> {
             }
             result => result.map(JobResult::Prefix),
         },
+        Task::Lineages { backup, ignored } => {
+            let catalogue = Catalogue::read(&setup.bucket(&backup.store)?, None).await?;
+            let mut lineages = catalogue.lineages_of(&setup.stretch_cluster);
+            lineages.retain(|it| !ignored.contains(&it.id));
+            lineages.truncate(MOST_LINEAGES);
+            Ok(JobResult::Lineages(lineages))
+        }
+        Task::Version { command, .. } => Ok(JobResult::Version(
+            programs::version(command).await?.to_string(),
+        )),
     }
 }

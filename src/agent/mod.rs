@@ -3,7 +3,7 @@
 //! [`archive`] takes snapshots and follows changes, for as long as there are backups. The others
 //! each do one thing and end: [`verify`] proves that the backups come back, [`seed`] makes the
 //! directory from which a restored engine starts, and [`do_job`] serves a command. Those need etcd's
-//! own programs, so they run in the engine's image, from a copy of our binary.
+//! own programs, which [`serve_programs`] runs for them in the engine's image.
 
 mod accounts;
 mod archiver;
@@ -25,6 +25,7 @@ mod programs;
 mod progress;
 mod protocol;
 mod rebuild;
+mod runner;
 mod scratch;
 mod seed;
 mod server;
@@ -39,7 +40,10 @@ pub use archiver::archive;
 pub use etcd::metric;
 pub use exit::Exit;
 pub use job::do_job;
-pub use protocol::{Ask, Found, Line, Lookup, PORT, Standing, Verifier, VerifierState};
+pub use protocol::{
+    Ask, Found, Line, Lookup, PORT, SERVER_NAME, Standing, Verifier, VerifierState,
+};
+pub use runner::{PROGRAMS_SOCKET, run_program, serve_programs};
 pub use seed::{LEAP, Plot, seed};
 pub use setup::{Address, BROKERS, Setup, TOKEN};
 pub use verify::verify;

@@ -7,6 +7,7 @@ use std::process::Stdio;
 use anyhow::{Context, ensure};
 use tokio::process::Command;
 
+use super::runner::PROGRAMS_SOCKET;
 use crate::engine::Version;
 use crate::text::shortened;
 
@@ -23,9 +24,7 @@ pub struct Founder<'a> {
 
 impl Programs {
     pub async fn find() -> anyhow::Result<Self> {
-        let about = run(command("etcd").arg("--version")).await?;
-        let version = about.split_whitespace().nth(2).and_then(Version::parse);
-        let version = version.with_context(|| format!("etcd gives its version as {about:?}"))?;
+        let version = version(&["etcd", "--version"].map(str::to_owned)).await?;
         Ok(Self { version })
     }
 
@@ -52,11 +51,12 @@ impl Programs {
             peer_url,
             token,
         } = founder;
-        let mut restore = command(if self.version.series() < (3, 5) {
+        let program = if self.version.series() < (3, 5) {
             "etcdctl"
         } else {
             "etcdutl"
-        });
+        };
+        let mut restore = command(program);
         restore.args(["snapshot", "restore"]).arg(database);
         restore.arg("--data-dir").arg(directory).args([
             "--skip-hash-check".to_owned(),
@@ -65,12 +65,38 @@ impl Programs {
             format!("--initial-advertise-peer-urls={peer_url}"),
             format!("--initial-cluster-token={token}"),
         ]);
-        run(&mut restore).await.map(drop)
+        run(program, &mut restore).await.map(drop)
     }
 }
 
+/// The first version in what those words print.
+pub async fn version(words: &[String]) -> anyhow::Result<Version> {
+    let (program, arguments) = words.split_first().context("no program")?;
+    let about = run(program, command(program).args(arguments)).await?;
+    let version = about.split_whitespace().find_map(Version::parse);
+    version.with_context(|| {
+        format!(
+            "{program} gives its version as {:?}",
+            shortened(&about, 200)
+        )
+    })
+}
+
+/// For one of the engine's programs, wherever those are.
+pub fn command(program: &str) -> Command {
+    let Some(socket) = std::env::var_os(PROGRAMS_SOCKET) else {
+        return local_command(program);
+    };
+    let mut command = local_command("/proc/self/exe");
+    command
+        .args(["agent", "run"])
+        .arg(socket)
+        .args(["--", program]);
+    command
+}
+
 /// etcd would take variables of the pod for flags, so it gets only the two that it may need.
-pub fn command(program: impl AsRef<OsStr>) -> Command {
+pub fn local_command(program: impl AsRef<OsStr>) -> Command {
     let kept =
         std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "ETCD_UNSUPPORTED_ARCH");
     let mut command = Command::new(program);
@@ -82,8 +108,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-async fn run(command: &mut Command) -> anyhow::Result<String> {
-    let program = command.as_std().get_program().display().to_string();
+async fn run(program: &str, command: &mut Command) -> anyhow::Result<String> {
     let output = command.output().await;
     let output = output
         .with_context(|| format!("cannot run {program}, which the engine's image must have"))?;

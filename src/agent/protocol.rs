@@ -1,6 +1,6 @@
-//! What the operator asks an archiver, over HTTP inside their cluster.
+//! What the operator asks an archiver, inside their cluster, and over mutual TLS if the engine has TLS.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -10,10 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::etcd::plain_http;
 use crate::api::{Digest, Goal, Point};
+use crate::engine::{open_authority, operators_certificate};
 use crate::names::Revision;
-use crate::plan::Archiving;
+use crate::plan::{Archiving, Authority, Holder, Secrets};
 
 pub const PORT: u16 = 8090;
+/// In the certificate of that port.
+pub const SERVER_NAME: &str = "stretchplane-agent";
 /// An archiver answers from memory, or says within [`LOOKUP_TIME`] that it is still looking.
 const TIMEOUT: Duration = Duration::from_secs(3);
 pub const LOOKUP_TIME: Duration = Duration::from_secs(2);
@@ -76,14 +79,42 @@ pub struct Found {
 /// How to reach one archiver.
 #[derive(Clone, PartialEq)]
 pub struct Line {
-    pub address: SocketAddr,
-    pub token: String,
+    address: SocketAddr,
+    token: String,
+    authority: Option<Authority>,
 }
 
 impl Line {
+    pub fn to(address: IpAddr, secrets: &Secrets) -> Self {
+        Self {
+            address: SocketAddr::new(address, PORT),
+            token: secrets.agent_token(),
+            authority: secrets.authority_for(Holder::PeerPort),
+        }
+    }
+
+    fn request(&self) -> anyhow::Result<reqwest::RequestBuilder> {
+        let Some(authority) = &self.authority else {
+            return Ok(plain_http()?.post(format!("http://{}/", self.address)));
+        };
+        let own = operators_certificate(&open_authority(authority)?)?;
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .resolve(SERVER_NAME, self.address)
+            .tls_certs_only(reqwest::Certificate::from_pem_bundle(
+                authority.certificate.as_bytes(),
+            )?)
+            .identity(reqwest::Identity::from_pem(
+                (own.certificate_pem + &own.key_pem).as_bytes(),
+            )?);
+        Ok(client
+            .build()?
+            .post(format!("https://{SERVER_NAME}:{PORT}/")))
+    }
     pub async fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> anyhow::Result<T> {
-        let request = plain_http()?.post(format!("http://{}/", self.address));
-        let request = request
+        let request = self
+            .request()?
             .bearer_auth(&self.token)
             .body(serde_json::to_vec(ask)?);
         let answer = async {

@@ -143,9 +143,12 @@ impl Seeder<'_> {
                 store,
                 goal,
                 lineage,
+                ignored,
             } => {
                 let bucket = setup.bucket(store)?;
                 let mut catalogue = Catalogue::read(&bucket, lineage.as_deref()).await?;
+                (catalogue.timelines)
+                    .retain(|it| lineage.is_some() || !ignored.contains(&it.lineage));
                 let chosen = archive::choose_lineage(&catalogue, &setup.stretch_cluster, goal)?;
                 (catalogue.timelines)
                     .retain(|it| chosen.as_ref().is_none_or(|id| it.lineage == *id));
@@ -161,7 +164,15 @@ impl Seeder<'_> {
                         point.revision
                     );
                 }
-                self.restore(&bucket, &catalogue, point, 0).await?
+                let lineage_until = catalogue.end_of(&point.lineage);
+                let (seeded, rebuilt) = self.restore(&bucket, &catalogue, point, 0).await?;
+                (
+                    Seeded {
+                        lineage_until,
+                        ..seeded
+                    },
+                    rebuilt,
+                )
             }
             Stock::Point { store, point } => {
                 self.restore_in_place(&setup.bucket(store)?, point).await?
@@ -250,6 +261,7 @@ impl Seeder<'_> {
             first_revision: chain.first_revision,
             parent: Some(point),
             notes,
+            lineage_until: None,
         };
         Ok((seeded, rebuilt))
     }

@@ -11,12 +11,18 @@ use axum::{Json, Router};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::progress::Progress;
@@ -24,9 +30,12 @@ use super::protocol::{Ask, Found, LOOKUP_TIME, Lookup};
 use super::setup::Setup;
 use crate::api::{ArchiveOrder, Digest, Goal, Policy};
 use crate::archive::{self, Catalogue};
+use crate::transport::Newest;
 
 /// Each lists the store, and any viewer can begin one. The oldest gives way.
 const MOST_LOOKUPS: usize = 4;
+const MOST_CONNECTIONS: usize = 32;
+const TIME_FOR_A_REQUEST: Duration = Duration::from_secs(10);
 const TIME_TO_HURRY: Duration = Duration::from_millis(1500);
 
 /// What an archiver's tasks share.
@@ -41,8 +50,30 @@ pub struct Shared {
 }
 
 pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> std::io::Result<()> {
+    let (mut connections, mut open) = (JoinSet::new(), Newest::new(MOST_CONNECTIONS));
+    loop {
+        tokio::select! {
+        accepted = listener.accept() => {
+        let talk = timeout(TIME_FOR_A_REQUEST, talk(shared.clone(), accepted?.0));
+        // What goes wrong there is the caller's to report.
+        open.add(connections.spawn(talk.map(drop)));
+        }
+        Some(_) = connections.join_next() => {}
+        }
+    }
+}
+
+async fn talk(shared: Arc<Shared>, socket: TcpStream) -> anyhow::Result<()> {
+    let stream = match shared.setup.server_tls()? {
+        Some(config) => Either::Right(TlsAcceptor::from(Arc::new(config)).accept(socket).await?),
+        None => Either::Left(socket),
+    };
     let routes = Router::new().route("/", axum::routing::post(answer));
-    axum::serve(listener, routes.with_state(shared)).await
+    let service = TowerToHyperService::new(routes.with_state(shared));
+    Ok(http1::Builder::new()
+        .keep_alive(false)
+        .serve_connection(TokioIo::new(stream), service)
+        .await?)
 }
 
 async fn answer(
@@ -131,7 +162,13 @@ impl Shared {
     async fn list(self: Arc<Self>) -> anyhow::Result<Value> {
         self.catch_up().await;
         let bucket = self.setup.bucket(&self.order.backup.store)?;
-        let mut catalogue = Catalogue::read(&bucket, Some(&self.order.timeline.lineage)).await?;
+        let (mut catalogue, own) = (
+            Catalogue::read(&bucket, None).await?,
+            &self.order.timeline.lineage,
+        );
+        catalogue.others = catalogue.lineages_of(&self.setup.stretch_cluster);
+        catalogue.others.retain(|it| it.id != *own);
+        catalogue.timelines.retain(|it| it.lineage == *own);
         catalogue.hide_locked(bucket.keyring());
         catalogue.abridge();
         Ok(json!(catalogue))

@@ -8,7 +8,8 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::api::Store;
 use crate::archive::{Bucket, KEY_FILE, Keyring, Keys};
-use crate::engine::credential::CLIENT_FACING;
+use crate::engine::credential::{CLIENT_FACING, PEER};
+use crate::pki;
 
 /// The file with a JSON list of [`Address`]es, the nearest first.
 pub const BROKERS: &str = "brokers";
@@ -19,7 +20,7 @@ pub const TOKEN: &str = "token";
 pub struct Setup {
     /// `NAMESPACE/NAME`.
     pub stretch_cluster: String,
-    /// Holds [`BROKERS`], [`TOKEN`] and, with TLS, a client's certificate.
+    /// Holds [`BROKERS`], [`TOKEN`] and, with TLS, a client's certificate and one for the agent's own port.
     pub credentials: PathBuf,
     /// Holds the user's Secret for the store.
     pub keys: PathBuf,
@@ -72,6 +73,19 @@ impl Setup {
         Ok(ClientTlsConfig::new()
             .ca_certificate(authority)
             .identity(identity))
+    }
+
+    /// `None` for an engine without TLS. Only the operator and the brokers have the peers' CA.
+    pub(super) fn server_tls(&self) -> anyhow::Result<Option<rustls::ServerConfig>> {
+        if !self.credentials.join(CLIENT_FACING.certificate).exists() {
+            return Ok(None);
+        }
+        let trust = pki::Trust::from_pem(self.read(PEER.authority)?.as_bytes())?;
+        let identity = pki::Identity::from_pem(
+            self.read(PEER.certificate)?.as_bytes(),
+            self.read(PEER.key)?.as_bytes(),
+        )?;
+        Ok(Some(pki::server_config(&trust, &identity)?))
     }
 
     fn read(&self, file: &str) -> anyhow::Result<String> {

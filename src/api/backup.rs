@@ -1,5 +1,6 @@
 //! `spec.backup` and `spec.source`. Doc comments on the fields are what `kubectl explain` prints.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -100,9 +101,9 @@ fn retention(text: &str) -> Result<Duration, String> {
     retention.ok_or_else(|| format!("retention {text:?} is no length of time, such as 36h or 7d"))
 }
 
-/// What a new engine starts with. It is read only when an empty one would be founded. Set one field.
+/// What a new engine starts with. It is read only when an empty one would be founded.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Source {
     /// What some StretchCluster has written under its spec.backup.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,6 +111,10 @@ pub struct Source {
     /// One file from `etcdctl snapshot save`, k3s or kubeadm.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<SnapshotSource>,
+    /// Backups of this name, in the store of spec.backup, that a new engine may go without.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(length(max = 32)))]
+    ignore_lineages: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -172,6 +177,11 @@ impl BackupSource {
 }
 
 impl Source {
+    pub fn ignored_lineages(&self) -> BTreeSet<String> {
+        let ids = self.ignore_lineages.iter();
+        ids.map(|id| id.trim().to_ascii_lowercase()).collect()
+    }
+
     pub fn store(&self) -> Option<&Store> {
         let of_backup = self.backup.as_ref().map(|backup| &backup.store);
         of_backup.or(self.snapshot.as_ref().map(|snapshot| &snapshot.store))
@@ -193,7 +203,11 @@ impl Source {
                     });
                 named.map_err(|why| format!("spec.source.snapshot.{why}"))
             }
-            _ => Err("spec.source takes exactly one of backup and snapshot".to_owned()),
+            (None, None) if !self.ignore_lineages.is_empty() => Ok(()),
+            _ => Err(
+                "spec.source takes exactly one of backup and snapshot, or ignoreLineages alone"
+                    .to_owned(),
+            ),
         }
     }
 }

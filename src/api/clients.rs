@@ -11,7 +11,7 @@ use crate::names::Revision;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
-    /// Every member gets the Secret NAME-client-CLIENT for it.
+    /// It gets the Secret NAME-client-CLIENT, in each member that has a pool or is in clientMembers.
     #[schemars(length(min = 1, max = 32), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
     /// The keys that it may use.
@@ -21,6 +21,14 @@ pub struct Client {
     /// It may use every key, and change the membership and the authentication.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub admin: bool,
+    /// Its Secret goes there instead. That namespace must consent, in each member, by the annotation
+    /// stretchplane.dev/secrets-from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$"))]
+    pub namespace: Option<String>,
+    /// It signs in by a password, and its certificate has no name, as etcd's JSON gateway needs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub password: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -59,6 +67,14 @@ impl Client {
     /// The user of the certificate in `NAME-client`. Its first key has no revision.
     pub fn shared_user(key: Option<Revision>) -> String {
         key.map_or(Self::SHARED.to_owned(), |key| Self::user(Self::SHARED, key))
+    }
+
+    /// Where its Secret goes, if its StretchCluster is in `home`.
+    pub fn namespace<'a>(&'a self, home: &'a str) -> &'a str {
+        self.namespace
+            .as_deref()
+            .filter(|it| !it.is_empty())
+            .unwrap_or(home)
     }
 
     fn may_do_all_of(&self, other: &Self) -> bool {
@@ -141,6 +157,12 @@ impl Accounts {
 pub struct Account {
     pub client: Client,
     pub key: Revision,
+}
+
+impl Account {
+    pub fn user(&self) -> String {
+        Client::user(&self.client.name, self.key)
+    }
 }
 
 #[cfg(test)]

@@ -101,8 +101,9 @@ fn constrain_spec(spec: &mut Value) {
     );
     validate(
         &mut spec["properties"]["source"],
-        "has(self.backup) != has(self.snapshot)",
-        "set exactly one of backup and snapshot",
+        "has(self.backup) != has(self.snapshot) || \
+         (!has(self.backup) && size(self.?ignoreLineages.orValue([])) > 0)",
+        "set exactly one of backup and snapshot, or ignoreLineages alone",
     );
     constrain_overridable(spec);
 

@@ -1,12 +1,14 @@
-//! Short work that an agent does for a command while the engine serves, and what it answers.
+//! Short work that an agent does for a command or for the planner, and what it answers.
 //!
 //! An answer leaves its pod as a termination message, which has room for 4,096 bytes.
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::backup::Backup;
 use super::orders::{ArchiveOrder, Point};
 use super::raw_spec::Digest;
 use crate::names::Revision;
@@ -37,6 +39,18 @@ pub enum Task {
         order: Box<PrefixOrder>,
         engine: Box<ArchiveOrder>,
     },
+    /// Lists the lineages of this StretchCluster's name in the store of `backup`.
+    Lineages {
+        backup: Box<Backup>,
+        ignored: BTreeSet<String>,
+    },
+    /// Has the engine in an image say its version.
+    #[serde(rename_all = "camelCase")]
+    Version {
+        image: String,
+        pull_secrets: BTreeSet<String>,
+        command: Vec<String>,
+    },
 }
 
 impl Task {
@@ -44,6 +58,7 @@ impl Task {
         match self {
             Self::Volume { delete } => delete.is_empty(),
             Self::Prefix { order, .. } => order.previewed.is_none(),
+            Self::Lineages { .. } | Self::Version { .. } => true,
         }
     }
 }
@@ -85,6 +100,19 @@ impl PrefixOrder {
 pub enum JobResult {
     Volume(Volume),
     Prefix(PrefixResult),
+    /// The newest few, the newest first.
+    Lineages(Vec<Lineage>),
+    Version(String),
+}
+
+/// All the backups of one engine, through its restores.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lineage {
+    pub id: String,
+    /// The last moment that it can bring back.
+    #[schemars(with = "String")]
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -28,6 +28,8 @@ pub const SLICE_MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 pub const OWNER: &str = "stretchplane.dev/owner";
 /// Annotation: the namespace in which we wrote the object, which a restore elsewhere leaves as it is.
 pub const HOME: &str = "stretchplane.dev/namespace";
+/// Annotation on a client's Secret in another namespace: that of its StretchCluster.
+pub const OWNER_NAMESPACE: &str = "stretchplane.dev/owner-namespace";
 /// Annotation: the revision of the record from which the object was written.
 pub const REVISION: &str = "stretchplane.dev/revision";
 /// Annotation: the digest of what we wrote, which shows that a field has since been dropped.
@@ -41,6 +43,11 @@ pub const REVOCATION: &str = "stretchplane.dev/revocation";
 /// Annotation on a StretchCluster that is being deleted: its UID, once the API server has said that
 /// it was deleted by itself, and not along with its namespace or its CRD.
 pub const DELETION_REQUESTED: &str = "stretchplane.dev/deletion-requested";
+
+/// Annotation on a Namespace: those whose StretchClusters may put clients' Secrets in it.
+pub const SECRETS_FROM: &str = "stretchplane.dev/secrets-from";
+/// On a Namespace: `true` if authors in other members are trusted with pods as local ones are.
+pub const TRUST_MEMBERS: &str = "stretchplane.dev/trust-members";
 
 /// Annotations by which OpenShift gives a namespace the only ids that its pods may use.
 pub const USER_RANGE: &str = "openshift.io/sa.scc.uid-range";

@@ -8,6 +8,7 @@
 mod backup;
 mod clients;
 mod condition;
+mod consent;
 mod crds;
 mod external;
 mod jobs;
@@ -16,6 +17,7 @@ mod moment;
 mod node_pool;
 mod orders;
 mod pod_template;
+mod privileges;
 mod quantity;
 mod raw_spec;
 mod request;
@@ -28,9 +30,10 @@ mod store;
 pub use backup::{Backup, Goal, Policy, Source};
 pub use clients::{Access, Account, Accounts, Client, Grant};
 pub use condition::{ConditionType, Reason, Verdict};
+pub use consent::{Consents, NamespaceConsent};
 pub use crds::{crds, crds_yaml};
 pub use external::ExternalService;
-pub use jobs::{Directory, JobOrder, JobResult, PrefixOrder, PrefixResult, Task, Volume};
+pub use jobs::{Directory, JobOrder, JobResult, Lineage, PrefixOrder, PrefixResult, Task, Volume};
 pub use moment::moment;
 pub use node_pool::{
     Action, BrokerTemplate, NodePool, NodePoolSpec, NodePoolStatus, Outcome, Permit, PoolBroker,
@@ -45,7 +48,8 @@ pub use request::{
     OperatorRequestStatus, Plea, RequestPhase, Rotate, Way,
 };
 pub use spec::{
-    DeletionPolicy, EngineKind, NetworkMode, Pool, Settings, Shape, Spec, Storage, StretchCluster,
+    DeletionPolicy, EngineKind, NetworkMode, Pool, SecretKey, Settings, Shape, Spec, Storage,
+    StretchCluster,
 };
 pub use status::{BackupStatus, BrokerStatus, DatabaseStatus, MemberStatus, Status};
 pub use store::{Location, Provider, Store};

@@ -194,13 +194,18 @@ pub enum Action {
         set: Settings,
         unset: Vec<String>,
     },
-    /// Makes the engine's users and roles of ours just these, and turns its authentication on.
+    /// Makes the engine's users of ours just these, and turns its authentication on.
     Authorize {
         accounts: Accounts,
     },
     /// Drops the history from before that revision of the engine's.
     Compact {
         revision: i64,
+    },
+    /// Puts so many entries that change nothing in the engine's log, so that each broker takes a raft
+    /// snapshot.
+    Checkpoint {
+        entries: u64,
     },
     /// Rewrites a broker's database without its free space. The broker answers nothing meanwhile.
     Defragment {
@@ -235,6 +240,7 @@ impl Action {
             Self::Configure { .. }
             | Self::Authorize { .. }
             | Self::Compact { .. }
+            | Self::Checkpoint { .. }
             | Self::Disarm {} => None,
         }
     }

@@ -1,7 +1,9 @@
 //! What an agent is told to do, and what it answers. A NodePool carries the orders to their member.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +83,9 @@ pub enum Stock {
         goal: Goal,
         #[serde(skip_serializing_if = "Option::is_none")]
         lineage: Option<String>,
+        /// Those that are not to be chosen.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        ignored: BTreeSet<String>,
     },
     /// `spec.source.snapshot`.
     File { store: Store },
@@ -148,4 +153,8 @@ pub struct Seeded {
     /// What a person should know of how it was made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Of data that came from a source's backup: the last moment of that lineage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub lineage_until: Option<Timestamp>,
 }

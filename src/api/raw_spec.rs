@@ -44,6 +44,11 @@ impl RawSpec {
         Digest::of_bytes(self.0.get().as_bytes())
     }
 
+    /// Whether some text in it may be that name. It costs less than parsing.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.0.get().contains(&format!("\"{name}\""))
+    }
+
     /// The length of the JSON, in bytes.
     pub fn size(&self) -> usize {
         self.0.get().len()

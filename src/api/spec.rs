@@ -17,6 +17,21 @@ use crate::names::MemberName;
 /// An engine's own settings, by name.
 pub type Settings = BTreeMap<String, serde_json::Value>;
 
+/// Where the value is of a setting that is written as `{secretKeyRef: {name: NAME, key: KEY}}`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct SecretKey {
+    pub name: String,
+    pub key: String,
+}
+
+impl SecretKey {
+    pub const FIELD: &str = "secretKeyRef";
+
+    pub fn in_setting(value: &serde_json::Value) -> Option<Self> {
+        Self::deserialize(value.get(Self::FIELD)?).ok()
+    }
+}
+
 /// One stateful system, stretched across the members of the group.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -134,6 +149,14 @@ pub struct Spec {
     /// For etcd: false retires the Secret NAME-client, which may use every key. True if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     shared_client: Option<bool>,
+    /// Members with no pool that get the clients' Secrets too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        with = "Vec<String>",
+        length(max = 64),
+        inner(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
+    )]
+    pub client_members: Vec<MemberName>,
     /// For etcd: the Service NAME-external, in each member with brokers.
     #[serde(skip_serializing_if = "Option::is_none")]
     external_service: Option<ExternalService>,
@@ -170,6 +193,20 @@ impl Spec {
     pub fn extra_names(&self) -> &[String] {
         let names = self.tls.as_ref().and_then(|tls| tls.extra_names.as_deref());
         names.unwrap_or_default()
+    }
+
+    pub fn authority_secret(&self) -> Option<&str> {
+        let name = self.tls.as_ref()?.authority_secret_name.as_deref();
+        name.filter(|name| !name.is_empty())
+    }
+
+    /// The settings whose values are in Secrets.
+    pub fn secret_settings(&self) -> impl Iterator<Item = (&String, SecretKey)> {
+        (self.config.iter()).filter_map(|(name, value)| Some((name, SecretKey::in_setting(value)?)))
+    }
+
+    pub fn has_pool_in(&self, member: &MemberName) -> bool {
+        self.pools.iter().any(|pool| pool.member == *member)
     }
 
     pub fn pool(&self, name: &str) -> Option<&Pool> {
@@ -274,6 +311,7 @@ impl Spec {
             ("externalService", external.any(|it| it.is_some())),
             ("preferredLeaders", !self.preferred_leaders.is_empty()),
             ("maintenance", self.maintenance.is_some()),
+            ("tls.authoritySecretName", self.authority_secret().is_some()),
         ];
         (fields.into_iter()).find_map(|(field, is_set)| is_set.then_some(field))
     }
@@ -366,6 +404,14 @@ struct Tls {
         )
     )]
     extra_names: Option<Vec<String>>,
+    /// For etcd: your Secret with a CA's tls.crt and tls.key, which then issues what clients and
+    /// brokers show each other. It must issue nothing else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 253),
+        pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$")
+    )]
+    authority_secret_name: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,7 @@
 //! All that a store holds.
 
+use std::cmp::Reverse;
+
 use anyhow::ensure;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use super::bucket::Bucket;
 use super::encryption::Keyring;
 use super::history::{History, Window};
 use super::layout::{ENCRYPTED_VERSION, Trial, VERSION};
-use crate::api::{BackupStatus, Point};
+use crate::api::{BackupStatus, Lineage, Point};
 
 /// It is also what `backup list -o json` prints, so its fields stay.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +20,9 @@ pub struct Catalogue {
     pub timelines: Vec<History>,
     /// Counts the older entries that [`Self::abridge`] has left out.
     pub omitted: usize,
+    /// In a list of one lineage: the others of the same StretchCluster's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Lineage>,
 }
 
 impl Catalogue {
@@ -45,7 +50,37 @@ impl Catalogue {
             url,
             timelines,
             omitted: 0,
+            others: Vec::new(),
         })
+    }
+
+    /// Those that a StretchCluster of that name has written, the newest first.
+    pub fn lineages_of(&self, name: &str) -> Vec<Lineage> {
+        let is_named = |history: &History| {
+            history
+                .snapshots
+                .iter()
+                .any(|it| it.stretch_cluster == name)
+        };
+        let all = self.timelines.chunk_by(|a, b| a.lineage == b.lineage);
+        let mut lineages = Vec::from_iter(all.filter(|its| its.iter().any(is_named)).filter_map(
+            |its| {
+                let id = its.first()?.lineage.clone();
+                Some(Lineage {
+                    until: self.end_of(&id)?,
+                    id,
+                })
+            },
+        ));
+        lineages.sort_by_key(|lineage| Reverse(lineage.until));
+        lineages
+    }
+
+    pub fn end_of(&self, lineage: &str) -> Option<Timestamp> {
+        let its = self.timelines.iter().filter(|it| it.lineage == lineage);
+        its.flat_map(|it| &it.windows)
+            .map(|window| window.until)
+            .max()
     }
 
     /// Makes it small enough to pass through an API server.
@@ -53,6 +88,7 @@ impl Catalogue {
         fn keep_newest<T>(list: &mut Vec<T>, count: usize) -> usize {
             list.drain(..list.len().saturating_sub(count)).count()
         }
+        self.others.truncate(10);
         self.omitted += keep_newest(&mut self.timelines, 10);
         for history in &mut self.timelines {
             self.omitted += keep_newest(&mut history.snapshots, 50)

@@ -1,5 +1,6 @@
 //! `stretchplane agent`: what runs in an agent's pod. The operator writes its arguments.
 
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
@@ -16,6 +17,10 @@ use crate::api::{ArchiveOrder, JobOrder, SeedOrder};
 pub enum Args {
     /// Copy this program, for a container of the engine's image to run
     Install { to: PathBuf },
+    /// Run that image's programs, for the agent that calls at the socket
+    Programs { socket: PathBuf },
+    /// Have one of them run
+    Run { socket: PathBuf, words: Vec<String> },
     /// Take snapshots, and archive changes
     Archive {
         #[arg(long, value_parser = json::<ArchiveOrder>)]
@@ -97,6 +102,24 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
             copied
                 .map(drop)
                 .with_context(|| format!("cannot write {}", to.display()))
+        }
+        Args::Programs { socket } => {
+            let served = stop
+                .run_until_cancelled(agent::serve_programs(&socket))
+                .await;
+            served.transpose().map(drop)
+        }
+        Args::Run { socket, words } => {
+            let ending = stop
+                .run_until_cancelled(agent::run_program(&socket, &words))
+                .await;
+            let ending = ending.context("its pod was stopped")??;
+            std::io::stdout().write_all(ending.stdout.as_bytes())?;
+            std::io::stderr().write_all(ending.stderr.as_bytes())?;
+            ending
+                .is_success
+                .then_some(())
+                .ok_or(super::Reported.into())
         }
         Args::Archive {
             order,

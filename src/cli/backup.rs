@@ -162,6 +162,11 @@ fn render(catalogue: &Catalogue) -> String {
             paint(PLAIN, &catalogue.url)
         ));
     }
+    sections.extend(catalogue.others.iter().map(|other| {
+let (id, until) = (paint(PLAIN, &other.id), time(other.until));
+let words = format!("Another engine of this name has backups here until {until}, in the lineage {id}. --url shows them, and spec.source founds from them.");
+hanging(&paint(DOUBTFUL, "! "), &words)
+}));
     if catalogue.omitted > 0 {
         let hint = format!(
             "{} older entries are left out; --url shows them all.",

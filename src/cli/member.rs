@@ -128,7 +128,8 @@ fn consequences(here: &Description, group: &Group) -> String {
     }
     text + "\n\
         What may be lost: every decision that did not reach this member, such as an accepted\n\
-        spec or a step under way. No broker is stopped and no volume is touched.\n\
+        spec, or a key that was shut out. No broker is stopped and no volume is touched.\n\
         If the others are only cut off, they go on as a second group until they hear of this one.\n\
-        Then they stand down, and all that they have decided meanwhile is lost.\n"
+        Then they stand down, and this group takes in what they have done to each engine. It\n\
+        takes no step for an engine until each member with a pool is back, or out of its spec.\n"
 }

@@ -64,7 +64,7 @@ async fn renew_key(mut subject: Subject, client: String) -> anyhow::Result<()> {
         |it: &Outlook| it.keys.get(&client).is_none_or(|key| *key >= id) && !it.has_revoked_watches;
     subject.follow(id, is_done).await?;
     let secret = match &*client {
-        Client::SHARED => format!("{}-client", subject.key().name),
+        Client::SHARED => subject.key().shared_client_secret_name(),
         client => subject.key().client_secret_name(client),
     };
     say(format!(

@@ -68,6 +68,9 @@ pub struct Args {
     #[arg(long, env = "STRETCHPLANE_AGENT_PULL_POLICY", value_name = "POLICY", value_parser = ["Always", "IfNotPresent", "Never"])]
     agent_pull_policy: Option<String>,
 
+    /// Manage only these namespaces, and the operator's own. Repeat the flag, or use commas [default: all]
+    #[arg(long = "watch-namespace", env = "STRETCHPLANE_WATCH_NAMESPACE", value_name = "NAME", value_delimiter = ',', value_parser = namespace)]
+    watch_namespaces: Vec<String>,
     /// How often the leader speaks to each follower
     #[arg(long, env = "STRETCHPLANE_HEARTBEAT_INTERVAL", default_value = "100ms", value_name = "DURATION", value_parser = values::duration)]
     heartbeat_interval: Duration,
@@ -117,6 +120,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         listen: args.listen,
         http: args.http,
         tls_dir: args.tls_dir,
+        watch_namespaces: args
+            .watch_namespaces
+            .into_iter()
+            .filter(|name| !name.is_empty())
+            .collect(),
         agent_image: args.agent_image.map(|name| Image {
             name,
             pull_policy: args.agent_pull_policy,
@@ -154,6 +162,15 @@ fn replica_name(given: Option<String>) -> Result<String, WrongUsage> {
     let name = name.map(|name| name.trim().to_owned());
     name.filter(|name| !name.is_empty())
         .ok_or_else(|| WrongUsage("this replica has no name; set --replica-name".to_owned()))
+}
+
+/// A variable that is set and empty, or a comma at the end, gives an empty one.
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_valid = name.is_empty() || name.parse::<MemberName>().is_ok();
+    is_valid
+        .then(|| name.to_owned())
+        .ok_or("a namespace's name has up to 63 lower-case letters, digits and '-'")
 }
 
 /// A lone word that is no level would be taken for a module, and silence all else.

@@ -158,7 +158,7 @@ impl Subject {
         let ends = announced("the volumes", self.run_job(plea)).await?;
         let volumes = ends.into_iter().map(|(broker, end)| match end {
             Ok(JobResult::Volume(volume)) => (broker, Ok(volume)),
-            Ok(JobResult::Prefix(_)) => (
+            Ok(_) => (
                 broker,
                 Err("its agent has answered another question".to_owned()),
             ),

@@ -8,19 +8,23 @@ use std::sync::Arc;
 use parking_lot::RwLock;
 use tokio::sync::{Notify, watch};
 
-use super::{Kind, Object};
+use super::scope::Feed;
+use super::{Kind, Object, Scope};
 use crate::names::ClusterKey;
 
 /// Cheap to clone. [`super::watch::run`] fills it.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Cache(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
     objects: RwLock<Objects>,
     changed: Notify,
-    /// The kinds that have been listed, and whose watch has not failed since.
-    current: watch::Sender<BTreeSet<Kind>>,
+    scope: Scope,
+    /// The feeds that have yet to be listed, or whose watch has failed since.
+    behind: watch::Sender<BTreeSet<Feed>>,
+    /// Those of one namespace to which we have no right, as when it was deleted with its RoleBinding.
+    forbidden: RwLock<BTreeSet<Feed>>,
     /// The kinds whose CRD is not installed.
     absent: RwLock<BTreeSet<Kind>>,
 }
@@ -35,6 +39,43 @@ struct Objects {
 }
 
 impl Cache {
+    pub fn new(scope: Scope) -> Self {
+        let behind = watch::Sender::new(scope.feeds().into_iter().collect());
+        Self(Arc::new(Shared {
+            scope,
+            behind,
+            ..Shared::default()
+        }))
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.0.scope
+    }
+
+    /// Whether that namespace may hold what this cache would never show.
+    pub fn is_blind_to(&self, namespace: &str) -> bool {
+        let is_forbidden = self
+            .0
+            .forbidden
+            .read()
+            .iter()
+            .any(|(_, it)| it.as_deref() == Some(namespace));
+        (is_forbidden || !self.0.scope.has(namespace))
+            && self.get(Kind::Namespace, namespace, namespace).is_some()
+    }
+
+    /// Every StretchCluster of which something is here.
+    pub fn clusters(&self) -> Vec<ClusterKey> {
+        let objects = self.0.objects.read();
+        Vec::from_iter(
+            objects
+                .by_cluster
+                .keys()
+                .filter(|key| !key.name.is_empty())
+                .cloned(),
+        )
+    }
+
     pub fn get(&self, kind: Kind, namespace: &str, name: &str) -> Option<Arc<Object>> {
         let address = (kind, namespace.into(), name.into());
         self.0.objects.read().by_address.get(&address).cloned()
@@ -61,16 +102,6 @@ impl Cache {
         .collect()
     }
 
-    /// Every StretchCluster that has a copy here.
-    pub fn copies(&self) -> Vec<ClusterKey> {
-        let objects = self.0.objects.read();
-        let copies = objects
-            .by_address
-            .values()
-            .filter(|object| object.kind == Kind::StretchCluster);
-        copies.map(|copy| copy.cluster.clone()).collect()
-    }
-
     /// Whether objects can be created in a namespace.
     pub fn has_namespace(&self, name: &str) -> bool {
         let namespace = self.get(Kind::Namespace, name, name);
@@ -92,15 +123,13 @@ impl Cache {
 
     /// Whether every kind is being watched. While not, the cache may be behind or incomplete.
     pub fn is_current(&self) -> bool {
-        self.0.current.borrow().len() == Kind::ALL.len()
+        self.0.behind.borrow().is_empty()
     }
 
     pub async fn until_current(&self) {
-        let mut current = self.0.current.subscribe();
+        let mut behind = self.0.behind.subscribe();
         // The sender lives as long as `self`.
-        let _ = current
-            .wait_for(|kinds| kinds.len() == Kind::ALL.len())
-            .await;
+        let _ = behind.wait_for(BTreeSet::is_empty).await;
     }
 
     /// Waits for a change after which `holds` does.
@@ -114,11 +143,28 @@ impl Cache {
         }
     }
 
-    pub(super) fn set_current(&self, kind: Kind, is_current: bool) {
-        self.0.current.send_if_modified(|kinds| match is_current {
-            true => kinds.insert(kind),
-            false => kinds.remove(&kind),
+    pub(super) fn set_current(&self, feed: &Feed, is_current: bool) {
+        self.0.behind.send_if_modified(|behind| match is_current {
+            true => behind.remove(feed),
+            false => behind.insert(feed.clone()),
         });
+    }
+
+    /// A change is told as one of the namespace.
+    pub(super) fn set_forbidden(
+        &self,
+        feed: &Feed,
+        is_forbidden: bool,
+        on_change: &dyn Fn(&Object),
+    ) {
+        let is_news = match is_forbidden {
+            true => self.0.forbidden.write().insert(feed.clone()),
+            false => self.0.forbidden.write().remove(feed),
+        };
+        let name = feed.1.as_deref().filter(|_| is_news);
+        name.and_then(|name| self.get(Kind::Namespace, name, name))
+            .as_deref()
+            .map(on_change);
     }
 
     pub(super) fn set_absent(&self, kind: Kind, is_absent: bool) {
@@ -153,15 +199,16 @@ impl Cache {
         removed.as_deref().map(on_change);
     }
 
-    /// Drops the objects of a kind that a fresh list did not hold.
+    /// Drops the objects of a feed that a fresh list did not hold.
     pub(super) fn retain(
         &self,
-        kind: Kind,
+        (kind, namespace): &Feed,
         uids: &BTreeSet<Box<str>>,
         on_change: &dyn Fn(&Object),
     ) {
         let gone: Vec<_> = (self.0.objects.read().by_address.values())
-            .filter(|object| object.kind == kind && !uids.contains(&object.uid))
+            .filter(|object| object.kind == *kind && !uids.contains(&object.uid))
+            .filter(|object| namespace.as_ref().is_none_or(|it| *it == object.namespace))
             .cloned()
             .collect();
         for object in gone {
@@ -189,8 +236,7 @@ impl Objects {
 }
 
 fn address(object: &Object) -> Address {
-    let namespace = object.cluster.namespace.clone();
-    (object.kind, namespace, object.name.clone())
+    (object.kind, object.namespace.clone(), object.name.clone())
 }
 
 #[cfg(test)]
@@ -212,7 +258,7 @@ mod tests {
 
     #[test]
     fn every_stretch_cluster_that_a_change_touches_hears_of_it() {
-        let cache = Cache::default();
+        let cache = Cache::new(Scope::default());
         let heard = RefCell::new(Vec::new());
         let listen = |object: &Object| heard.borrow_mut().push(object.cluster.name.to_string());
         let count = |name| cache.of(&ClusterKey::new("data", name), Kind::Pod).len();
@@ -228,7 +274,7 @@ mod tests {
         assert_eq!(heard.take(), ["orders", "billing"], "a changed label");
         assert_eq!((count("orders"), count("billing")), (1, 1));
 
-        cache.retain(Kind::Pod, &["a".into()].into(), &listen);
+        cache.retain(&(Kind::Pod, None), &["a".into()].into(), &listen);
         assert_eq!(heard.take(), ["orders"], "a deletion that the watch missed");
         assert_eq!((count("orders"), count("billing")), (0, 1));
     }

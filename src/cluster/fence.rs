@@ -20,7 +20,7 @@ use super::client::{is_conflict, is_not_found};
 use super::covers::covers;
 use super::rewrites::Rewrites;
 use super::watch::list;
-use super::{Cache, Kind, Object, Ownership, OwnershipError, Troubles, cascade, json};
+use super::{Cache, Kind, Object, Ownership, OwnershipError, Scope, Troubles, cascade, json};
 use crate::api::{Digest, Problem, Reason, labels};
 use crate::names::{ClusterKey, Epoch, Revision};
 
@@ -114,19 +114,26 @@ impl Fence {
         let kind = Kind::of(&wanted);
         let name = wanted["metadata"]["name"].as_str().map(str::to_owned);
         let (kind, name) = kind.zip(name).ok_or(Error::Unwatched)?;
-        let target = Target::new(kind, &cluster.namespace, &name);
+        let namespace = wanted["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or(&cluster.namespace)
+            .to_owned();
+        let target = Target::new(kind, &namespace, &name);
 
         let digest = Digest::of(&wanted);
         wanted["metadata"]["annotations"][labels::DIGEST] = json!(digest);
         wanted["metadata"]["annotations"][labels::OWNER] = json!(cluster.name);
-        wanted["metadata"]["annotations"][labels::HOME] = json!(cluster.namespace);
+        wanted["metadata"]["annotations"][labels::HOME] = json!(namespace);
+        if namespace != *cluster.namespace {
+            wanted["metadata"]["annotations"][labels::OWNER_NAMESPACE] = json!(cluster.namespace);
+        }
         let is_as_wanted = |live: &Value| {
             // Nothing defaults a NodePool's fields, so there an added field is an edit too.
             (kind != Kind::NodePool || live["spec"] == wanted["spec"]) && covers(live, &wanted)
         };
 
         // The cache lacks an object whose label was removed, and one that is not ours.
-        let live = match self.cache.get(kind, &cluster.namespace, &name) {
+        let live = match self.cache.get(kind, &namespace, &name) {
             None => self.read(target).await?,
             cached => cached,
         };
@@ -157,7 +164,7 @@ impl Fence {
         sent["metadata"]["annotations"][labels::REVISION] = json!(revision);
         let written = match live {
             Some(live) => self.replace(&live, sent).await?,
-            None => self.create(kind, cluster, &name, sent).await?,
+            None => self.create_at(target, sent).await?,
         };
         if !is_as_wanted(&written.value()) {
             self.rewrites.note(digest, written.clone(), &self.cache);
@@ -172,7 +179,11 @@ impl Fence {
         name: &str,
         object: Value,
     ) -> Result<Arc<Object>, Error> {
-        let target = Target::new(kind, &cluster.namespace, name);
+        self.create_at(Target::new(kind, &cluster.namespace, name), object)
+            .await
+    }
+
+    async fn create_at(&self, target: Target<'_>, object: Value) -> Result<Arc<Object>, Error> {
         let request = target.requests().create(&post(), object.to_string().into());
         self.write(target, None, request).await
     }
@@ -347,11 +358,13 @@ pub fn sign(object: &mut Value, cluster: &ClusterKey, revision: Revision) {
 
 /// The highest epoch on any object of this cluster. A new group must start above it, or it could
 /// never update what an earlier group wrote.
-pub async fn highest_epoch(client: &Client) -> kube::Result<Epoch> {
+pub async fn highest_epoch(client: &Client, scope: &Scope) -> kube::Result<Epoch> {
     let mut highest = Revision::default();
-    for kind in Kind::ALL {
+    for feed @ (kind, namespace) in scope.feeds().iter().filter(|(kind, _)| *kind != Kind::Node) {
         let note = |object: Object| highest = highest.max(object.revision.unwrap_or_default());
-        match list(client, kind, note).await {
+        match list(client, feed, note).await {
+            // A listed namespace may have been deleted, and our rights with it.
+            Err(kube::Error::Api(status)) if status.code == 403 && namespace.is_some() => {}
             // Without its CRD, a kind has no objects.
             Err(error) if !kind.is_absent(&error) => return Err(error),
             _ => {}
@@ -379,7 +392,7 @@ impl<'a> Target<'a> {
     }
 
     fn of(object: &'a Object) -> Self {
-        Self::new(object.kind, &object.cluster.namespace, &object.name)
+        Self::new(object.kind, &object.namespace, &object.name)
     }
 
     fn requests(self) -> request::Request {

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Namespace, PersistentVolumeClaim, Pod, Secret, Service,
+    ConfigMap, Namespace, Node, PersistentVolumeClaim, Pod, Secret, Service,
 };
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -15,6 +15,7 @@ use crate::api::{NodePool, StretchCluster, labels};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Namespace,
+    Node,
     StretchCluster,
     NodePool,
     StatefulSet,
@@ -31,8 +32,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Namespace,
+        Self::Node,
         Self::StretchCluster,
         Self::NodePool,
         Self::StatefulSet,
@@ -70,6 +72,7 @@ impl Kind {
     pub fn resource(self) -> ApiResource {
         match self {
             Self::Namespace => ApiResource::erase::<Namespace>(&()),
+            Self::Node => ApiResource::erase::<Node>(&()),
             Self::StretchCluster => ApiResource::erase::<StretchCluster>(&()),
             Self::NodePool => ApiResource::erase::<NodePool>(&()),
             Self::StatefulSet => ApiResource::erase::<StatefulSet>(&()),
@@ -99,7 +102,7 @@ impl Kind {
     /// Keeps other people's objects out of our memory.
     pub(super) fn label_selector(self) -> Option<String> {
         match self {
-            Self::Namespace | Self::StretchCluster => None,
+            Self::Namespace | Self::Node | Self::StretchCluster => None,
             // Kubernetes copies a Service's labels onto the slices that it makes.
             Self::EndpointSlice => Some(format!(
                 "{}={}",
@@ -108,6 +111,11 @@ impl Kind {
             )),
             _ => Some(labels::CLUSTER.to_owned()),
         }
+    }
+
+    /// A StretchCluster is among them, so that one in another namespace can be told that it is left alone.
+    pub(super) fn is_watched_everywhere(self) -> bool {
+        matches!(self, Self::Namespace | Self::Node | Self::StretchCluster)
     }
 
     /// Whether a cluster may do without this kind's CRD.
@@ -121,7 +129,9 @@ impl Kind {
         match error {
             kube::Error::Api(status) if status.code == 404 => is_custom,
             // Rights are checked before the kind is looked up, and earlier charts grant none here.
-            kube::Error::Api(status) if status.code == 403 => self == Self::GkeServiceExport,
+            kube::Error::Api(status) if status.code == 403 => {
+                matches!(self, Self::GkeServiceExport | Self::Node)
+            }
             _ => false,
         }
     }

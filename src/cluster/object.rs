@@ -1,5 +1,7 @@
 //! An object of the local cluster, as we keep it in memory.
 
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -16,8 +18,10 @@ static PACKERS: [Packer; Kind::ALL.len()] = [const { Packer::new() }; _];
 #[derive(Debug)]
 pub struct Object {
     pub kind: Kind,
-    /// The StretchCluster that it is, or is labelled with. A Namespace has an empty name here.
+    /// The StretchCluster that it is, or is labelled with. A Namespace or a Node has an empty name here.
     pub cluster: ClusterKey,
+    /// That of `cluster`, but for a client's Secret in the client's own.
+    pub namespace: Arc<str>,
     pub name: Box<str>,
     pub uid: Box<str>,
     pub resource_version: Box<str>,
@@ -40,20 +44,26 @@ impl Object {
         let text = |field: &str| metadata[field].as_str().unwrap_or_default();
         let annotation = |key: &str| metadata["annotations"][key].as_str();
         let owner = annotation(labels::OWNER);
-        let cluster = match kind {
+        let restored_from = annotation(labels::HOME).filter(|home| *home != text("namespace"));
+        let owners_namespace = annotation(labels::OWNER_NAMESPACE)
+            .filter(|_| kind == Kind::Secret && restored_from.is_none());
+        let mut cluster = match kind {
             Kind::Namespace => ClusterKey::new(text("name"), ""),
+            Kind::Node => ClusterKey::new("", ""),
             Kind::StretchCluster => ClusterKey::new(text("namespace"), text("name")),
             _ => {
                 let name = owner.or(metadata["labels"][labels::CLUSTER].as_str());
                 ClusterKey::new(text("namespace"), name.unwrap_or_default())
             }
         };
+        let namespace = cluster.namespace.clone();
+        cluster.namespace = owners_namespace.map_or(cluster.namespace, Arc::from);
         let revision = annotation(labels::REVISION).and_then(|text| text.parse().ok());
-        let restored_from = annotation(labels::HOME).filter(|home| *home != text("namespace"));
         let owner = owner.filter(|_| restored_from.is_none());
         Self {
             kind,
             cluster,
+            namespace,
             name: text("name").into(),
             uid: text("uid").into(),
             resource_version: text("resourceVersion").into(),
@@ -68,6 +78,11 @@ impl Object {
 
     pub fn is_ours(&self) -> bool {
         self.revision.is_some()
+    }
+
+    /// Whether it is in the namespace of its StretchCluster.
+    pub fn is_at_home(&self) -> bool {
+        self.namespace == self.cluster.namespace
     }
 
     pub fn decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
@@ -110,11 +125,26 @@ fn slim(kind: Kind, value: &mut Value) {
     match kind {
         Kind::Pod => retain("spec", &|field| ["volumes", "nodeName"].contains(&field)),
         Kind::StretchCluster => slim_copy(value),
+        Kind::Node => {
+            retain("metadata", &|field| {
+                !["labels", "annotations"].contains(&field)
+            });
+            retain("spec", &|field| {
+                ["unschedulable", "taints"].contains(&field)
+            });
+            retain("status", &|_| false);
+        }
         Kind::Namespace => {
-            retain("metadata", &|field| field != "labels");
-            if let Some(Value::Object(annotations)) = value["metadata"].get_mut("annotations") {
-                annotations
-                    .retain(|key, _| [labels::USER_RANGE, labels::GROUP_RANGE].contains(&&**key));
+            const READ: [&str; 4] = [
+                labels::USER_RANGE,
+                labels::GROUP_RANGE,
+                labels::SECRETS_FROM,
+                labels::TRUST_MEMBERS,
+            ];
+            for part in ["labels", "annotations"] {
+                if let Some(Value::Object(marks)) = value["metadata"].get_mut(part) {
+                    marks.retain(|key, _| READ.contains(&&**key));
+                }
             }
         }
         _ => {}

@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 use tokio::time::{sleep, timeout};
 
 use super::client::{describe, retry_after};
+use super::scope::Feed;
 use super::{Cache, Kind, Object, json};
 
 const WATCH_SECONDS: u32 = 20;
@@ -29,9 +30,10 @@ const LATEST_RETRY: Duration = Duration::from_secs(10);
 pub type OnChange<'a> = &'a (dyn Fn(&Object) + Sync);
 
 pub async fn run(client: &Client, cache: &Cache, on_change: OnChange<'_>) -> Infallible {
-    let watches = Kind::ALL.map(|kind| {
+    let watches = cache.scope().feeds().into_iter().map(|feed| {
         let watch = Watch {
-            kind,
+            kind: feed.0,
+            feed,
             client,
             cache,
             on_change,
@@ -43,6 +45,7 @@ pub async fn run(client: &Client, cache: &Cache, on_change: OnChange<'_>) -> Inf
 
 struct Watch<'a> {
     kind: Kind,
+    feed: Feed,
     client: &'a Client,
     cache: &'a Cache,
     on_change: OnChange<'a>,
@@ -71,16 +74,27 @@ impl Watch<'_> {
             }
             // A kind that is not there has no objects, and the other kinds are still worth acting on.
             let is_absent = error.downcast_ref().is_some_and(|it| kind.is_absent(it));
+            // So is one namespace to which we have no right, or it would blind us to all.
+            let is_forbidden = !is_absent
+                && self.feed.1.is_some()
+                && matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 403);
             if is_absent {
                 self.cache.set_absent(kind, true);
-                self.cache.retain(kind, &BTreeSet::new(), self.on_change);
             }
-            self.cache.set_current(kind, is_absent);
+            if is_forbidden {
+                self.cache.set_forbidden(&self.feed, true, self.on_change);
+            }
+            if is_absent || is_forbidden {
+                self.cache
+                    .retain(&self.feed, &BTreeSet::new(), self.on_change);
+            }
+            self.cache
+                .set_current(&self.feed, is_absent || is_forbidden);
             if is_absent && kind.is_optional() {
                 sleep(LATEST_RETRY).await;
                 continue;
             }
-            let complaint = match is_absent {
+            let complaint = match is_absent && kind != Kind::Node {
                 true => "its CRD is not installed; apply `stretchplane crds`".to_owned(),
                 false => describe(&*error),
             };
@@ -110,13 +124,14 @@ impl Watch<'_> {
 
     async fn list(&self) -> anyhow::Result<String> {
         let mut uids = BTreeSet::new();
-        let version = list(self.client, self.kind, |object| {
+        let version = list(self.client, &self.feed, |object| {
             uids.insert(object.uid.clone());
             self.cache.put(object, self.on_change);
         })
         .await?;
         self.cache.set_absent(self.kind, false);
-        self.cache.retain(self.kind, &uids, self.on_change);
+        self.cache.retain(&self.feed, &uids, self.on_change);
+        self.cache.set_forbidden(&self.feed, false, self.on_change);
         Ok(version)
     }
 
@@ -124,9 +139,12 @@ impl Watch<'_> {
     async fn watch(&self, mut version: String) -> anyhow::Result<Option<String>> {
         let mut params = WatchParams::default().timeout(WATCH_SECONDS);
         params.label_selector = self.kind.label_selector();
-        let request = self.kind.requests(None).watch(&params, &version)?;
+        let request = self
+            .kind
+            .requests(self.feed.1.as_deref())
+            .watch(&params, &version)?;
         let mut events = pin!(self.client.request_events::<Box<RawValue>>(request).await?);
-        self.cache.set_current(self.kind, true);
+        self.cache.set_current(&self.feed, true);
         let mut is_refused = true;
         let opened = tokio::time::Instant::now();
         while let Some(event) = events.next().await {
@@ -165,15 +183,15 @@ fn backoff(failures: u32) -> Duration {
 /// Hands over every object of a kind that concerns us, and returns the list's version.
 pub(super) async fn list(
     client: &Client,
-    kind: Kind,
+    (kind, namespace): &Feed,
     mut each: impl FnMut(Object),
 ) -> kube::Result<String> {
     let params = ListParams {
         label_selector: kind.label_selector(),
         ..ListParams::default()
     };
-    let each = |value| each(Object::new(kind, value));
-    json::list(client, &kind.requests(None), params, each).await
+    let each = |value| each(Object::new(*kind, value));
+    json::list(client, &kind.requests(namespace.as_deref()), params, each).await
 }
 
 #[cfg(test)]

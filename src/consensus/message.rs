@@ -49,6 +49,8 @@ pub struct Hello {
     pub log_end: LogPosition,
     pub roster_decided: LogPosition,
     pub ancestors: Vec<GroupId>,
+    pub kept_index: u64,
+    pub heard_kept_index: u64,
 }
 
 /// Part of a snapshot. It lies within `size`.

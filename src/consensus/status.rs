@@ -38,6 +38,10 @@ impl NodeStatus {
         (self.notices.iter()).any(|notice| matches!(notice, Notice::StorageFailing(_)))
     }
 
+    pub fn is_removed(&self) -> bool {
+        self.notices.contains(&Notice::Removed)
+    }
+
     pub fn format_of(&self, member: &MemberName) -> Format {
         self.formats.get(member).copied().unwrap_or(Format::FIRST)
     }

@@ -41,6 +41,8 @@ impl Message {
                 retired: hello.retired,
                 removed: hello.removed,
                 is_reply: hello.is_reply,
+                kept_index: hello.kept_index,
+                heard_kept_index: hello.heard_kept_index,
                 last_term: hello.log_end.term.0,
                 last_index: hello.log_end.index,
                 decided_term: hello.roster_decided.term.0,
@@ -199,6 +201,8 @@ fn read_hello(hello: &proto::Hello) -> Result<Hello, Malformed> {
         retired: hello.retired,
         removed: hello.removed,
         is_reply: hello.is_reply,
+        kept_index: hello.kept_index,
+        heard_kept_index: hello.heard_kept_index,
         log_end: LogPosition {
             term: Term(hello.last_term),
             index: hello.last_index,

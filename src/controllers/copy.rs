@@ -1,6 +1,6 @@
 //! What a StretchCluster object of the local cluster is to us: a mirror, or someone's word.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::{Digest, RawSpec, labels};
 use crate::cluster::{Object, items};
@@ -71,6 +71,8 @@ impl CopyObject {
         } else {
             self.spec.is_too_deep().then_some(Withheld::TooDeep)
         };
+        let metadata = &self.value["metadata"];
+        let version = json!({"created": metadata["creationTimestamp"], "uid": metadata["uid"], "generation": metadata["generation"]});
         let is_worth_sending = !self.is_mirror && withheld.is_none() && !self.spec.is_too_large();
         (!self.terminating || self.has_finalizer).then(|| CopyReport {
             digest: self.digest,
@@ -80,6 +82,7 @@ impl CopyObject {
             withheld,
             refusal: None,
             manager: self.author.filter(|_| is_worth_sending),
+            version: serde_json::from_value(version).ok(),
         })
     }
 

@@ -12,9 +12,11 @@ mod previews;
 mod projection;
 mod reporter;
 mod scout;
+mod shared;
 mod standing;
 mod stretchcluster;
 mod succession;
+mod user_secrets;
 mod wire;
 
 use std::convert::Infallible;
@@ -33,8 +35,9 @@ use self::standing::Standing;
 use self::stretchcluster::Leader;
 #[cfg(test)]
 pub use self::wire::{Batch, Reply};
+use crate::api::NamespaceConsent;
 use crate::cluster::trial::Trials;
-use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership, fence};
+use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership, Scope, fence};
 use crate::consensus::Handle;
 use crate::names::{ClusterKey, MemberName};
 use crate::observability::metrics::QueueMetrics;
@@ -61,6 +64,7 @@ pub struct Parts {
     pub api_health: ApiHealth,
     pub registry: Registry,
     pub agent_image: Option<Image>,
+    pub scope: Scope,
 }
 
 /// Runs on the active replica. Dropping it cancels every pass.
@@ -79,7 +83,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         workers,
         deadline: PERIOD,
     };
-    let cache = Cache::default();
+    let cache = Cache::new(parts.scope);
     let fence = Fence::new(client.clone(), cache.clone(), parts.ownership);
 
     let (vouched, is_vouched) = watch::channel(None);
@@ -107,6 +111,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
     let trials = Trials(client.clone());
     let outbox = Arc::new(Outbox::default());
     let reporter = Reporter::new(
+        member.clone(),
         cache.clone(),
         records.clone(),
         outbox.clone(),
@@ -126,7 +131,10 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
     let ordered = {
         let (records, status) = (records.clone(), consensus.status());
         move |key: &ClusterKey| {
-            let stored = records.get(key).filter(|_| status.borrow().caught_up)?;
+            // After a recovery, a step from the old group's time may have been overtaken there.
+            let (stored, status) = (records.get(key)?, status.borrow());
+            let stored =
+                Some(stored).filter(|it| status.caught_up && it.revision.epoch == status.epoch)?;
             Some(stored.record().ok()?.step.as_ref()?.order.id)
         }
     };
@@ -167,12 +175,17 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
             .into_iter()
             .for_each(|key| pools.add(key));
         if object.kind == Kind::Namespace {
+            let name = &object.namespace;
+            outbox.note_consent(name, consent_of(&cache, name));
             let state = records.state();
-            let inside = state
-                .records
-                .keys()
-                .filter(|key| key.namespace == object.cluster.namespace);
-            inside.for_each(revisit);
+            // The records of other namespaces may have clients in this one.
+            let concerned = state.records.iter().filter(|(key, stored)| {
+                key.namespace == *name
+                    || stored
+                        .record()
+                        .is_ok_and(|it| it.raw_spec().is_some_and(|it| it.mentions(name)))
+            });
+            concerned.for_each(|(key, _)| revisit(key));
         } else if object.kind == Kind::StretchCluster || records.get(&object.cluster).is_some() {
             revisit(&object.cluster);
         }
@@ -203,7 +216,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
                 .state()
                 .records
                 .keys()
-                .chain(&cache.copies())
+                .chain(&cache.clusters())
                 .for_each(|key| projections.add(key.clone()));
         });
 
@@ -222,6 +235,14 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         () = succession::keep(&member, &consensus, &records) => bail!("consensus has ended"),
         () = follow_standing => bail!("consensus has ended"),
     }
+}
+
+/// A namespace that is missing allows nothing.
+fn consent_of(cache: &Cache, namespace: &str) -> NamespaceConsent {
+    let namespace = cache.get(Kind::Namespace, namespace, namespace);
+    namespace
+        .map(|it| NamespaceConsent::of(&it.value()))
+        .unwrap_or_default()
 }
 
 /// A pass that lost a race for an object has not failed: it only has to look again.

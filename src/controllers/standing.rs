@@ -23,8 +23,8 @@ pub enum Standing {
     CutOff,
 }
 
-/// Follows raft's status until that ends. `on_change` also hears when this member catches up, and
-/// when the leader's format is another.
+/// Follows raft's status until that ends. `on_change` also hears when this member catches up or is
+/// removed, and when the leader's format is another.
 ///
 /// A leader alone does not make a member informed, since after an outage its records are as old as
 /// ours. It must have `vouched` for them by planning them all.
@@ -37,12 +37,16 @@ pub async fn keep(
 ) {
     let started = Instant::now();
     let mut last_caught_up = started;
-    let (mut was_caught_up, mut last_format) = (false, None);
+    let (mut was_caught_up, mut last_format, mut was_removed) = (false, None, false);
     loop {
-        let (is_caught_up, format) = {
+        let (is_caught_up, format, is_removed) = {
             let status = status.borrow_and_update();
             let leader = status.leader.as_ref();
-            (status.caught_up, leader.map(|it| status.format_of(it)))
+            (
+                status.caught_up,
+                leader.map(|it| status.format_of(it)),
+                status.is_removed(),
+            )
         };
         if is_caught_up || was_caught_up {
             last_caught_up = Instant::now();
@@ -61,10 +65,13 @@ pub async fn keep(
             tracing::info!("this member's standing is now {after:?}");
             standing.send_replace(after);
         }
-        if after != before || (is_caught_up && (!was_caught_up || format != last_format)) {
+        if after != before
+            || is_removed != was_removed
+            || (is_caught_up && (!was_caught_up || format != last_format))
+        {
             on_change();
         }
-        (was_caught_up, last_format) = (is_caught_up, format);
+        (was_caught_up, last_format, was_removed) = (is_caught_up, format, is_removed);
 
         let is_settled = is_caught_up && after == Standing::Informed;
         tokio::select! {

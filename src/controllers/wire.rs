@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
+use crate::api::Consents;
 use crate::cluster::{Packed, Packer};
 use crate::names::{ClusterKey, Revision};
 use crate::plan::Report;
@@ -29,6 +30,9 @@ pub struct Batch {
     pub reports: Vec<Entry>,
     /// With this batch, the leader has a report on everything that the member holds.
     pub complete: bool,
+    /// Sent at first, and when they have changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub consents: Option<Arc<Consents>>,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

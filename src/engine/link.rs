@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use jiff::Timestamp;
 use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -17,9 +16,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::{Error, LEAF_LIFETIME, Site, open_authority};
-use crate::api::Client;
-use crate::pki::{self, Identity, Leaf, Trust, Usage};
+use super::{Error, Site, open_authority, operators_certificate};
+use crate::pki::{self, Identity, Trust};
 use crate::plan::{Holder, Secrets};
 
 /// For DNS, TCP and TLS together.
@@ -41,7 +39,7 @@ pub struct Link {
 
 struct Access {
     site: Site,
-    password: String,
+    secrets: Secrets,
     authority: Option<pki::Authority>,
 }
 
@@ -52,7 +50,12 @@ impl Reach {
         let authority = secrets.authority_for(Holder::Client);
         let access = Access {
             site,
-            password: secrets.password.clone(),
+            // A replica has one of these for each broker, so it keeps only what signs in.
+            secrets: Secrets {
+                authorities: None,
+                rotation: None,
+                ..secrets.clone()
+            },
             authority: authority.as_ref().map(open_authority).transpose()?,
         };
         Ok(Self {
@@ -84,8 +87,15 @@ impl Link {
         &self.host
     }
 
-    pub fn password(&self) -> &str {
-        &self.access.password
+    /// Without the CAs.
+    pub fn secrets(&self) -> &Secrets {
+        &self.access.secrets
+    }
+
+    /// The step and the shared Secret reach a member by watches of their own.
+    pub fn password_of(&self, user: &str) -> Result<&str, Error> {
+        let password = self.secrets().passwords.get(user);
+        password.map(String::as_str).ok_or(Error::NoPassword)
     }
 
     /// `protocol` is as ALPN names it.
@@ -105,14 +115,7 @@ impl Link {
             return Ok(TokioIo::new(Either::Left(socket)));
         };
 
-        // Issuing a certificate costs less than the handshake, and leaves none to be renewed.
-        let leaf = Leaf {
-            common_name: Client::OPERATOR.to_owned(),
-            names: Vec::new(),
-            usage: Usage::Client,
-            lifetime: LEAF_LIFETIME,
-        };
-        let leaf = authority.issue(&leaf, Timestamp::now())?;
+        let leaf = operators_certificate(authority)?;
         let identity =
             Identity::from_pem(leaf.certificate_pem.as_bytes(), leaf.key_pem.as_bytes())?;
         let trust = Trust::from_pem(authority.certificate_pem().as_bytes())?;

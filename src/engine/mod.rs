@@ -21,7 +21,7 @@ use async_trait::async_trait;
 pub use self::etcd::{accounts as etcd_accounts, peer_url as etcd_peer_url, proto as etcd_api};
 use self::link::Link;
 pub use self::link::Reach;
-pub use self::secrets::{LEAF_LIFETIME, fresh_secrets, open_authority};
+pub use self::secrets::{LEAF_LIFETIME, fresh_secrets, open_authority, operators_certificate};
 pub use self::site::Site;
 pub use self::version::Version;
 pub use self::workload::{
@@ -165,6 +165,8 @@ pub enum Error {
     Garbled(String),
     #[error("the broker says: {0}")]
     Declined(String),
+    #[error("the new passwords have yet to reach this member")]
+    NoPassword,
     /// It will not speak to us until a person acts. This is the cause and the remedy.
     #[error("{0}")]
     Denied(&'static str),

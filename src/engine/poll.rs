@@ -127,7 +127,7 @@ impl<A> Poll<A> {
     /// The broker that says of itself that it leads.
     pub fn leader(&self) -> Result<&Answer<A>, Halt> {
         let mut voters = self.healthy_voters();
-        let leader = voters.find(|answer| answer.view.leader.as_ref() == Some(&answer.view.id));
+        let leader = voters.find(|answer| answer.view.leads());
         leader.ok_or_else(|| Halt::Waiting("the engine's leader does not answer".to_owned()))
     }
 
@@ -218,6 +218,9 @@ mod tests {
                 under_replicated: false,
                 alarms: Vec::new(),
                 cannot_dial: false,
+                cannot_read: false,
+                has_unsafe_defaults: false,
+                fragile_partition: None,
                 database: None,
             },
         });

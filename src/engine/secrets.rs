@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rand::distr::{Alphanumeric, SampleString};
 
-use crate::api::Shape;
-use crate::pki;
+use crate::api::{Client, Shape};
+use crate::pki::{self, Leaf, Usage};
 use crate::plan::{Authorities, Authority, Secrets};
 
 pub const LEAF_LIFETIME: Duration = Duration::from_hours(365 * 24);
@@ -22,6 +22,7 @@ pub fn fresh_secrets(shape: Shape) -> Result<Secrets, pki::Error> {
         Ok(Authority {
             certificate: authority.certificate_pem().to_owned(),
             key: authority.key_pem(),
+            chain: None,
         })
     };
     let authorities = match shape.tls {
@@ -35,10 +36,21 @@ pub fn fresh_secrets(shape: Shape) -> Result<Secrets, pki::Error> {
         token,
         password: random(32),
         authorities,
-        rotation: None,
+        ..Secrets::default()
     })
 }
 
 pub fn open_authority(authority: &Authority) -> Result<pki::Authority, pki::Error> {
     pki::Authority::from_pem(authority.certificate.as_bytes(), authority.key.as_bytes())
+}
+
+/// Issuing one costs less than the handshake, and leaves none to be renewed.
+pub fn operators_certificate(authority: &pki::Authority) -> Result<pki::Issued, pki::Error> {
+    let leaf = Leaf {
+        common_name: Client::OPERATOR.to_owned(),
+        names: Vec::new(),
+        usage: Usage::Client,
+        lifetime: LEAF_LIFETIME,
+    };
+    authority.issue(&leaf, Timestamp::now())
 }

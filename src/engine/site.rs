@@ -41,6 +41,20 @@ impl Site {
         format!("{service}{}", self.suffix)
     }
 
+    /// The client Service however it is spelt, and the loopback of `kubectl port-forward`.
+    pub fn client_names(&self) -> Vec<String> {
+        let (name, namespace) = (&self.cluster.name, &self.cluster.namespace);
+        let mut names = vec![
+            name.to_string(),
+            format!("{name}.{namespace}"),
+            format!("{name}.{namespace}.svc"),
+            format!("{name}.{namespace}.svc.cluster.local"),
+            self.host(name),
+        ];
+        names.extend(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
+        names
+    }
+
     pub fn url(&self, host: &str, port: u16) -> String {
         let scheme = if self.shape.tls { "https" } else { "http" };
         match host.contains(':') {

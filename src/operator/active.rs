@@ -20,7 +20,7 @@ use super::relay::Relay;
 use super::tasks::Tasks;
 use super::{BACKLOG, requests};
 use crate::api::{OperatorQuery, OperatorRequest};
-use crate::cluster::{ActiveLabel, Lease, Ownership, SecretStorage};
+use crate::cluster::{ActiveLabel, Lease, Ownership, Scope, SecretStorage};
 use crate::consensus::{Driver, Handle};
 use crate::controllers::{self, Forecaster};
 use crate::names::{Epoch, MemberName};
@@ -40,6 +40,7 @@ pub struct Active {
     pub ends: Ends,
     pub describer: Describer,
     pub agent_image: Option<Image>,
+    pub scope: Scope,
     pub election_timeout: Duration,
 }
 
@@ -90,6 +91,7 @@ impl Active {
         };
         let (forecaster, proposals) = Forecaster::new();
         let previews = Previews {
+            scope: self.scope.clone(),
             client: client.clone(),
             relay: relay.clone(),
             records: records.clone(),
@@ -113,6 +115,7 @@ impl Active {
         };
         workers.spawn("answering peers", answerer.serve(ends.inbound_questions));
         let commands = Commands {
+            scope: self.scope.clone(),
             pleas,
             agents,
             brokers,
@@ -144,6 +147,7 @@ impl Active {
             api_health,
             registry: self.registry,
             agent_image: self.agent_image,
+            scope: self.scope,
         };
         workers.spawn("the controllers", controllers::run(parts));
 

@@ -99,11 +99,7 @@ impl Agents {
             let Some((_, address)) = self.addresses(cluster, &selector).await?.pop_first() else {
                 return Ok(None);
             };
-            let address = SocketAddr::new(address, agent::PORT);
-            let line = Line {
-                address,
-                token: engine.secrets.agent_token(),
-            };
+            let line = Line::to(address, &engine.secrets);
             line.ask(ask)
                 .await
                 .map(Some)

@@ -3,7 +3,7 @@
 use anyhow::bail;
 
 use super::relay::Relay;
-use crate::consensus::{NodeStatus, ProposeError, RequestError, Role};
+use crate::consensus::{Format, NodeStatus, ProposeError, RequestError, Role};
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{self, Record, Records};
 
@@ -25,6 +25,11 @@ impl Relay {
         (key, read): (&ClusterKey, Revision),
         next: &Record,
     ) -> anyhow::Result<bool> {
+        // The planner must be the first to write a record after a recovery of the group.
+        let is_unplanned = read.epoch < status.epoch && status.format() == Format::NEWEST;
+        if is_unplanned && next.engine().is_some() {
+            return Ok(false);
+        }
         let command = plan::command(key, Some(read), Some(next));
         match self.consensus.propose(status.term, command).await {
             Ok(revision) => Ok(!records.was_refused(revision)),

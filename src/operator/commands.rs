@@ -21,14 +21,16 @@ use super::previews::Previews;
 use super::relay::{BrokerRequest, Petition, Relay, Whereabouts};
 use crate::agent::Ask;
 use crate::api::{BrokerName, Command};
-use crate::cluster::{self, client::describe};
+use crate::cluster::{self, Scope, client::describe};
 use crate::consensus::Handle;
-use crate::names::{ClusterKey, Epoch};
-use crate::plan::Records;
+use crate::engine;
+use crate::names::{ClusterKey, Epoch, MemberName};
+use crate::plan::{self, Records};
 
 #[derive(Clone)]
 pub struct Commands {
     pub client: kube::Client,
+    pub scope: Scope,
     pub consensus: Handle,
     pub describer: Describer,
     pub brokers: Brokers,
@@ -75,7 +77,7 @@ impl Commands {
             }
             Command::RemoveMember { member } => {
                 self.consensus.remove_member(member.clone()).await?;
-                format!("{member} is removed. Take it out of every member's peers.")
+                self.after_removing(&member)
             }
             Command::ReadmitMember { member } => {
                 self.consensus.readmit(member.clone()).await?;
@@ -181,8 +183,36 @@ impl Commands {
         Ok(Answer { message, result })
     }
 
+    fn after_removing(&self, member: &MemberName) -> String {
+        const MOST: usize = 10;
+        let state = self.records.state();
+        let engines = state.records.iter().filter_map(|(key, stored)| {
+            let record = stored.record().ok()?;
+            Some((key, record.fleet()?.shape, record.spec()?))
+        });
+        let remedies = Vec::from_iter(engines.filter_map(|(key, shape, spec)| {
+            let has_passwords = engine::of(shape.engine).traits().has_passwords;
+            plan::ways_to_shut_out(key, &spec, shape.tls, has_passwords)
+        }));
+        let mut text = format!("{member} is removed. Take it out of every member's peers.");
+        if !remedies.is_empty() {
+            text +=
+                "\nIt has had every engine's keys. Status asks for each of these until it is done:";
+        }
+        text.extend(
+            remedies
+                .iter()
+                .take(MOST)
+                .map(|remedy| format!("\n  {remedy}")),
+        );
+        text.extend(
+            (remedies.len() > MOST).then(|| format!("\n  and {} more", remedies.len() - MOST)),
+        );
+        text
+    }
+
     async fn recover(&self, shown: Epoch) -> anyhow::Result<String> {
-        let floor = cluster::fence::highest_epoch(&self.client).await;
+        let floor = cluster::fence::highest_epoch(&self.client, &self.scope).await;
         let floor = floor.map_err(|error| anyhow!("nothing was done: {}", describe(&error)))?;
         ensure!(
             self.consensus.status().borrow().epoch == shown,

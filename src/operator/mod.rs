@@ -48,7 +48,7 @@ pub use self::outlook::Outlook;
 pub use self::pleas::Noted;
 pub use self::relay::Whereabouts;
 use self::tasks::Tasks;
-use crate::cluster::{self, Lease};
+use crate::cluster::{self, Lease, Scope};
 use crate::consensus::{self, Driver, Handle, Metrics};
 use crate::names::MemberName;
 use crate::observability::metrics::register_process;
@@ -70,6 +70,8 @@ pub struct Settings {
     pub http: SocketAddr,
     pub tls_dir: PathBuf,
     pub agent_image: Option<Image>,
+    /// Empty for all.
+    pub watch_namespaces: Vec<String>,
 }
 
 /// Runs until SIGTERM or SIGINT, or until something vital fails. The operator's own objects are
@@ -123,6 +125,7 @@ pub async fn run(
 
     let mut lease = Lease::new(client.clone(), replica.clone());
     let active = Active {
+        scope: Scope::new(&settings.watch_namespaces, client.default_namespace()),
         member: member.clone(),
         pod: settings.pod.clone(),
         client,
@@ -138,7 +141,7 @@ pub async fn run(
     };
     let outcome = tokio::select! {
         Err(error) = async {
-            let floor = tasks.supervise(standby::wait(&mut lease, &active.client, &waiting_for)).await?;
+            let floor = tasks.supervise(standby::wait(&mut lease, &active.client, &active.scope, &waiting_for)).await?;
             active.run(floor, &mut lease, &mut tasks).await
         } => Err(error),
         _ = terminate.recv() => Ok(()),

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::relay::{Question, Receipt, Relay};
 use crate::api::{Command, StretchCluster};
+use crate::cluster::Scope;
 use crate::cluster::client::{describe, is_not_found, remedy};
 use crate::cluster::trial::Trials;
 use crate::controllers::{self, Forecaster};
@@ -22,6 +23,7 @@ const DRY_RUN: &str = "?dryRun=All&fieldValidation=Strict&fieldManager=stretchpl
 #[derive(Clone)]
 pub struct Previews {
     pub client: Client,
+    pub scope: Scope,
     pub relay: Relay,
     pub records: Records,
     pub forecaster: Forecaster,
@@ -76,6 +78,11 @@ impl Previews {
         }
         let (key, here) = (ClusterKey::new(namespace, name), &self.relay.member);
 
+        if !self.scope.has(namespace) {
+            return Ok(Preview::refused(format!(
+                "the operator in {here} does not watch the namespace {namespace}; add it to watchNamespaces"
+            )));
+        }
         let mut tried_in = namespace.as_str();
         let mut admitted = self.update(&manifest).await;
         if admitted.as_ref().is_err_and(is_not_found) {

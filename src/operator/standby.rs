@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use crate::cluster::client::{describe, remedy};
-use crate::cluster::{self, Attempt, Lease};
+use crate::cluster::{self, Attempt, Lease, Scope};
 use crate::names::Epoch;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -21,6 +21,7 @@ const REFUSALS_TOLERATED: u32 = 10;
 pub async fn wait(
     lease: &mut Lease,
     client: &kube::Client,
+    scope: &Scope,
     waiting_for: &watch::Sender<Option<String>>,
 ) -> anyhow::Result<Epoch> {
     let mut refusals = 0;
@@ -28,7 +29,7 @@ pub async fn wait(
     loop {
         let attempt = async {
             kube::Result::Ok(match lease.try_acquire().await? {
-                Attempt::Acquired => Ok(cluster::fence::highest_epoch(client).await?),
+                Attempt::Acquired => Ok(cluster::fence::highest_epoch(client, scope).await?),
                 Attempt::HeldBy(holder) => Err(holder),
             })
         };

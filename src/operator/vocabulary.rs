@@ -13,19 +13,20 @@ use crate::plan::{Command, Life, Record, Report, Seeding};
 
 const RELEASED: &str = include_str!("../../tests/samples/plan-format-2/words.txt");
 
-/// What passes through `format::lower` on its way out. The shared Secret is a part of the record.
+/// What is put in an older member's words on its way out. The shared Secret is a part of the record.
 fn contents() -> Vec<Word> {
     [
         words::<Record>(),
         words::<Report>(),
         words::<NodePoolSpec>(),
+        words::<Batch>(),
     ]
     .concat()
 }
 
 /// What carries those, and is sent as it is.
 fn envelopes() -> Vec<Word> {
-    [words::<Command>(), words::<Batch>(), words::<Reply>()].concat()
+    [words::<Command>(), words::<Reply>()].concat()
 }
 
 /// These may gain words, since a member says so when it does not understand a question.

@@ -24,6 +24,7 @@ pub struct Authority {
 /// What to put in a leaf certificate.
 #[derive(Clone, Debug)]
 pub struct Leaf {
+    /// It has none if this is empty.
     pub common_name: String,
     /// DNS names, which may start with `*.`, and IP addresses.
     pub names: Vec<String>,
@@ -35,6 +36,7 @@ pub struct Leaf {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
     Client,
+    Server,
     ServerAndClient,
 }
 
@@ -82,6 +84,10 @@ impl Authority {
         &self.certificate_pem
     }
 
+    pub(super) fn has_key_of(&self, certificate: &Certificate) -> bool {
+        certificate.public_key == self.issuer.key().public_key_raw()
+    }
+
     pub fn key_pem(&self) -> String {
         self.issuer.key().serialize_pem()
     }
@@ -92,8 +98,10 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        if leaf.usage == Usage::ServerAndClient {
+        if leaf.usage != Usage::Server {
+            params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ClientAuth);
+        }
+        if leaf.usage != Usage::Client {
             params.insert_extended_key_usage(ExtendedKeyUsagePurpose::ServerAuth);
         }
         let key = fresh_key()?;
@@ -127,9 +135,12 @@ fn params(
     params.not_before = now.saturating_sub(BACKDATE.try_into().unwrap_or_default());
     params.not_after = now.saturating_add(lifetime.try_into().unwrap_or(time::Duration::MAX));
     params.distinguished_name = DistinguishedName::new();
-    params
-        .distinguished_name
-        .push(DnType::CommonName, common_name);
+    match common_name {
+        "" => params
+            .distinguished_name
+            .push(DnType::OrganizationName, "Stretchplane"),
+        name => params.distinguished_name.push(DnType::CommonName, name),
+    }
     Ok(params)
 }
 

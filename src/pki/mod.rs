@@ -5,12 +5,14 @@
 
 mod authority;
 mod certificate;
+mod intermediate;
 mod member;
 mod pem;
 mod tls;
 
 pub use authority::{Authority, Issued, Leaf, Usage, check_name};
 pub use certificate::Certificate;
+pub use intermediate::Intermediate;
 pub use member::{Credentials, dns_name, member_leaf, reload};
 pub use pem::certificates;
 pub use tls::{Identity, Trust, client_config, server_config};
@@ -38,6 +40,14 @@ pub enum Error {
     KeyMismatch,
     #[error("the certificate is not a CA's, so it cannot issue others")]
     NotAnAuthority,
+    #[error("the CA is valid only from {0} to {1}; have it issued again")]
+    OutOfDate(jiff::Timestamp, jiff::Timestamp),
+    #[error("the CA's key usages do not allow it to issue for both servers and clients")]
+    WrongUsage,
+    #[error("a certificate from this CA would be refused ({0}); check its name constraints")]
+    Constrained(rustls::Error),
+    #[error("the certificates have more than {} KiB", Intermediate::MOST_BYTES >> 10)]
+    TooLarge,
     #[error("{0:?} is neither a DNS name nor an IP address")]
     InvalidName(String),
     #[error("cannot issue the certificate")]

@@ -7,9 +7,10 @@ use super::record::Record;
 use super::record::fleet::Fleet;
 use super::report::{CopyReport, Withheld};
 use super::situation::Situation;
-use super::{limits, mixed, settings};
+use super::{consent, limits, mixed, settings};
 use crate::api::{Backup, Client, Pool, Problem, Quantity, RawSpec, Reason, Spec};
 use crate::consensus::Format;
+use crate::names::MemberName;
 use crate::pki;
 use crate::text::list;
 
@@ -17,7 +18,7 @@ pub fn admit<'a>(
     copy: &'a CopyReport,
     record: &Record,
     now: &Situation<'_>,
-) -> Result<&'a RawSpec, Problem> {
+) -> Result<(&'a RawSpec, Spec), Problem> {
     if copy.withheld == Some(Withheld::TooDeep) {
         return Err(invalid(format!(
             "it is nested more than {} levels deep; flatten config",
@@ -43,7 +44,17 @@ pub fn admit<'a>(
         mixed::check_format(Format(3), "a new key for the shared client", now)?;
     }
     spec.check_external_services().map_err(invalid)?;
-    check_preferred_leaders(&spec, record, now)?;
+    check_members(
+        "preferredLeaders",
+        |it| it.preferred_leaders,
+        &spec,
+        record,
+        now,
+    )?;
+    check_members("clientMembers", |it| it.client_members, &spec, record, now)?;
+    if spec.authority_secret().is_some() && !spec.shape().tls {
+        return Err(invalid("spec.tls.authoritySecretName needs TLS".to_owned()));
+    }
     settings::check(&spec, record, now)?;
     if let Some(refusal) = &copy.refusal {
         return Err(invalid(refusal.clone()));
@@ -53,15 +64,18 @@ pub fn admit<'a>(
     let before = (in_force.as_ref()).map_or_else(Load::default, |(raw, it)| Load::of(raw, it));
     limits::check_room((now.load)(), before, Load::of(raw, &spec))?;
 
-    let Some(fleet) = fleet else { return Ok(raw) };
+    consent::check_pods(&spec, &copy.digest, record, now)?;
+    let Some(fleet) = fleet else {
+        return Ok((raw, spec));
+    };
     check_fit(&spec, fleet)?;
 
     if in_force.is_none_or(|(_, in_force)| in_force.image != spec.image) {
         let sightings = record.sightings.values();
         let running = lowest_version(sightings.filter_map(|it| it.version.as_deref()));
-        check_version(&spec, fleet, running, now)?;
+        check_image(&spec, fleet, running, now)?;
     }
-    Ok(raw)
+    Ok((raw, spec))
 }
 
 fn check_clients(spec: &Spec, now: &Situation<'_>) -> Result<(), Problem> {
@@ -86,23 +100,20 @@ fn check_clients(spec: &Spec, now: &Situation<'_>) -> Result<(), Problem> {
 }
 
 /// A member that has been lost may stay in the list, or the spec that takes its pools out would be refused.
-fn check_preferred_leaders(
+fn check_members(
+    field: &str,
+    listed: fn(Spec) -> Vec<MemberName>,
     spec: &Spec,
     record: &Record,
     now: &Situation<'_>,
 ) -> Result<(), Problem> {
-    let in_force = record
-        .spec()
-        .map(|it| it.preferred_leaders)
-        .unwrap_or_default();
-    let is_known = |member| {
-        now.members.contains_key(member)
-            || in_force.contains(member)
-            || spec.pools.iter().any(|pool| pool.member == *member)
+    let in_force = record.spec().map(listed).unwrap_or_default();
+    let is_known = |member: &MemberName| {
+        now.members.contains_key(member) || in_force.contains(member) || spec.has_pool_in(member)
     };
-    match spec.preferred_leaders.iter().find(|it| !is_known(it)) {
+    match listed(spec.clone()).iter().find(|it| !is_known(it)) {
         Some(unknown) => Err(invalid(format!(
-            "spec.preferredLeaders has {unknown}, which is not a member of the group ({})",
+            "spec.{field} has {unknown}, which is not a member of the group ({})",
             list(now.members.keys())
         ))),
         None => Ok(()),
@@ -120,22 +131,35 @@ fn check_volumes(spec: &Spec) -> Result<(), Problem> {
     }
 }
 
-/// Refuses an image that cannot open the brokers' data. Until a broker has said which version is
-/// `running`, as after an adoption, the images that the brokers were last given say it.
-pub fn check_version(
+/// An image whose tag has no version is judged later, by what an agent finds in it.
+pub fn check_image(
     spec: &Spec,
     fleet: &Fleet,
     running: Option<&str>,
     now: &Situation<'_>,
 ) -> Result<(), Problem> {
-    let rules = (now.rules)(spec.engine);
+    let version = (now.rules)(spec.engine).version_of(&spec.image);
+    version.map_or(Ok(()), |version| {
+        check_version(&version, fleet, running, now)
+    })
+}
+
+/// Refuses a version that cannot open the brokers' data. Until a broker has said which version is
+/// `running`, as after an adoption, the images that the brokers were last given say it.
+pub fn check_version(
+    next: &str,
+    fleet: &Fleet,
+    running: Option<&str>,
+    now: &Situation<'_>,
+) -> Result<(), Problem> {
+    let rules = (now.rules)(fleet.shape.engine);
     let with_data = fleet.templates.values().filter(|_| fleet.is_open());
     let tagged = Vec::from_iter(with_data.filter_map(|it| rules.version_of(&it.image)));
     let Some(version) = running.or_else(|| lowest_version(tagged.iter().map(String::as_str)))
     else {
         return Ok(());
     };
-    (rules.check_upgrade(version, &spec.image))
+    (rules.check_upgrade(version, next))
         .map_err(|message| Problem::new(Reason::UnsupportedVersion, message))
 }
 

@@ -37,9 +37,26 @@ pub fn note_copies(record: &mut Record, now: &Situation<'_>) {
     for (member, report) in now.reports() {
         let before = record.copies.remove(member);
         let Some(copy) = &report.copy else { continue };
+        // Its member's own etcd has been restored from a backup, so this is nobody's word of today.
+        let versions = copy
+            .version
+            .as_ref()
+            .zip(before.as_ref().and_then(|it| it.version.as_ref()));
+        let is_rolled_back = versions.is_some_and(|(present, last)| present.is_before(last));
+        if is_rolled_back && !copy.is_mirror {
+            let entry = Entry::new(
+                now.moment(),
+                Kind::Disruption,
+                format!("the copy in {member} has gone back to an older one"),
+            );
+            record
+                .journal
+                .note(entry.because("its cluster was restored, so it counts as no change"));
+        }
         let origin = match before.as_ref().map(|before| before.origin) {
             _ if copy.is_mirror => Origin::Mirror,
             _ if !copy.deleted => Origin::Authored,
+            _ if is_rolled_back => Origin::Released,
             Some(origin @ (Origin::Deleted(_) | Origin::Released)) => origin,
             _ => Origin::Deleted(now.read),
         };
@@ -48,7 +65,8 @@ pub fn note_copies(record: &mut Record, now: &Situation<'_>) {
         let state = CopyState {
             origin,
             digest: copy.digest.clone(),
-            edited: !copy.is_mirror && !is_in_force && !unedited,
+            edited: !copy.is_mirror && !is_in_force && !unedited && !is_rolled_back,
+            version: copy.version.clone(),
             informed: is_in_force || before.as_ref().is_some_and(|before| before.informed),
             drift: before.map(|before| before.drift).unwrap_or_default(),
         };
@@ -65,12 +83,13 @@ pub fn accept(record: &mut Record, now: &Situation<'_>) -> Result<(), Problem> {
     let Some(copy) = copy.filter(|copy| copy.withheld != Some(Withheld::MayBeGoing)) else {
         return Ok(());
     };
-    let spec = admission::admit(copy, record, now).map_err(|Problem { reason, message }| {
-        Problem::new(
-            reason,
-            format!("the spec in {proposer} is not accepted: {message}"),
-        )
-    })?;
+    let (spec, parsed) =
+        admission::admit(copy, record, now).map_err(|Problem { reason, message }| {
+            Problem::new(
+                reason,
+                format!("the spec in {proposer} is not accepted: {message}"),
+            )
+        })?;
     let asker = Asker {
         member: proposer.clone(),
         name: copy.manager.clone(),
@@ -89,9 +108,7 @@ pub fn accept(record: &mut Record, now: &Situation<'_>) -> Result<(), Problem> {
         copy.edited = false;
         copy.informed = copy.digest == digest;
     }
-    if let Ok(next) = spec.parse() {
-        record.note_revocations(&next);
-    }
+    record.note_revocations(&parsed);
     record.life = std::mem::take(&mut record.life).with_spec(spec.clone());
     let entry = Entry::new(
         now.moment(),

@@ -16,6 +16,8 @@ pub enum Blocker<'a> {
     /// These members have not looked since the last decision.
     Unconfirmed(BTreeSet<&'a MemberName>),
     Unseen(&'a MemberName),
+    /// This member has not been heard since the group was recovered.
+    Unheard(&'a MemberName),
     NoPod,
     PodIsStopping,
     NoId,
@@ -74,6 +76,11 @@ impl fmt::Display for Blocker<'_> {
                 write!(f, "the last change awaits word from {}", list(members))
             }
             Self::Unseen(member) => write!(f, "{member} cannot be seen"),
+            Self::Unheard(member) => write!(
+                f,
+                "{member} has not been heard since `member recover`, and may know of later decisions; \
+                 if it is lost for good, take its pools out of the spec"
+            ),
             Self::NoPod => write!(f, "it has no pod"),
             Self::PodIsStopping => write!(f, "its pod is still stopping"),
             Self::NoId => write!(f, "the engine has not said which id it has"),

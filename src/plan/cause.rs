@@ -28,6 +28,8 @@ pub enum Cause {
     Full,
     HasRoom,
     Preferred,
+    NewMembership,
+    CannotRead,
 }
 
 impl Cause {
@@ -98,6 +100,10 @@ impl Cause {
             (Self::FreeSpace, _) => "much of its database is free",
             (Self::Full, _) => "the database is full",
             (Self::HasRoom, _) => "every database has room again",
+            (Self::NewMembership, _) => {
+                "a broker that started now might keep the voters from before the last change"
+            }
+            (Self::CannotRead, _) => "it applies writes, and finishes no read that needs a quorum",
             (Self::Preferred, _) => "its member comes earlier in spec.preferredLeaders",
         };
         words.to_owned()

@@ -3,35 +3,69 @@
 //! etcd checks a watch only when it is opened. So once it has been told of a revocation, that is
 //! marked in the brokers' template, and an ordinary rollout ends every watch.
 
+use std::collections::BTreeSet;
+
 use super::cause::Cause;
 use super::editor::Editor;
 use super::look::Look;
+use super::mixed;
 use super::record::clients::Clients;
 use super::record::fleet::Fleet;
 use super::record::{Life, Record, Sighting};
+use super::secrets::Secrets;
 use super::survey::Survey;
 use super::want::{Goal, Want};
-use crate::api::{Accounts, Action, Spec, labels};
+use crate::api::{Accounts, Action, Client, Spec, labels};
 use crate::names::Revision;
 
 impl Editor<'_> {
     /// Gives each new client its first key.
     pub fn follow_clients(&mut self) {
-        if self.fleet.clients.is_none() && !self.spec.needs_authentication() {
+        let (spec, now) = (self.spec, self.now);
+        let has_passwords =
+            (now.rules)(spec.engine).traits().has_passwords && mixed::has_newest_format(now);
+        if self.fleet.clients.is_none() && !spec.needs_authentication() && !has_passwords {
             return;
         }
-        let (spec, read) = (self.spec, self.now.read);
-        let clients = self.fleet.clients.get_or_insert_default();
-        let names = spec.clients.iter().map(|client| &client.name);
-        let key_of = |name| *clients.keys.get(name).unwrap_or(&read);
-        clients.keys = names.map(|name| (name.clone(), key_of(name))).collect();
+        let (clients, secrets) = (
+            self.fleet.clients.get_or_insert_default(),
+            &mut *self.secrets,
+        );
+        let draw = || Some((now.fresh_secrets)(spec.shape())?.password);
+        let keys = spec.clients.iter().filter_map(|client| {
+            let user = |key| Client::user(&client.name, key);
+            // A user is made with a password or without, so a change of that takes a new key.
+            let is_of_its_kind =
+                |key: &Revision| secrets.passwords.contains_key(&user(*key)) == client.password;
+            let present = clients.keys.get(&client.name).copied();
+            let key = present.filter(is_of_its_kind).unwrap_or(now.read);
+            if Some(key) != present && client.password {
+                secrets.passwords.insert(user(key), draw()?);
+            }
+            clients.is_revoking |= present.is_some_and(|present| present != key);
+            Some((client.name.clone(), key))
+        });
+        clients.keys = Vec::from_iter(keys).into_iter().collect();
         let was_retired =
             std::mem::replace(&mut clients.is_shared_retired, !spec.has_shared_client());
         if was_retired && spec.has_shared_client() {
-            clients.shared_key = Some(read);
+            clients.shared_key = Some(now.read);
         }
-        if clients.is_revoking && clients.given_at(&clients.accounts(spec)).is_some() {
-            (clients.is_revoking, clients.revoked) = (false, Some(read));
+        if has_passwords {
+            draw_superusers_passwords(clients, secrets, draw);
+        }
+
+        if clients.given_at(&clients.accounts(spec)).is_some() {
+            let users = clients
+                .keys
+                .iter()
+                .map(|(name, key)| Client::user(name, *key));
+            let users = BTreeSet::from_iter(users.chain([Client::shared_user(clients.shared_key)]));
+            secrets.passwords.retain(|user, _| users.contains(user));
+            secrets.operator_passwords = Vec::from_iter(secrets.operator_passwords.pop());
+            if std::mem::take(&mut clients.is_revoking) {
+                clients.revoked = Some(now.read);
+            }
         }
     }
 
@@ -58,9 +92,29 @@ impl Editor<'_> {
     }
 }
 
+/// The operator gets a new one with each key of the shared client's, who could have changed it.
+fn draw_superusers_passwords(
+    clients: &mut Clients,
+    secrets: &mut Secrets,
+    draw: impl Fn() -> Option<String>,
+) {
+    let user = Client::shared_user(clients.shared_key);
+    let is_new_key = clients.shared_key.is_some() && !secrets.passwords.contains_key(&user);
+    if is_new_key {
+        secrets
+            .passwords
+            .extend(draw().map(|password| (user, password)));
+    }
+    if is_new_key || secrets.operator_passwords.is_empty() {
+        secrets.operator_passwords.extend(draw());
+        clients.given = None;
+    }
+}
+
 impl<'a> Survey<'a> {
     pub fn authorization(&self, spec: &Spec) -> Option<Want<'a>> {
-        let clients = self.fleet.clients.as_ref()?;
+        let is_possible = !self.traits.has_passwords || mixed::has_newest_format(self.now);
+        let clients = self.fleet.clients.as_ref().filter(|_| is_possible)?;
         let accounts = clients.accounts(spec);
         let mut reports = self.now.reports();
         let has_new_key = |(name, key)| clients.issued.get(name).is_some_and(|old| old != key);

@@ -2,7 +2,7 @@
 
 use super::orders::Orders;
 use super::record::fleet::{Broker, Fleet, PoolState};
-use super::record::job::Job;
+use super::record::job::{Inquiry, Job};
 use super::record::journal::{Entry, Journal, Kind};
 use super::record::upkeep::Upkeep;
 use super::record::{Assignment, Entrances, Life, Record, Sightings, Step};
@@ -20,6 +20,7 @@ pub struct Editor<'a> {
     pub step: &'a mut Option<Step>,
     pub assignment: &'a mut Option<Box<Assignment>>,
     pub job: &'a mut Option<Box<Job>>,
+    pub inquiry: &'a mut Option<Box<Inquiry>>,
     pub upkeep: &'a mut Upkeep,
     pub entrances: &'a mut Entrances,
     pub journal: &'a mut Journal,
@@ -39,6 +40,7 @@ impl<'a> Editor<'a> {
             step: &mut record.step,
             assignment: &mut record.assignment,
             job: &mut record.job,
+            inquiry: &mut record.inquiry,
             upkeep: &mut record.upkeep,
             entrances: &mut record.entrances,
             journal: &mut record.journal,

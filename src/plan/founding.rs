@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::editor::Editor;
 use super::record::fleet::{Absence, Broker, Fleet, Phase};
 use super::record::journal::{Entry, Kind};
 use super::record::restore::{Purpose, Restore};
 use super::record::{Engine, Life, Record};
 use super::situation::Situation;
-use super::{admission, agreement, mixed};
+use super::{admission, agreement, authority, consent, mixed};
 use crate::api::{Problem, Reason, Spec, Stock};
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::text::list;
@@ -30,9 +31,13 @@ pub fn found_or_adopt(
     }
 
     let holders = list(&record.holders);
-    let (founded, why) = match now.earlier_engine() {
-        _ if holders.is_empty() => (found(spec, now), "no member has".to_owned()),
-        Some(engine) => {
+    let (founded, why) = match now.earlier_engine().zip(now.earlier_secrets()) {
+        _ if holders.is_empty() => (found(spec, now)?, "no member has".to_owned()),
+        Some((Engine { fleet, .. }, secrets)) => {
+            let engine = Engine {
+                fleet: fleet.clone(),
+                secrets: secrets.clone(),
+            };
             let what = format!(
                 "adopting the engine, with {}",
                 list(engine.fleet.brokers.keys())
@@ -47,7 +52,7 @@ pub fn found_or_adopt(
                 Reason::LeftoversFound,
                 format!(
                     "volumes or objects of an earlier {name} are in {holders}, and no readable Secret \
-                     {name}-shared says what they hold; restore that Secret, or to start empty, \
+                     {name}-shared has its keys; restore that Secret, or to start anew, \
                      delete all that is labelled stretchplane.dev/cluster={name}",
                     name = now.key.name,
                 ),
@@ -119,27 +124,71 @@ pub fn awaited<'a>(
 }
 
 /// The engine, and that decision in words.
-fn found(spec: &Spec, now: &Situation<'_>) -> Option<(Engine, String)> {
-    let (secrets, mut fleet) = ((now.fresh_secrets)(spec.shape())?, Fleet::new(spec.shape()));
+fn found(spec: &Spec, now: &Situation<'_>) -> Result<Option<(Engine, String)>, Problem> {
+    let theirs = match spec
+        .authority_secret()
+        .map(|it| authority::offered(it, None, now))
+        .transpose()?
+    {
+        Some(None) => return Ok(None),
+        offered => offered.flatten(),
+    };
+    let Some(mut secrets) = (now.fresh_secrets)(spec.shape()) else {
+        return Ok(None);
+    };
+    if let Some((ours, theirs)) = secrets.authorities.as_mut().zip(theirs) {
+        ours.clients = theirs.clone();
+    }
+    let mut fleet = Fleet::new(spec.shape());
     let what = choose_founders(&mut fleet, spec, now);
-    Some((Engine { secrets, fleet }, what))
+    Ok(Some((Engine { secrets, fleet }, what)))
 }
 
-/// All the brokers found an empty engine together. With a source, none may start before the seed.
+/// All the brokers found an empty engine together. With a source, none may start before the seed, and
+/// with backups none before the store has been asked.
 pub fn choose_founders(fleet: &mut Fleet, spec: &Spec, now: &Situation<'_>) -> String {
     fleet.restore = stock(spec).and_then(|stock| {
         let (seed, _) = seed(spec, &stock, now)?;
         Some(Restore::new(now.read, Purpose::Founding, stock, seed).into())
     });
-    let phase = if spec.source.is_some() {
-        Phase::Waiting
-    } else {
-        Phase::Founding
-    };
-    fleet.brokers = brokers(spec, now.key, now.read, &phase);
-    match &fleet.restore {
-        Some(restore) => format!("founding the engine from {}", restore.origin()),
-        None => format!("founding the engine, with {}", list(fleet.brokers.keys())),
+    fleet.brokers = brokers(spec, now.key, now.read, &Phase::Waiting);
+    match (&fleet.restore, &spec.backup) {
+        (Some(restore), _) => format!("founding the engine from {}", restore.origin()),
+        (None, Some(backup)) => format!("asking {} for backups of this name", backup.store.url),
+        (None, None) => permit_founders(fleet),
+    }
+}
+
+fn permit_founders(fleet: &mut Fleet) -> String {
+    (fleet.brokers.values_mut()).for_each(|broker| broker.phase = Phase::Founding);
+    format!("founding the engine, with {}", list(fleet.brokers.keys()))
+}
+
+impl Editor<'_> {
+    /// No broker has run yet, so a change of mind costs nothing.
+    pub fn advance_founding(&mut self) {
+        let (spec, now) = (self.spec, self.now);
+        if !self.fleet.awaits_founders() || spec.is_paused() {
+            return;
+        }
+        let wanted = brokers(spec, now.key, now.read, &Phase::Waiting);
+        let (what, why) = if stock(spec).is_some()
+            || spec.backup.is_none()
+            || !wanted.keys().eq(self.fleet.brokers.keys())
+        {
+            (
+                choose_founders(self.fleet, spec, now),
+                "the spec has changed",
+            )
+        } else if self.store_allows_founding() {
+            (
+                permit_founders(self.fleet),
+                "no backups are known that it would pass over",
+            )
+        } else {
+            return;
+        };
+        self.journal.decide(self.decision(what).because(why));
     }
 }
 
@@ -164,6 +213,7 @@ pub fn stock(spec: &Spec) -> Option<Stock> {
             store: backup.store.clone(),
             goal: backup.goal().ok()?,
             lineage: backup.lineage.clone().filter(|it| !it.is_empty()),
+            ignored: source.ignored_lineages(),
         },
         None => Stock::File {
             store: source.store()?.clone(),
@@ -182,7 +232,7 @@ pub fn seed(spec: &Spec, stock: &Stock, now: &Situation<'_>) -> Option<(String, 
     seeds.min_by_key(|(_, has_keys)| !has_keys)
 }
 
-fn adopt(engine: &Engine, spec: &Spec, now: &Situation<'_>) -> Result<Engine, Problem> {
+fn adopt(mut engine: Engine, spec: &Spec, now: &Situation<'_>) -> Result<Engine, Problem> {
     let refusal = |reason, Problem { message, .. }| {
         Problem::new(
             reason,
@@ -190,16 +240,20 @@ fn adopt(engine: &Engine, spec: &Spec, now: &Situation<'_>) -> Result<Engine, Pr
         )
     };
     admission::check_fit(spec, &engine.fleet).map_err(|it| refusal(Reason::LeftoversFound, it))?;
-    admission::check_version(spec, &engine.fleet, None, now)
-        .map_err(|it| refusal(it.reason, it))?;
-    mixed::check_readable(engine, now).map_err(|it| refusal(it.reason, it))?;
+    admission::check_image(spec, &engine.fleet, None, now).map_err(|it| refusal(it.reason, it))?;
+    mixed::check_readable(&engine, now).map_err(|it| refusal(it.reason, it))?;
+    consent::check_adoption(&engine.fleet, spec, now).map_err(|it| refusal(it.reason, it))?;
     if !engine.fleet.is_whole() {
         return Err(Problem::new(
             Reason::LeftoversFound,
             "the shared Secret of an earlier engine is damaged; restore it from another member",
         ));
     }
-    let mut engine = engine.clone();
+    // Nothing says what the lost spec allowed, so any difference may have taken a right away.
+    if let Some(clients) = &mut engine.fleet.clients {
+        clients.is_revoking |=
+            clients.given.is_some() && clients.given_at(&clients.accounts(spec)).is_none();
+    }
     if std::mem::take(&mut engine.fleet.abandoned) {
         for broker in (engine.fleet.brokers.values_mut()).filter(|broker| !broker.is_waiting()) {
             // One that was deleted in mid-restart is still ours to give its work back.

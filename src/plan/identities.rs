@@ -1,7 +1,9 @@
 //! Ends of identities that need no step: joins that are called off, and identities given up.
 
+use super::cause::Cause;
 use super::editor::Editor;
-use super::record::fleet::{Broker, Phase};
+use super::look::Look;
+use super::record::fleet::{Broker, Phase, Request};
 use super::wants::cause_to_leave;
 
 impl Editor<'_> {
@@ -38,6 +40,28 @@ impl Editor<'_> {
             }
             self.journal.raise_barrier(self.now.read);
             self.fleet.brokers.insert(name, broker);
+        }
+    }
+
+    /// Its raft has lost track of the voters, and a restart would only read the same from its disk.
+    pub fn replace_unreadable_broker(&mut self) {
+        let survey = self.survey();
+        let is_due = |look: &Look<'_>| {
+            look.is_fresh()
+                && look.broker.phase == Phase::Voter
+                && !look.broker.is_to_be_replaced()
+                && look.cannot_read()
+        };
+        let name = survey
+            .those(is_due)
+            .next()
+            .filter(|_| survey.has_quorum())
+            .map(|it| it.name.to_owned());
+        if let Some(name) = name {
+            self.edit_broker(&name, |broker| broker.request = Some(Request::Replace));
+            let entry = self.decision(format!("replacing {name}")).about(&name);
+            self.journal
+                .note(entry.because(Cause::CannotRead.explain(None)));
         }
     }
 

@@ -1,6 +1,5 @@
 //! What one member should hold for one StretchCluster, as read from its record.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::orders::Orders;
@@ -10,7 +9,7 @@ use super::secrets::Secrets;
 use crate::api::{
     BrokerTemplate, Client, ConditionType, ExternalService, NodePoolSpec, PoolBroker, Shape, Spec,
 };
-use crate::names::{ClusterKey, MemberName, Revision};
+use crate::names::{ClusterKey, MemberName};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
@@ -25,13 +24,20 @@ pub struct Layout {
     pub pools: Vec<NodePoolSpec>,
     /// How many of this member's brokers a node drain must leave running; `None` for no budget.
     pub min_available: Option<u32>,
-    /// The clients that are to have a Secret, each with its key.
-    pub clients: BTreeMap<String, Revision>,
-    /// Whom the certificate in `NAME-client` signs in as, unless that is retired.
-    pub shared_user: Option<String>,
+    /// Those that this member is to have.
+    pub clients: Vec<ClientSecret>,
     pub external_service: Option<ExternalService>,
     /// Those of every member.
     pub entrances: Vec<Entrance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientSecret {
+    /// `None` for the shared one.
+    pub client: Option<String>,
+    pub namespace: String,
+    /// Whom it signs in as.
+    pub user: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +67,7 @@ impl Layout {
             .map(|pool| node_pool(key, record, &Orders::of(engine, &spec), pool))
             .collect();
         let pods: u32 = pools.iter().map(|pool| pool.replicas).sum();
-        let evictable = u32::from(record.may_evict);
+        let evictable = u32::from(record.lets_evict_in(member));
         let is_regrowing = fleet.restore.as_ref().is_some_and(|it| it.has_switched());
 
         let endpoint = |(name, broker): (&String, &Broker)| {
@@ -84,16 +90,32 @@ impl Layout {
             brokers: fleet.brokers.iter().filter_map(endpoint).collect(),
             pools,
             min_available: (spec.has_disruption_budget() && pods > 0).then(|| pods - evictable),
-            clients: (fleet.clients.iter().flat_map(|it| it.issued.clone()))
-                .filter(|(name, _)| spec.clients.iter().any(|client| client.name == *name))
-                .collect(),
-            shared_user: (spec.has_shared_client()).then(|| {
-                Client::shared_user(fleet.clients.as_ref().and_then(|it| it.issued_shared_key))
-            }),
+            clients: match fleet.gives_secrets_to(&spec, member) {
+                true => client_secrets(key, &spec, fleet),
+                false => Vec::new(),
+            },
             external_service: spec.external_service_in(member),
             entrances: record.entrances.values().flatten().cloned().collect(),
         })
     }
+}
+
+/// Each with the key that the engine has been given.
+fn client_secrets(key: &ClusterKey, spec: &Spec, fleet: &Fleet) -> Vec<ClientSecret> {
+    let clients = fleet.clients.as_ref();
+    let shared = spec.has_shared_client().then(|| ClientSecret {
+        client: None,
+        namespace: key.namespace.to_string(),
+        user: Client::shared_user(clients.and_then(|it| it.issued_shared_key)),
+    });
+    let named = spec.clients.iter().filter_map(|client| {
+        Some(ClientSecret {
+            client: Some(client.name.clone()),
+            namespace: client.namespace(&key.namespace).to_owned(),
+            user: Client::user(&client.name, *clients?.issued.get(&client.name)?),
+        })
+    });
+    shared.into_iter().chain(named).collect()
 }
 
 fn is_serving(fleet: &Fleet, broker: &Broker) -> bool {
@@ -161,6 +183,7 @@ fn node_pool(
         archive: orders.archive().filter(|_| is_assigned),
         seed: orders.seed().filter(|order| has_broker(&order.broker)),
         jobs: (record.job.iter().flat_map(|job| job.pending()))
+            .chain(record.inquiry.iter().flat_map(|it| it.orders()))
             .filter(|(broker, _)| has_broker(broker))
             .map(|(broker, order)| (broker.clone(), order))
             .collect(),

@@ -94,7 +94,11 @@ impl<'a> Look<'a> {
     }
 
     pub fn leads(&self) -> bool {
-        (self.view).is_some_and(|view| view.leader.as_ref() == Some(&view.id))
+        self.view.is_some_and(BrokerView::leads)
+    }
+
+    pub fn cannot_read(&self) -> bool {
+        self.view.is_some_and(|view| view.cannot_read)
     }
 
     /// The spec in force has no place for it.

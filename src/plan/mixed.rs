@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::record::Record;
+use super::record::{Engine, Record};
 use super::report::Report;
 use super::situation::{Member, Presence, Situation};
 use crate::api::{Problem, Reason};
 use crate::consensus::Format;
 use crate::format::{self, Shared};
+use crate::names::MemberName;
 use crate::text::list;
 
 /// The situation with each member unseen that has not read `record`.
@@ -16,24 +17,56 @@ use crate::text::list;
 /// believing it would found an empty one.
 pub fn without_non_readers<'a>(record: Option<&Record>, now: &Situation<'a>) -> Situation<'a> {
     let mut members = now.members.clone();
-    for member in members.values_mut() {
-        if let Some(presence) = absence(member, record) {
+    for (name, member) in &mut members {
+        if let Some(presence) = absence(name, member, record) {
             member.presence = presence;
         }
     }
     Situation { members, ..*now }
 }
 
-fn absence(member: &Member, record: Option<&Record>) -> Option<Presence> {
+fn absence(name: &MemberName, member: &Member, record: Option<&Record>) -> Option<Presence> {
     let Presence::Seen(report) = &member.presence else {
         return None;
     };
     let is_too_old = member.format < Format::RELEASED
         || record.is_some_and(|record| !format::is_readable(record, member.format));
-    if is_too_old {
+    if is_too_old || record.is_some_and(|record| record.missed_in(report).is_some()) {
         return Some(Presence::Dark);
     }
-    report.unread.then_some(Presence::Missed)
+    match report.unwatched {
+        true => record
+            .is_some_and(|record| needs(record, name))
+            .then_some(Presence::Dark),
+        false => report.unread.then_some(Presence::Missed),
+    }
+}
+
+/// Whether that member has, or is to have, anything of this StretchCluster that matters.
+fn needs(record: &Record, member: &MemberName) -> bool {
+    record.holders.contains(member)
+        || record
+            .fleet()
+            .is_some_and(|fleet| fleet.has_pool_in(member))
+        || record
+            .spec()
+            .is_some_and(|it| it.has_pool_in(member) || it.client_members.contains(member))
+}
+
+/// Names the members that are needed, and whose operator leaves the namespace alone.
+pub fn check_watched(record: &Record, now: &Situation<'_>) -> Result<(), Problem> {
+    let blind = now
+        .reports()
+        .filter(|(member, report)| report.unwatched && needs(record, member));
+    let (blind, namespace) = (list(blind.map(|(member, _)| member)), &now.key.namespace);
+    if blind.is_empty() {
+        return Ok(());
+    }
+    let message = format!(
+        "the operator in {blind} does not watch the namespace {namespace}, so nothing is done there; add \
+         it to watchNamespaces, and upgrade the chart"
+    );
+    Err(Problem::new(Reason::NotManaged, message))
 }
 
 /// Names the members whose operator is older than the last release. They take no part.
@@ -80,7 +113,7 @@ pub fn check_format(format: Format, what: &str, now: &Situation<'_>) -> Result<(
 pub fn check_read(now: &Situation<'_>) -> Result<(), Problem> {
     let unread = names(
         now,
-        |member| matches!(&member.presence, Presence::Seen(report) if report.unread),
+        |member| matches!(&member.presence, Presence::Seen(report) if report.unread && !report.unwatched),
     );
     if unread.is_empty() {
         return Ok(());
@@ -99,11 +132,14 @@ fn names(now: &Situation<'_>, is_meant: impl Fn(&Member) -> bool) -> String {
 
 /// A report as a leader of that format can read it.
 pub fn for_leader(report: Arc<Report>, leader: Format) -> Arc<Report> {
-    if format::is_readable(&*report, leader) {
+    let is_keyless = |engine: &Engine| leader < Format::NEWEST && engine.secrets.are_absent();
+    let earlier = report.holdings.earlier_engine.as_ref();
+    if format::is_readable(&*report, leader) && !earlier.is_some_and(|(_, it)| is_keyless(it)) {
         return report;
     }
     let mut report = format::lower(Arc::unwrap_or_clone(report), leader);
     // Without it, the leader finds leftovers that it can neither adopt nor found over.
-    (report.holdings.earlier_engine).take_if(|(_, engine)| !format::is_readable(&**engine, leader));
+    (report.holdings.earlier_engine)
+        .take_if(|(_, engine)| is_keyless(engine) || !format::is_readable(&**engine, leader));
     Arc::new(report)
 }

@@ -6,19 +6,27 @@
 //! To read it, start with `record`, which is what is decided, and `situation`, which is what it is
 //! decided from. `planner` then shows one pass in order. `wants` lists what is left to do, `safety`
 //! and `trial` say what must wait and why, and `steps` starts and ends one step at a time.
-//! `clients`, `space` and `leadership` add wants of their own, and `rotation` causes rollouts.
-//! `backups`, `restore` and `jobs` work beside the steps, and give their `orders` to agents.
+//! `clients`, `space`, `checkpoint` and `leadership` add wants of their own, and `rotation` causes rollouts.
+//! `backups`, `restore`, `jobs` and `inquiry` work beside the steps, and give their `orders` to agents.
+//! `consent`, `custody`, `allowance` and `group_recovery` say what one member may do to another.
 
 mod admission;
 mod agreement;
+mod allowance;
+mod authority;
 mod backups;
 mod blocker;
 mod cause;
+mod checkpoint;
 mod clients;
+mod consent;
 mod copy_status;
+mod custody;
 mod editor;
 mod founding;
+mod group_recovery;
 mod identities;
+mod inquiry;
 mod jobs;
 mod layout;
 mod leadership;
@@ -57,17 +65,20 @@ mod want;
 mod wants;
 
 pub use copy_status::LocalCopy;
-pub use layout::{Endpoint, Layout};
+pub use custody::ways_to_shut_out;
+pub use layout::{ClientSecret, Endpoint, Layout};
 pub use machine::{Machine, Records, Stored, command};
 pub use mixed::for_leader;
 pub use planner::{next_deadline, plan};
 pub use preview::{Foreseen, Margin, Preview, Proposal, preview};
 pub use quorum::Quorum;
+#[cfg(test)]
+pub use record::CopyVersion;
 pub use record::fleet::Fleet;
 pub use record::job::{Job, JobState};
 pub use record::restore::{Ancestry, EndedRestore, PrefixRestore};
-pub use record::{Engine, Entrance, Record, journal};
-pub use report::{Archiving, CopyReport, Holdings, PodReport, Report, Seeding, Withheld};
+pub use record::{Allowance, Engine, Entrance, Record, journal};
+pub use report::{Archiving, CopyReport, Holdings, Offer, PodReport, Report, Seeding, Withheld};
 pub use secrets::{Authorities, Authority, Holder, RotationStage, Secrets};
 pub use settings::warnings;
 pub use situation::{Member, Presence, Situation};

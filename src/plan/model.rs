@@ -59,6 +59,7 @@ impl Model {
             | Action::Configure { .. }
             | Action::Authorize { .. }
             | Action::Compact { .. }
+            | Action::Checkpoint { .. }
             | Action::Lead { .. } => {}
         }
         None
@@ -81,8 +82,7 @@ impl Model {
                 Action::Remove { id, .. } => view.id != *id,
                 _ => true,
             };
-            let leads = view.leader.as_ref() == Some(&view.id);
-            ((!is_fit, !leads), view.id.clone())
+            ((!is_fit, !view.leads()), view.id.clone())
         });
         let leader = voters.min_by_key(|(rank, _)| *rank).map(|(_, id)| id);
         (self.views()).for_each(|(_, view)| view.leader.clone_from(&leader));
@@ -119,6 +119,9 @@ impl Model {
             under_replicated: false,
             alarms: peer.map(|it| it.alarms.clone()).unwrap_or_default(),
             cannot_dial: false,
+            cannot_read: false,
+            has_unsafe_defaults: false,
+            fragile_partition: None,
             database: peer.and_then(|it| it.database),
             id,
         };

@@ -9,7 +9,7 @@ use super::look::Look;
 use super::record::{Operation, Record, Summary};
 use super::situation::Situation;
 use super::summary::{Facts, Obstacles};
-use super::{agreement, founding, jobs, mixed, teardown};
+use super::{agreement, allowance, founding, group_recovery, jobs, mixed, teardown};
 use crate::api::{ConditionType, Problem, Reason, Spec, Verdict};
 use crate::format;
 
@@ -55,13 +55,15 @@ pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     let versions = mixed::check_supported(now)
         .and_then(|()| last.map_or(Ok(()), |last| mixed::check_readable(last, now)))
         .and_then(|()| mixed::check_read(now));
+    let mut record = last.cloned().unwrap_or_default();
     let mut obstacles = Obstacles {
-        versions: versions.err(),
+        divergence: group_recovery::reconcile(&mut record, now).err(),
+        absence: versions
+            .and_then(|()| mixed::check_watched(&record, now))
+            .err(),
         ..Obstacles::default()
     };
-    let now = &mixed::without_non_readers(last, now);
-
-    let mut record = last.cloned().unwrap_or_default();
+    let now = &mixed::without_non_readers(Some(&record), now);
     agreement::note_copies(&mut record, now);
     if last.is_none() {
         agreement::authors(&record).next()?;
@@ -92,6 +94,8 @@ pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
 
 impl Editor<'_> {
     fn manage(mut self) {
+        self.inquiry.take();
+        self.advance_founding();
         match self.fleet.is_stopped() {
             // Brokers that we have stopped show nothing, and no step could be done.
             true => self.follow_spec(),
@@ -101,6 +105,8 @@ impl Editor<'_> {
         self.advance_job();
         self.assign_backups();
         self.note_entrances();
+        self.follow_client_members();
+        self.note_custody();
     }
 
     fn tend_brokers(&mut self) {
@@ -109,10 +115,13 @@ impl Editor<'_> {
         self.follow_clients();
         self.follow_spec();
         self.take_back_untried_templates();
-        if !self.spec.is_paused() {
+        if !self.spec.is_paused() && self.fleet.awaited_member().is_none() {
+            self.replace_unreadable_broker();
             self.call_off_joins();
             self.give_up_identities();
             self.move_idle_pool();
+            self.follow_authority();
+            self.outrun_expiry();
             self.advance_rotation();
         }
         self.tend_space();
@@ -141,6 +150,7 @@ fn conclude(record: &mut Record, spec: Option<&Spec>, obstacles: &Obstacles, now
 
     record.summary = facts.summary(progressing, obstacles, overdue);
     (record.overdue, record.may_evict) = (overdue, may_evict);
+    record.allowance = spec.and_then(|spec| allowance::next(record, spec, now));
     if is_new_work {
         record.journal.raise_barrier(now.read);
     }

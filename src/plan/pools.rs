@@ -13,6 +13,7 @@ use crate::api::{BrokerTemplate, Digest, labels};
 
 impl Editor<'_> {
     pub fn follow_spec(&mut self) {
+        let may_take_image = self.may_take_image();
         let (spec, now, fleet) = (self.spec, self.now, &mut *self.fleet);
         let traits = (now.rules)(spec.engine).traits();
         let revoked = fleet.clients.as_ref().and_then(|clients| clients.revoked);
@@ -35,17 +36,25 @@ impl Editor<'_> {
         for (_, pool) in (fleet.pools.iter_mut()).filter(|(name, _)| spec.pool(name).is_none()) {
             pool.wanted = 0;
             if let Some(last) = templates.get(&pool.target) {
-                let template = BrokerTemplate {
-                    image: spec.image.clone(),
-                    config: start_settings(spec, traits),
-                    ..BrokerTemplate::clone(last)
-                };
+                let mut template = BrokerTemplate::clone(last);
+                if may_take_image {
+                    (template.image, template.config) =
+                        (spec.image.clone(), start_settings(spec, traits));
+                }
                 pool.target = intern(templates, template);
             }
         }
         for pool in &spec.pools {
-            let target = intern(templates, template_of(spec, pool, traits));
             let before = fleet.pools.remove(&pool.name);
+            let held = before
+                .as_ref()
+                .filter(|_| !may_take_image)
+                .and_then(|it| templates.get(&it.target));
+            let template = held.map_or_else(
+                || template_of(spec, pool, traits),
+                |it| BrokerTemplate::clone(it),
+            );
+            let target = intern(templates, template);
             let state = PoolState {
                 member: pool.member.clone(),
                 storage: match &before {

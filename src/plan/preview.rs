@@ -18,7 +18,7 @@ use super::secrets::Secrets;
 use super::situation::{Presence, Situation};
 use super::survey::Survey;
 use super::{agreement, settings, summary};
-use crate::api::{Action, ConditionType, DeletionPolicy, Difference, Spec, Verdict};
+use crate::api::{Action, ConditionType, DeletionPolicy, Difference, Reason, Spec, Verdict};
 use crate::names::{ClusterKey, MemberName};
 use crate::text::list;
 
@@ -95,7 +95,12 @@ impl Preview {
 pub fn preview(last: Option<&Record>, proposal: &Proposal, now: &Situation<'_>) -> Preview {
     let now = &Situation {
         members: now.members.clone(),
-        fresh_secrets: &|_| Some(Secrets::default()),
+        fresh_secrets: &|shape| {
+            Some(Secrets {
+                authorities: shape.tls.then(Default::default),
+                ..Secrets::default()
+            })
+        },
         ..*now
     };
     let (accepted, spec) = match accept(last, proposal, now) {
@@ -141,13 +146,18 @@ fn accept(
             "a StretchCluster of this name is being deleted; wait until it has gone".to_owned(),
         );
     }
-    record.copies.clear();
     let mut members = now.members.clone();
     for (name, member) in &mut members {
+        // Each must apply the same before anything begins, and that is its consent.
+        if agreement::live_authors(&record).any(|(author, _)| author == name) {
+            let consent = Arc::make_mut(&mut member.consents).entry(now.key.namespace.to_string());
+            consent.or_default().trusts_members = true;
+        }
         if let Presence::Seen(report) = &mut member.presence {
             Arc::make_mut(report).copy = (*name == proposal.member).then(|| proposal.copy.clone());
         }
     }
+    record.copies.clear();
     let next = plan(Some(&record), &Situation { members, ..*now }).unwrap_or_default();
     let is_in_force = next.spec_digest().as_ref() == Some(&proposal.copy.digest);
     match (next.spec().filter(|_| is_in_force), stall(&next)) {
@@ -167,7 +177,9 @@ fn stall(record: &Record) -> Option<&Verdict> {
 /// Why work is left in a record that the planner no longer changes.
 fn hindrance(record: &Record) -> Option<String> {
     let progressing = record.summary.verdicts.get(&ConditionType::Progressing)?;
-    summary::leaves_work(progressing).then(|| stall(record).unwrap_or(progressing).message.clone())
+    let refusal = stall(record).filter(|it| it.reason == Reason::NoConsent);
+    let work = summary::leaves_work(progressing).then(|| stall(record).unwrap_or(progressing));
+    Some(work.or(refusal)?.message.clone())
 }
 
 fn foresee(entry: &Entry, record: &Record, now: &Situation<'_>) -> Foreseen {
@@ -210,6 +222,12 @@ fn notes(
     let mut notes = settings::warnings(spec, rules);
     let Some((record, before)) = last.and_then(|it| Some((it, it.spec()?))) else {
         notes.push("if a member has kept the volumes of an earlier engine of this name, that engine is adopted instead".to_owned());
+        notes.extend(spec.backup.iter().map(|it| {
+            format!(
+                "nothing is founded if {} has backups of this name that spec.source lacks",
+                it.store.url
+            )
+        }));
         return notes;
     };
     let (here, digest) = (&proposal.member, &proposal.copy.digest);
@@ -230,7 +248,7 @@ fn notes(
         ),
         (
             own.is_some_and(|it| it.origin == Origin::Mirror),
-            format!("the copy in {here} is a mirror: applying there makes it an author, and that first apply removes no field"),
+            format!("the copy in {here} is a mirror: applying there makes it an author"),
         ),
         (
             rules.traits().live_settings && before.config != spec.config,
@@ -249,6 +267,18 @@ fn notes(
             ),
         ),
         (
+spec.needs_authentication() && !before.needs_authentication(),
+format!("whatever uses etcd's JSON gateway with {}-client, as Patroni and APISIX do, is then locked out; give it a client with `password: true`", now.key.name),
+),
+(
+before.image != spec.image && rules.version_of(&spec.image).is_none(),
+"spec.image names no version, so a pod finds that out first; if the brokers cannot move to it, none is restarted".to_owned(),
+),
+(
+before.authority_secret() != spec.authority_secret(),
+"the CAs are replaced, which ends with `rotate --ca --drop-old`".to_owned(),
+),
+(
             before.has_shared_client() && !spec.has_shared_client(),
             format!("every application that still uses {}-client is shut out", now.key.name),
         ),

@@ -9,17 +9,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::consent;
 use super::model::{Model, identity};
 use super::orders::Orders;
 use super::planner::decide;
 use super::record::fleet::{Broker, Fleet, Phase};
+use super::record::job::JobState;
 use super::record::journal::{Entry, Kind, Moment};
 use super::record::{Record, Step};
-use super::report::{CopyReport, Report, Seeding};
+use super::report::{CopyReport, Offer, Report, Seeding};
+use super::secrets::Authority;
 use super::situation::{Presence, Situation};
 use super::survey::Survey;
 use super::view::Identity;
-use crate::api::{Digest, NodePoolStatus, Outcome, RawSpec, Seeded, StepStatus};
+use crate::api::{
+    Digest, JobResult, NodePoolStatus, Outcome, Problem, RawSpec, Reason, Seeded, StepStatus, Task,
+};
 use crate::names::{BrokerId, MemberName, Revision};
 
 /// Replacing all of 64 brokers takes under 1,000.
@@ -105,7 +110,7 @@ impl<'a> Rehearsal<'a> {
     pub fn mend_everything(&mut self) {
         for member in self.real.members.keys() {
             let report = self.reports.entry(member.clone()).or_default();
-            (report.problem, report.unread) = (None, false);
+            (report.problem, report.unread, report.unwatched) = (None, false, false);
         }
         if let Some(mut spec) = self.record.raw_spec().map(RawSpec::to_value) {
             spec["paused"] = false.into();
@@ -230,6 +235,7 @@ impl<'a> Rehearsal<'a> {
                 withheld: None,
                 refusal: None,
                 manager: None,
+                version: None,
             }),
             pools: pools()
                 .map(|(name, _)| (name.clone(), status.clone()))
@@ -238,18 +244,76 @@ impl<'a> Rehearsal<'a> {
                 .filter_map(|(name, _)| Some((name.clone(), engine.pods.get(name)?.clone())))
                 .collect(),
             membership: (engine.has_quorum).then(|| engine.membership.values().cloned().collect()),
-            problem: (real.problem.clone()).map(|(_, problem)| (self.read, problem)),
+            problem: self
+                .problem(member, real)
+                .map(|problem| (self.read, problem)),
             holdings: real.holdings.clone(),
             strayed: Vec::new(),
             unread: real.unread,
             store_secrets: real.store_secrets.clone(),
             archiving: real.archiving.clone(),
-            jobs: Default::default(),
+            jobs: self.answers(),
             seeding: self.seeding(),
             strayed_accounts: real.strayed_accounts,
             expired: real.expired,
             entrances: real.entrances.clone(),
+            unwatched: real.unwatched,
+            is_budget_closed: true,
+            authority: self.offer(real),
+            setting_digests: real.setting_digests.clone(),
         }
+    }
+
+    fn problem(&self, member: &MemberName, real: &Report) -> Option<Problem> {
+        let refusal = (self
+            .record
+            .spec()
+            .zip(self.record.fleet().filter(|it| it.is_open())))
+        .and_then(|(spec, fleet)| consent::foresee_secrets(&spec, fleet, member, self.real).err());
+        let other = real
+            .problem
+            .as_ref()
+            .filter(|(_, it)| it.reason != Reason::NoConsent);
+        other.map(|(_, problem)| problem.clone()).or(refusal)
+    }
+
+    /// Only an agent could tell, so a store is taken to be empty, and an image to have the version that runs.
+    fn answers(&self) -> BTreeMap<Digest, JobState> {
+        let running = || {
+            self.record
+                .sightings
+                .values()
+                .find_map(|it| it.version.clone())
+        };
+        let orders = self
+            .record
+            .inquiry
+            .iter()
+            .flat_map(|inquiry| inquiry.orders());
+        BTreeMap::from_iter(orders.map(|(broker, order)| {
+            let result = match order.task {
+                Task::Version { .. } => JobResult::Version(running().unwrap_or_default()),
+                _ => JobResult::Lineages(Vec::new()),
+            };
+            (order.digest_for(broker), JobState::Done(result))
+        }))
+    }
+
+    /// A Secret that no member has looked at yet is taken to hold a CA.
+    fn offer(&self, real: &Report) -> Option<Box<Offer>> {
+        let secret = self.record.spec()?.authority_secret()?.to_owned();
+        if self
+            .reports
+            .values()
+            .any(|it| it.authority.as_ref().is_some_and(|it| it.secret == secret))
+        {
+            return real.authority.clone();
+        }
+        let authority = Ok(Authority {
+            chain: Some(String::new()),
+            ..Authority::default()
+        });
+        Some(Box::new(Offer { secret, authority }))
     }
 
     /// Every source is taken to be readable, since only an agent could tell.

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::record::job::JobState;
-use super::record::{Engine, Entrance};
+use super::record::{CopyVersion, Engine, Entrance};
+use super::secrets::Authority;
 use super::view::{BrokerView, Exit, Identity};
 use crate::api::{BackupStatus, Digest, NodePoolStatus, Problem, RawSpec, Seeded, Store, Verdict};
 use crate::names::Revision;
@@ -53,6 +54,25 @@ pub struct Report {
     /// Where its external Service is reached. `None` while it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entrances: Option<BTreeSet<Entrance>>,
+    /// The operator there does not watch the namespace. `unread` is then set too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unwatched: bool,
+    /// While the allowance moves: its budget allows no eviction, and none is under way.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_budget_closed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authority: Option<Box<Offer>>,
+    /// Of each setting whose value is in a Secret here.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub setting_digests: BTreeMap<String, Digest>,
+}
+
+/// What a member has in the Secret of `tls.authoritySecretName`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Offer {
+    pub secret: String,
+    /// Or why it cannot be used.
+    pub authority: Result<Authority, String>,
 }
 
 impl Report {
@@ -124,6 +144,8 @@ pub struct CopyReport {
     /// The field manager that last wrote its spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<CopyVersion>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -161,6 +183,9 @@ pub struct PodReport {
     /// Why Kubernetes is ending it, as for an eviction or a preemption.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disruption: Option<String>,
+    /// Its node is cordoned, or tainted for removal.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_node_leaving: bool,
 }
 
 /// What the member holds under the StretchCluster's name, whoever put it there.
@@ -171,9 +196,13 @@ pub struct Holdings {
     pub objects: bool,
     pub volumes: bool,
     pub shared_secret: bool,
-    /// What that Secret says, and when it was written. Sent only while the record has no engine.
+    /// What that Secret says, and when it was written. Sent only while the record has no engine, or
+    /// has missed that. A member with no pool has no keys in it.
     #[serde(rename = "heritage")]
     pub earlier_engine: Option<(Revision, Box<Engine>)>,
+    /// The spec that was then in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_spec: Option<RawSpec>,
     /// Some of it was written for this other namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restored_from: Option<String>,

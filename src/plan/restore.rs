@@ -24,10 +24,15 @@ impl Editor<'_> {
         let Some(restore) = self.fleet.restore.as_deref().cloned() else {
             return;
         };
+        let may_found = restore.purpose == Purpose::Founding
+            && !restore.has_switched()
+            && self.store_allows_founding();
         let seeding = self.orders().seeding(self.now);
         match (&restore.leg, seeding) {
             (Leg::Growing, _) => self.finish_once_grown(&restore),
-            (_, Some(Seeding::Done(seeded))) if restore.purpose == Purpose::Founding => {
+            (_, Some(Seeding::Done(seeded)))
+                if may_found && founding::stock(self.spec).as_ref() == Some(&restore.stock) =>
+            {
                 self.switch(&restore, seeded.clone());
             }
             // The agent goes on trying, since a store that cannot be read is not an empty store.
@@ -223,6 +228,7 @@ impl Editor<'_> {
             founding::brokers(self.spec, self.now.key, self.now.read, &Phase::Waiting);
         self.fleet.brokers.insert(name.clone(), seed);
         self.fleet.retired.clear();
+        self.fleet.entries_since_change = None;
         self.sightings.clear();
         *self.upkeep = Upkeep::default();
         // The data lacks any client that was added while it was prepared.

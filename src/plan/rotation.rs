@@ -13,7 +13,7 @@ use super::record::{Engine, Life, Record};
 use super::safety::Consent;
 use super::secrets::{Authorities, Rotation, RotationStage, Secrets};
 use super::survey::Survey;
-use crate::api::{Client, Rotate, labels};
+use crate::api::{Client, Rotate, Spec, labels};
 use crate::names::Revision;
 use crate::text::list;
 
@@ -25,10 +25,16 @@ pub enum Refusal {
     NoTls,
     #[error("spec.paused is set; take it off")]
     Paused,
-    #[error("it has no spec.clients; the certificate in NAME-client is replaced only by --ca")]
+    #[error(
+        "it has no spec.clients; NAME-client is replaced by --ca, and in Redpanda by --client client"
+    )]
     NoClients,
     #[error("spec.clients has no {name}; it has {known}")]
     NoSuchClient { name: String, known: String },
+    #[error(
+        "its CA is the one in the Secret {0}; put a new one there, and the rotation begins by itself"
+    )]
+    OwnAuthority(String),
     #[error("that rotation is not under way; begin one with `rotate --ca`")]
     NoRotation,
     #[error("not every member has the new certificates yet; wait for that with `rotate --ca`")]
@@ -55,6 +61,11 @@ pub fn note(
             format!("rotate --client {name}")
         }
         Rotate::Authorities if engine.secrets.rotation.is_some() => return Ok(next),
+        Rotate::Authorities
+            if let Some(secret) = record.spec().as_ref().and_then(Spec::authority_secret) =>
+        {
+            return Err(Refusal::OwnAuthority(secret.to_owned()));
+        }
         Rotate::Authorities => {
             engine.secrets.rotation = Some(Box::new(Rotation {
                 id: moment.read,
@@ -143,7 +154,21 @@ impl Editor<'_> {
             (Some(rotation), Some(stage)) => {
                 self.secrets.rotation = Some(Box::new(Rotation { stage, ..*rotation }));
             }
-            (rotation, _) => self.secrets.authorities = rotation.map(|it| it.next),
+            (Some(rotation), None) => {
+                let Rotation { id, next, .. } = *rotation;
+                // A CA of the user's may have been renewed with its old key.
+                let is_new = |old: &Authorities| {
+                    old.clients.key != next.clients.key && old.peers.key != next.peers.key
+                };
+                if self.secrets.authorities.as_ref().is_some_and(is_new) {
+                    self.fleet
+                        .custody
+                        .left_with_authorities
+                        .retain(|_, left| *left >= id);
+                }
+                self.secrets.authorities = Some(next);
+            }
+            (None, _) => {}
         }
     }
 }

@@ -1,5 +1,7 @@
 //! An engine's secrets, and who trusts and presents what while its CAs are replaced.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -13,15 +15,39 @@ use crate::names::Revision;
 pub struct Secrets {
     /// Tells this founding or restore from any other of the same name.
     pub token: String,
-    /// The superuser's, for an engine that has one.
+    /// The superuser's first, for an engine that has one.
     pub password: String,
     /// Absent without TLS.
     pub authorities: Option<Authorities>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation: Option<Box<Rotation>>,
+    /// Of the clients' keys that are passwords, by their users.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub passwords: BTreeMap<String, String>,
+    /// Each that the engine may have for the operator's own user. It is to have the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operator_passwords: Vec<String>,
 }
 
 impl Secrets {
+    /// As in the shared Secret of a member with no pool.
+    pub fn are_absent(&self) -> bool {
+        self.token.is_empty()
+    }
+
+    /// The certificates above a CA of the user's. Some TLS libraries trust no chain that stops short of a root.
+    pub fn chains(&self) -> String {
+        self.clients_authorities()
+            .filter_map(|it| it.chain.as_deref())
+            .collect()
+    }
+
+    /// The present one, and during a rotation the next.
+    pub fn clients_authorities(&self) -> impl Iterator<Item = &Authority> {
+        let all = (self.authorities.iter()).chain(self.rotation.iter().map(|it| &it.next));
+        all.map(|it| &it.clients)
+    }
+
     /// The token of the engine that a restore makes. With the old one, etcd would give it the old
     /// cluster id, and it would join any old broker that it met.
     pub fn token_after(&self, restore: Revision) -> String {
@@ -94,7 +120,7 @@ pub enum RotationStage {
 }
 
 /// Two, so that a client's certificate opens no broker's peer port.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Authorities {
     pub peers: Authority,
@@ -102,14 +128,22 @@ pub struct Authorities {
 }
 
 /// A certificate authority, as PEM.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Authority {
     pub certificate: String,
     pub key: String,
+    /// Of a CA that is the user's: the certificates above it. No broker trusts them, or every
+    /// certificate in the company would be a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<String>,
 }
 
 impl Authority {
+    pub fn is_the_users(&self) -> bool {
+        self.chain.is_some()
+    }
+
     fn also_trusting(mut self, other: &Self) -> Self {
         self.certificate += &other.certificate;
         self
@@ -119,5 +153,11 @@ impl Authority {
 impl std::fmt::Debug for Secrets {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Authority {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
     }
 }

@@ -3,10 +3,13 @@
 //! An earlier version accepted `quota-backend-byte`, and etcd ignores it. Refusing that key now
 //! would block its owner's next image, so there it is only warned of.
 
+use super::mixed;
 use super::record::{Engine, Record};
 use super::situation::Situation;
+use super::survey::Survey;
 use super::view::{Rules, Setting};
-use crate::api::{PodTemplate, Problem, Reason, Settings, Spec};
+use crate::api::{PodTemplate, Problem, Reason, SecretKey, Settings, Spec};
+use crate::consensus::Format;
 
 pub fn check(spec: &Spec, record: &Record, now: &Situation<'_>) -> Result<(), Problem> {
     let rules = (now.rules)(spec.engine);
@@ -24,6 +27,27 @@ pub fn check(spec: &Spec, record: &Record, now: &Situation<'_>) -> Result<(), Pr
             Setting::Plain | Setting::Unknown(_) => {}
         }
     }
+    let is_new = |conflict: &String| {
+        !earlier
+            .configs
+            .iter()
+            .any(|it| rules.conflicts(it).contains(conflict))
+    };
+    if let Some(conflict) = conflicts(spec, rules).into_iter().find(is_new) {
+        return invalid(conflict);
+    }
+    for (key, value) in spec
+        .config
+        .iter()
+        .filter(|(_, it)| it.get(SecretKey::FIELD).is_some())
+    {
+        if !rules.traits().live_settings || SecretKey::in_setting(value).is_none() {
+            return invalid(format!(
+                "spec.config.{key} has a secretKeyRef, which is for Redpanda, and needs a name and a key"
+            ));
+        }
+        mixed::check_format(Format(3), "a setting from a Secret", now)?;
+    }
     let mut new = variables(spec).filter(|name| !earlier.variables.contains(name));
     (new.try_for_each(|name| rules.check_variable(&name))).or_else(invalid)
 }
@@ -39,7 +63,56 @@ pub fn warnings(spec: &Spec, rules: &dyn Rules) -> Vec<String> {
     });
     let names = std::collections::BTreeSet::from_iter(variables(spec));
     let of_variables = (names.iter()).filter_map(|name| rules.check_variable(name).err());
-    of_settings.chain(of_variables).take(MOST).collect()
+    of_settings
+        .chain(conflicts(spec, rules))
+        .chain(of_variables)
+        .take(MOST)
+        .collect()
+}
+
+impl Survey<'_> {
+    /// What an engine that takes settings while it runs is to be given.
+    pub fn wanted_settings(&self, spec: &Spec) -> Settings {
+        let (given, mut wanted) = (&self.fleet.settings.0, spec.config.clone());
+        // With a digest of each member's value, a change to its Secret is a change of the setting.
+        for (key, value) in wanted
+            .iter_mut()
+            .filter(|(_, it)| SecretKey::in_setting(it).is_some())
+        {
+            value["digests"] = given
+                .get(key)
+                .and_then(|it| it.get("digests"))
+                .cloned()
+                .unwrap_or_default();
+            for (member, report) in self.now.reports() {
+                if let Some(digest) = report.setting_digests.get(key) {
+                    value["digests"][member.as_str()] = digest.to_string().into();
+                }
+            }
+        }
+        // A value that a person has given the engine itself is left alone.
+        let is_unsafe = self
+            .brokers
+            .iter()
+            .any(|it| it.view.is_some_and(|view| view.has_unsafe_defaults));
+        let staying = self
+            .those(|it| !it.is_surplus() && (it.broker.votes() || it.broker.replacing))
+            .count();
+        for (key, value) in self.rules().safe_defaults(staying) {
+            if (is_unsafe || given.contains_key(&key)) && mixed::has_newest_format(self.now) {
+                wanted.entry(key).or_insert(value);
+            }
+        }
+        wanted
+    }
+}
+
+fn conflicts(spec: &Spec, rules: &dyn Rules) -> Vec<String> {
+    rules.conflicts(
+        &checked(spec)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect(),
+    )
 }
 
 fn checked(spec: &Spec) -> impl Iterator<Item = (&String, &serde_json::Value)> {

@@ -12,15 +12,17 @@ use super::record::journal::Moment;
 use super::report::Report;
 use super::secrets::Secrets;
 use super::view::Rules;
-use crate::api::{EngineKind, Shape};
+use crate::api::{Consents, EngineKind, Shape};
 use crate::consensus::Format;
-use crate::names::{ClusterKey, MemberName, Revision};
+use crate::names::{ClusterKey, Epoch, MemberName, Revision};
 
 pub struct Situation<'a> {
     pub key: &'a ClusterKey,
     /// The revision of the record, or of the whole state if there is no record. The next record
     /// gets a higher one, so this orders decisions and is a source of unique names.
     pub read: Revision,
+    /// The group's. It is above that of `read` until the record has been written after a recovery.
+    pub epoch: Epoch,
     /// By the leader's clock, which the next leader's may contradict. No safety rule rests on it.
     pub time: Timestamp,
     pub members: BTreeMap<MemberName, Member>,
@@ -29,7 +31,7 @@ pub struct Situation<'a> {
     /// Sums up every spec in force. Called only to admit a spec.
     pub load: &'a dyn Fn() -> Load,
     pub rules: fn(EngineKind) -> &'static dyn Rules,
-    /// Called only to found an engine. With `None`, a later plan asks again.
+    /// Called only when an engine needs new ones. With `None`, a later plan asks again.
     pub fresh_secrets: &'a dyn Fn(Shape) -> Option<Secrets>,
 }
 
@@ -40,6 +42,8 @@ pub struct Member {
     /// The newest that its operator reads.
     pub format: Format,
     pub presence: Presence,
+    /// As it last told this leader.
+    pub consents: Arc<Consents>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,8 +96,19 @@ impl Situation<'_> {
 
     /// The latest word on an earlier engine of this name.
     pub fn earlier_engine(&self) -> Option<&Engine> {
+        self.latest_engine(|_| true)
+    }
+
+    /// The latest word on its keys, which only the members with pools have.
+    pub fn earlier_secrets(&self) -> Option<&Secrets> {
+        Some(&self.latest_engine(|it| !it.secrets.are_absent())?.secrets)
+    }
+
+    fn latest_engine(&self, counts: impl Fn(&Engine) -> bool) -> Option<&Engine> {
         let all = (self.reports()).flat_map(|(_, report)| &report.holdings.earlier_engine);
-        let (_, engine) = all.max_by_key(|(revision, _)| revision)?;
+        let (_, engine) = all
+            .filter(|(_, it)| counts(it))
+            .max_by_key(|(revision, _)| revision)?;
         Some(engine)
     }
 

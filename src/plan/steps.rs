@@ -67,6 +67,12 @@ impl Editor<'_> {
             (Action::Compact { .. }, _) => {
                 (self.upkeep.relief.iter_mut()).for_each(|relief| relief.is_compacted = true);
             }
+            (Action::Checkpoint { entries }, _) => {
+                self.fleet
+                    .entries_since_change
+                    .iter_mut()
+                    .for_each(|done| *done += entries);
+            }
             (Action::Defragment { broker, .. }, _) => {
                 (self.upkeep.relief.iter_mut())
                     .for_each(|it| it.pending.retain(|name| *name != broker));
@@ -264,6 +270,9 @@ impl Editor<'_> {
         ) {
             self.upkeep.forget_handovers();
         }
+        if matches!(Goal::of(action), Goal::Add | Goal::Promote | Goal::Remove) {
+            fleet.entries_since_change = Some(0);
+        }
         if matches!(action, Action::Add { .. } | Action::Remove { .. }) {
             // The founders' list is about to be out of date, so one that is late must join instead.
             let late = (fleet.brokers.values_mut()).filter(|it| it.phase == Phase::Founding);
@@ -323,6 +332,7 @@ fn is_attained(action: &Action, survey: &Survey<'_>) -> bool {
         | Action::Configure { .. }
         | Action::Authorize { .. }
         | Action::Compact { .. }
+        | Action::Checkpoint { .. }
         | Action::Defragment { .. }
         | Action::Lead { .. } => false,
     }
@@ -354,6 +364,9 @@ fn describe(action: &Action, survey: &Survey<'_>) -> String {
         Action::Remove { broker, id } => format!("removing {broker} (id {id}) from the engine"),
         Action::Reinstate { broker, .. } => format!("calling off the removal of {broker}"),
         Action::Configure { .. } => "applying spec.config".to_owned(),
+        Action::Authorize { .. } if survey.traits.has_passwords => {
+            "setting the superusers' passwords".to_owned()
+        }
         Action::Authorize { accounts } => {
             let named = accounts.clients.iter().map(|it| it.client.name.as_str());
             let shared = accounts.shared.then_some("the shared client");
@@ -362,6 +375,7 @@ fn describe(action: &Action, survey: &Survey<'_>) -> String {
                 all => format!("letting in only {}", shortened(all, 200)),
             }
         }
+        Action::Checkpoint { .. } => "having every broker take a raft snapshot".to_owned(),
         Action::Compact { revision } => format!("compacting the history up to revision {revision}"),
         Action::Defragment { broker, .. } => format!("defragmenting {broker}"),
         Action::Disarm {} => "ending the alarm of a full database".to_owned(),

@@ -1,7 +1,7 @@
 //! Deletion. An engine goes only when every author has been seen to delete it.
 
 use super::agreement;
-use super::record::journal::{End, Entry, Kind};
+use super::record::journal::{Entry, Kind};
 use super::record::restore::Purpose;
 use super::record::{Life, Operation, Origin, Record, Teardown};
 use super::report::{Holdings, Report};
@@ -79,12 +79,8 @@ pub fn begin_if_asked(record: &mut Record, now: &Situation<'_>) {
     let pending = (now.members.keys().filter(|_| spec.is_some()).cloned()).collect();
     record.operation = Some(Operation::Teardown(Teardown { policy, pending }));
 
-    record.assignment = None;
-    if let Some(step) = record.step.take() {
-        record
-            .journal
-            .end_step(step.order, End::CalledOff, now.read);
-    }
+    (record.assignment, record.inquiry) = (None, None);
+    record.call_off_step(now.read);
     if let Life::Running(_, engine) = &mut record.life {
         // Whoever adopts the volumes later must not find an old request still standing.
         if (engine.fleet.pending_restore()).is_some_and(|it| it.purpose != Purpose::Founding) {

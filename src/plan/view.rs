@@ -19,6 +19,27 @@ pub trait Rules: Sync {
         Setting::Plain
     }
 
+    /// The settings that are each valid, and that together mean what nobody would want.
+    fn conflicts(&self, _settings: &Settings) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What an engine of so many brokers is given in place of defaults of its own that lose data.
+    fn safe_defaults(&self, _brokers: usize) -> Settings {
+        Settings::new()
+    }
+
+    /// Whether a broker of that version must take a raft snapshot between a change of the membership
+    /// and its next start.
+    fn needs_checkpoints(&self, _version: &str) -> bool {
+        false
+    }
+
+    /// After how many entries of its log such a broker takes one.
+    fn snapshot_interval(&self, _version: &str, _settings: &Settings) -> u64 {
+        0
+    }
+
     /// Refuses a variable that looks like a setting, and that the engine would ignore.
     fn check_variable(&self, _name: &str) -> Result<(), String> {
         Ok(())
@@ -44,11 +65,14 @@ pub trait Rules: Sync {
         Ok(())
     }
 
-    /// Refuses an image that brokers cannot move to from the lowest version that they run.
-    fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String>;
+    /// Refuses a version that brokers cannot move to from the lowest that they run.
+    fn check_upgrade(&self, running: &str, next: &str) -> Result<(), String>;
 
     /// The engine's version in an image, if its tag says.
     fn version_of(&self, image: &str) -> Option<String>;
+
+    /// Prints that version, in a container of that image.
+    fn version_command(&self) -> &'static [&'static str];
 
     fn traits(&self) -> Traits;
 }
@@ -85,6 +109,8 @@ pub struct Traits {
     pub drains: bool,
     /// An agent can back its data up, and start a new engine from that.
     pub has_agent: bool,
+    /// The operator and the shared client sign in by passwords.
+    pub has_passwords: bool,
 }
 
 /// What one broker says of itself, just now.
@@ -109,9 +135,24 @@ pub struct BrokerView {
     /// Its peers reach it, and it cannot reach them. Two such brokers could not reach each other.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cannot_dial: bool,
+    /// For half a minute it has applied writes, and has finished no read that needs a quorum.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cannot_read: bool,
+    /// The engine has a default that [`Rules::safe_defaults`] replaces.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unsafe_defaults: bool,
+    /// One of the engine's partitions that would not survive the loss of some member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fragile_partition: Option<String>,
     /// Of an engine that keeps its data in one file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database: Option<Database>,
+}
+
+impl BrokerView {
+    pub fn leads(&self) -> bool {
+        self.leader.as_ref() == Some(&self.id)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -33,7 +33,17 @@ pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> 
         wants.extend(survey.removals_under_way());
         wants.extend(survey.replacements());
         wants.extend(survey.removals());
-        wants.extend(survey.rolling_restarts());
+        let restarts = Vec::from_iter(survey.rolling_restarts());
+        // One checkpoint serves for all the changes of the membership that come before the next restart.
+        let is_changing = !wants.is_empty()
+            || survey
+                .those(|it| it.is_seen() && it.broker.is_joining())
+                .next()
+                .is_some();
+        if !is_changing || restarts.iter().any(|it| it.action.is_ok()) {
+            wants.extend(survey.checkpoint(spec));
+        }
+        wants.extend(restarts);
         if wants.is_empty() {
             wants.extend(survey.defragmentations(spec));
         }
@@ -44,9 +54,10 @@ pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> 
         let action = want.action.as_ref().ok().and_then(Option::as_ref);
         // A step that has begun is finished, and a broker that we drained is not left so.
         let goes_on = want.goal == Goal::Resume || (action.is_some() && action == current);
-        let consent = match spec.is_paused() && !goes_on {
-            true => Err(Blocker::Paused),
-            false => fresh.clone(),
+        let consent = match survey.fleet.awaited_member() {
+            Some(member) => Err(Blocker::Unheard(member)),
+            None if spec.is_paused() && !goes_on => Err(Blocker::Paused),
+            None => fresh.clone(),
         };
         let has_doer = action.is_none_or(|action| survey.doers(action).next().is_some());
         if let Err(blocker) = consent.and_then(|()| survey.require(has_doer)) {
@@ -206,16 +217,17 @@ impl<'a> Survey<'a> {
     }
 
     fn configuration(&self, spec: &Spec) -> Option<Want<'a>> {
+        let set = self
+            .traits
+            .live_settings
+            .then(|| self.wanted_settings(spec))?;
         let given = &self.fleet.settings.0;
-        let dropped = given.keys().filter(|key| !spec.config.contains_key(*key));
-        (self.traits.live_settings && *given != spec.config).then(|| Want {
+        let unset = Vec::from_iter(given.keys().filter(|key| !set.contains_key(*key)).cloned());
+        (*given != set).then(|| Want {
             goal: Goal::Configure,
             broker: None,
             cause: Cause::NewSettings,
-            action: Ok(Some(Action::Configure {
-                set: spec.config.clone(),
-                unset: dropped.cloned().collect(),
-            })),
+            action: Ok(Some(Action::Configure { set, unset })),
         })
     }
 
@@ -399,6 +411,7 @@ pub fn cause_to_leave(look: &Look<'_>) -> Cause {
     match look.broker {
         _ if look.is_surplus() => Cause::PoolSize,
         broker if broker.phase == Phase::Lost => Cause::DataLost,
+        _ if look.cannot_read() => Cause::CannotRead,
         broker if broker.is_to_be_replaced() => Cause::Requested,
         _ => Cause::GivenUp,
     }

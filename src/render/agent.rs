@@ -2,6 +2,11 @@
 //!
 //! It is a broker's pod with other containers, so it may run wherever a broker may, and is as
 //! confined. It is a bare pod, since its NodePool makes another whenever one is missing.
+//!
+//! The engine's image is of an author's choosing, so it never shares a container with a Secret. Where
+//! an agent needs the engine's programs, a second container runs them for it.
+
+use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
@@ -16,9 +21,9 @@ use crate::agent::{self, Address};
 use crate::api::{
     ArchiveOrder, Backup, BrokerTemplate, Client, Digest, JobOrder, SeedOrder, Store, Task, labels,
 };
-use crate::engine::{self};
+use crate::engine::{self, LEAF_LIFETIME, credential};
 use crate::names::ClusterKey;
-use crate::pki;
+use crate::pki::{self, Leaf, Usage};
 use crate::plan::Holder;
 
 /// The values of [`labels::AGENT`]. Each also names the container that does that job.
@@ -26,11 +31,14 @@ pub const ARCHIVE: &str = "archive";
 pub const VERIFY: &str = "verify";
 pub const SEED: &str = "seed";
 pub const JOB: &str = "job";
+/// The container that has the engine's programs.
+pub const ENGINE: &str = "engine";
 
 const CREDENTIALS: &str = "/etc/stretchplane/agent";
 const KEYS: &str = "/etc/stretchplane/store";
 const ENCRYPTION: &str = "/etc/stretchplane/encryption";
 const TOOLS: &str = "/opt/stretchplane";
+const SOCKET: &str = "/opt/stretchplane/programs.sock";
 const WORK: &str = "/work";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
@@ -66,7 +74,9 @@ struct Part<'a> {
     /// Has its resources.
     backup: Option<&'a Backup>,
     disk: Disk<'a>,
-    runs_etcd: bool,
+    /// The image whose programs it needs, if any.
+    engine_image: Option<&'a str>,
+    pull_secrets: Option<&'a BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -90,7 +100,8 @@ impl<'a> Part<'a> {
             store: None,
             backup: None,
             disk,
-            runs_etcd: true,
+            engine_image: None,
+            pull_secrets: None,
         }
     }
 
@@ -107,7 +118,6 @@ impl Agents<'_> {
     pub fn archiver(&self, order: &ArchiveOrder) -> Object {
         self.pod(Part {
             more_arguments: vec!["--address=$(POD_IP)".to_owned()],
-            runs_etcd: false,
             ..Part::new(ARCHIVE, order, Disk::None).of(&order.backup)
         })
     }
@@ -116,6 +126,7 @@ impl Agents<'_> {
     pub fn verifier(&self, order: &ArchiveOrder, ticket: &Digest) -> Object {
         self.pod(Part {
             name: ticket.clone(),
+            engine_image: Some(&self.template.image),
             ..Part::new(VERIFY, order, Disk::Scratch).of(&order.backup)
         })
     }
@@ -131,6 +142,7 @@ impl Agents<'_> {
                 .into_iter()
                 .chain([peer_url])
                 .collect(),
+            engine_image: Some(&self.template.image),
             store: order.stock.store(),
             backup: order.present.as_ref().map(|present| &present.backup),
             ..Part::new(
@@ -146,21 +158,31 @@ impl Agents<'_> {
 
     pub fn job(&self, broker: &str, order: &JobOrder) -> Object {
         let part = match &order.task {
-            Task::Prefix { engine, .. } => Part::new(JOB, order, Disk::Scratch).of(&engine.backup),
+            Task::Prefix { engine, .. } => Part {
+                engine_image: Some(&self.template.image),
+                ..Part::new(JOB, order, Disk::Scratch).of(&engine.backup)
+            },
             Task::Volume { .. } => {
                 let is_read_only = order.task.only_looks();
-                Part {
-                    runs_etcd: false,
-                    ..Part::new(
-                        JOB,
-                        order,
-                        Disk::VolumeOf {
-                            broker,
-                            is_read_only,
-                        },
-                    )
-                }
+                Part::new(
+                    JOB,
+                    order,
+                    Disk::VolumeOf {
+                        broker,
+                        is_read_only,
+                    },
+                )
             }
+            Task::Lineages { backup, .. } => Part::new(JOB, order, Disk::None).of(backup),
+            Task::Version {
+                image,
+                pull_secrets,
+                ..
+            } => Part {
+                engine_image: Some(image),
+                pull_secrets: Some(pull_secrets),
+                ..Part::new(JOB, order, Disk::None)
+            },
         };
         let name = order.digest_for(broker);
         self.pod(Part { name, ..part })
@@ -170,18 +192,24 @@ impl Agents<'_> {
         let (pool, cluster) = (self.pool, &self.pool.site.cluster);
         let mut spec = pod::template(pool, self.template)["spec"].take();
         let (volumes, mounts): (Vec<_>, Vec<_>) = self.volumes(&part).into_iter().unzip();
-        let mut container = self.container(&part, spec["containers"][0].take());
-        container["volumeMounts"] = json!(mounts);
-        let mut ours = container.clone();
-        (ours["image"], ours["imagePullPolicy"]) =
-            (json!(self.image.name), json!(self.image.pull_policy));
-        if part.runs_etcd {
-            let program = format!("{TOOLS}/stretchplane");
-            (ours["name"], ours["args"]) = (json!("install"), json!(["agent", "install", program]));
-            container["command"] = json!([program]);
-            (spec["initContainers"], spec["containers"]) = (json!([ours]), json!([container]));
-        } else {
-            spec["containers"] = json!([ours]);
+        let broker = spec["containers"][0].take();
+        let mut agent = self.container(&part, &broker);
+        agent["volumeMounts"] = json!(mounts);
+        spec["containers"] = json!([agent]);
+        if let Some(image) = part.engine_image {
+            let (install, engine) = engine_containers(&agent, image, &broker);
+            let variable = json!({"name": agent::PROGRAMS_SOCKET, "value": SOCKET});
+            agent["env"]
+                .as_array_mut()
+                .into_iter()
+                .for_each(|env| env.push(variable.clone()));
+            // What is reserved once is enough, as the two take turns.
+            agent["resources"]["requests"] = least_requests();
+            (spec["initContainers"], spec["containers"]) =
+                (json!([install]), json!([agent, engine]));
+        }
+        if let Some(names) = part.pull_secrets.filter(|names| !names.is_empty()) {
+            spec["imagePullSecrets"] = names.iter().map(|name| json!({"name": name})).collect();
         }
         spec["volumes"] = json!(volumes);
         spec["restartPolicy"] = json!(match part.job {
@@ -241,7 +269,7 @@ impl Agents<'_> {
         let credentials = json!({"secret": {"secretName": self.pool.agent_secret_name()}});
         let sources = [
             (DATA_VOLUME, WORK, work),
-            ("tools", TOOLS, part.runs_etcd.then(scratch)),
+            ("tools", TOOLS, part.engine_image.map(|_| scratch())),
             (
                 "keys",
                 KEYS,
@@ -264,8 +292,8 @@ impl Agents<'_> {
         volumes.collect()
     }
 
-    /// In the engine's image, as `broker` is.
-    fn container(&self, part: &Part<'_>, broker: Value) -> Value {
+    /// The agent itself, in our own image.
+    fn container(&self, part: &Part<'_>, broker: &Value) -> Value {
         let arguments = [
             "agent".to_owned(),
             part.job.to_owned(),
@@ -280,8 +308,8 @@ impl Agents<'_> {
         let port = json!({"name": "agent", "containerPort": agent::PORT});
         json!({
             "name": part.job,
-            "image": broker["image"],
-            "imagePullPolicy": broker["imagePullPolicy"],
+            "image": self.image.name,
+            "imagePullPolicy": self.image.pull_policy,
             "args": Vec::from_iter(arguments.iter().chain(&part.more_arguments)),
             "env": broker["env"],
             "ports": (part.job == ARCHIVE).then_some([port]),
@@ -292,13 +320,32 @@ impl Agents<'_> {
     }
 }
 
+/// One that copies our binary, and one in which that copy runs the programs of `image` for `agent`.
+fn engine_containers(agent: &Value, image: &str, broker: &Value) -> (Value, Value) {
+    let (program, mut install) = (format!("{TOOLS}/stretchplane"), agent.clone());
+    let mounts = install["volumeMounts"].as_array_mut();
+    mounts.into_iter().for_each(|mounts| {
+        mounts.retain(|it| [TOOLS, WORK].iter().any(|path| it["mountPath"] == *path))
+    });
+    let mut engine = install.clone();
+    (install["name"], install["args"]) = (json!("install"), json!(["agent", "install", program]));
+    (engine["name"], engine["command"]) = (json!(ENGINE), json!([program]));
+    (engine["image"], engine["imagePullPolicy"]) =
+        (json!(image), broker["imagePullPolicy"].clone());
+    engine["args"] = json!(["agent", "programs", SOCKET]);
+    (install, engine)
+}
+
+fn least_requests() -> Value {
+    json!({"cpu": "10m", "memory": "32Mi"})
+}
+
 /// A scratch etcd holds what a broker holds, but only now and then, so little is reserved.
 fn resources(part: &Part<'_>, brokers_limits: &Value) -> Value {
     let limits = ["cpu", "memory"]
         .into_iter()
         .filter_map(|it| Some((it, brokers_limits.get(it)?.clone())));
-    let mut resources =
-        json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": Value::from_iter(limits)});
+    let mut resources = json!({"requests": least_requests(), "limits": Value::from_iter(limits)});
     let Some(asked) = part.backup.and_then(|backup| backup.resources.as_ref()) else {
         return resources;
     };
@@ -351,6 +398,21 @@ impl Pool<'_> {
             live,
             now,
         )?);
+        if let Some(authority) = self.secrets.authority_for(Holder::PeerPort) {
+            let leaf = Leaf {
+                common_name: agent::SERVER_NAME.to_owned(),
+                names: vec![agent::SERVER_NAME.to_owned()],
+                usage: Usage::Server,
+                lifetime: LEAF_LIFETIME,
+            };
+            data.extend(certificate::keep(
+                credential::PEER,
+                &leaf,
+                &authority,
+                live,
+                now,
+            )?);
+        }
         Ok(self.owned(secret(&self.site.cluster, &self.agent_secret_name(), &data)))
     }
 }

@@ -28,13 +28,24 @@ pub fn keep(
     let held = |key: &str| Some(live?.data.as_ref()?.get(key)?.0.clone());
     let kept = (held(keys.certificate).zip(held(keys.key)))
         .filter(|(certificate, key)| serves(certificate, key, leaf, authority, now));
-    let (certificate, key) = match kept {
+    let (mut certificate, key) = match kept {
         Some(kept) => kept,
         None => {
             let issued = open_authority(authority)?.issue(leaf, now)?;
             (issued.certificate_pem.into(), issued.key_pem.into())
         }
     };
+    // A client may know only the root above a CA of the user's.
+    if let Some(chain) = authority
+        .chain
+        .as_ref()
+        .filter(|_| leaf.usage != Usage::Client)
+    {
+        let own = String::from_utf8_lossy(&certificate);
+        certificate = [first_of(&own), first_of(&authority.certificate), chain]
+            .concat()
+            .into();
+    }
     Ok(Data::from([
         (keys.authority, text(&authority.certificate)),
         (keys.certificate, ByteString(certificate)),
@@ -42,7 +53,7 @@ pub fn keep(
     ]))
 }
 
-/// A client's certificate, with which it signs in as `user`. Empty without TLS.
+/// A client's certificate, with which it signs in as `user`, or as nobody if that is empty. Empty without TLS.
 pub fn for_client(
     user: &str,
     secrets: &Secrets,
@@ -61,6 +72,11 @@ pub fn for_client(
     }
 }
 
+fn first_of(certificates: &str) -> &str {
+    let mut all = certificates.split_inclusive("-----END CERTIFICATE-----\n");
+    all.next().unwrap_or_default()
+}
+
 pub fn text(text: &str) -> ByteString {
     ByteString(text.into())
 }
@@ -77,7 +93,7 @@ fn serves(pem: &[u8], key: &[u8], leaf: &Leaf, authority: &Authority, now: Times
         certificate.names.contains(address.as_ref().unwrap_or(name))
     };
     is_young
-        && certificate.common_name.as_ref() == Some(&leaf.common_name)
+        && certificate.common_name.as_deref().unwrap_or_default() == leaf.common_name
         && leaf.names.iter().all(has_name)
         && is_signed_by(pem, authority.certificate.as_bytes()).is_some()
         && Identity::from_pem(pem, key).is_ok()

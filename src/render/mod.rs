@@ -20,9 +20,7 @@ use serde_json::json;
 
 pub use self::pod::CONTAINER;
 pub use self::pool::{Pool, claim_name, is_claim_of};
-pub use self::secrets::{
-    client_secrets, is_for_a_client, read_shared_secret, shared_secret, shared_secret_name,
-};
+pub use self::secrets::{Shared, client_secret, is_for_a_client};
 pub use self::stateful_set::restart_asked_at;
 pub use self::user::User;
 use crate::api::{NodePool, NodePoolSpec, labels};

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::secrets::{login, secret};
 use super::{Object, User, certificate, object, pool_labels};
-use crate::api::{BrokerTemplate, Digest, NodePool, NodePoolSpec};
+use crate::api::{BrokerTemplate, Client, Digest, NodePool, NodePoolSpec};
 use crate::engine::{self, LEAF_LIFETIME, Site, credential};
 use crate::names::{self, ClusterKey};
 use crate::pki::{self, Leaf, Usage};
@@ -62,7 +62,7 @@ impl Pool<'_> {
 
     /// The brokers' certificates and password. Those in `live` are kept while they serve.
     pub fn credentials(&self, live: Option<&Secret>, now: Timestamp) -> Result<Object, pki::Error> {
-        let mut data = login(self.site.shape.engine, self.secrets);
+        let mut data = login(self.site.shape.engine, Client::SHARED, self.secrets);
         let brokers = self.spec.brokers.iter();
         let hosts: Vec<_> = brokers.map(|it| self.site.host(&it.name)).collect();
         let for_clients = [hosts.clone(), self.client_names()].concat();
@@ -83,17 +83,8 @@ impl Pool<'_> {
         Ok(self.owned(secret(&self.site.cluster, &self.credentials_name(), &data)))
     }
 
-    /// The client Service however it is spelt, and the loopback of `kubectl port-forward`.
     fn client_names(&self) -> Vec<String> {
-        let (name, namespace) = (&self.site.cluster.name, &self.site.cluster.namespace);
-        let mut names = vec![
-            name.to_string(),
-            format!("{name}.{namespace}"),
-            format!("{name}.{namespace}.svc"),
-            format!("{name}.{namespace}.svc.cluster.local"),
-            self.site.host(name),
-        ];
-        names.extend(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
+        let mut names = self.site.client_names();
         names.extend(self.spec.extra_names.iter().cloned());
         names.sort();
         names.dedup();

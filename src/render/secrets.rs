@@ -1,96 +1,135 @@
-//! The Secrets that every member holds: the engine's own, and those for its clients.
+//! The Secrets of a whole engine: its own, and those for its clients.
 
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 
 use super::certificate::{self, Data, text};
 use super::{Object, object};
-use crate::api::{Client, EngineKind, labels};
+use crate::api::{EngineKind, RawSpec, labels};
 use crate::engine::{self, Site, credential};
 use crate::names::ClusterKey;
 use crate::pki;
-use crate::plan::{Layout, Secrets};
+use crate::plan::{ClientSecret, Layout, Secrets};
 
 const SECRETS: &str = "secrets.json";
 const FLEET: &str = "fleet";
+const SPEC: &str = "spec.json";
 
-pub fn shared_secret_name(cluster: &ClusterKey) -> String {
-    format!("{}-shared", cluster.name)
+/// What a member needs to go on without the log. One with no pool has only the fleet, by which it
+/// can tell a new group that the engine exists.
+#[derive(Debug, PartialEq)]
+pub struct Shared {
+    /// As JSON, which is read only to adopt the engine.
+    pub fleet: String,
+    pub secrets: Option<Secrets>,
+    pub spec: Option<RawSpec>,
 }
 
-fn shared_client_name(cluster: &ClusterKey) -> String {
-    format!("{}-client", cluster.name)
-}
-
-/// What a member needs to go on without the log. `fleet` is stored as it is.
-pub fn shared_secret(cluster: &ClusterKey, secrets: &Secrets, fleet: &[u8]) -> Object {
-    let data = Data::from([
-        (SECRETS, text(&json!(secrets).to_string())),
-        (FLEET, ByteString(fleet.to_vec())),
-    ]);
-    secret(cluster, &shared_secret_name(cluster), &data)
-}
-
-/// `None` if it is not as [`shared_secret`] wrote it.
-pub fn read_shared_secret(secret: &Secret) -> Option<(Secrets, Vec<u8>)> {
-    let data = secret.data.as_ref()?;
-    let secrets = serde_json::from_slice(&data.get(SECRETS)?.0).ok()?;
-    Some((secrets, data.get(FLEET)?.0.clone()))
-}
-
-/// One for each client, with all that it needs to connect. `live` finds a Secret by name, and the
-/// certificate in that is kept while it serves.
-pub fn client_secrets(
-    cluster: &ClusterKey,
-    layout: &Layout,
-    live: impl Fn(&str) -> Option<Secret>,
-    now: Timestamp,
-) -> Result<Vec<Object>, pki::Error> {
-    let (site, engine) = (Site::new(cluster, layout.shape), layout.shape.engine);
-    // A client that knows every voter leaves a lost region at once, before any Service does.
-    let voters = layout.brokers.iter().filter(|broker| broker.voter);
-    let endpoints = voters.map(|broker| engine::of(engine).endpoint(&site, &broker.name));
-    let mut common = login(engine, &layout.secrets);
-    common.insert("endpoints", text(&Vec::from_iter(endpoints).join(",")));
-    if !layout.entrances.is_empty() {
-        let urls = (layout.entrances.iter()).map(|it| site.url(&it.host, it.port));
-        common.insert("externalEndpoints", text(&Vec::from_iter(urls).join(",")));
+impl Shared {
+    pub fn name(cluster: &ClusterKey) -> String {
+        format!("{}-shared", cluster.name)
     }
 
-    let for_user = |name: &str, user: &str| {
-        let mut data = certificate::for_client(user, &layout.secrets, live(name).as_ref(), now)?;
-        data.extend(common.clone());
-        Ok(secret(cluster, name, &data))
-    };
-    let shared =
-        (layout.shared_user.as_ref()).map(|user| for_user(&shared_client_name(cluster), user));
-    let own = layout.clients.iter().map(|(client, key)| {
-        let mut secret = for_user(
-            &cluster.client_secret_name(client),
-            &Client::user(client, *key),
-        )?;
-        secret["metadata"]["labels"][labels::CLIENT] = json!(client);
-        Ok(secret)
-    });
-    shared.into_iter().chain(own).collect()
+    pub fn secret(&self, cluster: &ClusterKey) -> Object {
+        let mut data = Data::from([(FLEET, text(&self.fleet))]);
+        data.extend(
+            self.secrets
+                .iter()
+                .map(|it| (SECRETS, text(&json!(it).to_string()))),
+        );
+        data.extend(
+            self.spec
+                .iter()
+                .map(|it| (SPEC, text(&it.to_value().to_string()))),
+        );
+        secret(cluster, &Self::name(cluster), &data)
+    }
+
+    /// `None` if it is not as [`Self::secret`] wrote it.
+    pub fn read(secret: &Secret) -> Option<Self> {
+        let file = |name: &str| Some(secret.data.as_ref()?.get(name)?.0.as_slice());
+        Some(Self {
+            fleet: String::from_utf8(file(FLEET)?.to_vec()).ok()?,
+            secrets: file(SECRETS).map(serde_json::from_slice).transpose().ok()?,
+            spec: file(SPEC)
+                .and_then(|json| serde_json::from_slice(json).ok())
+                .map(RawSpec::new),
+        })
+    }
 }
 
-/// Whether [`client_secrets`] has made it, at some time.
+/// All that a client needs to connect. `live` finds a Secret by its namespace and name, and the
+/// certificate in that is kept while it serves.
+pub fn client_secret(
+    cluster: &ClusterKey,
+    layout: &Layout,
+    ClientSecret {
+        client,
+        namespace,
+        user,
+    }: &ClientSecret,
+    live: impl Fn(&str, &str) -> Option<Secret>,
+    now: Timestamp,
+) -> Result<Object, pki::Error> {
+    let (site, secrets) = (Site::new(cluster, layout.shape), &layout.secrets);
+    let name = (client.as_ref()).map_or_else(
+        || cluster.shared_client_secret_name(),
+        |it| cluster.client_secret_name(it),
+    );
+    let mut data = login(layout.shape.engine, user, secrets);
+    // etcd's JSON gateway refuses a certificate that names anybody.
+    let common_name = if client.is_some() && !data.is_empty() {
+        ""
+    } else {
+        user
+    };
+    data.extend(certificate::for_client(
+        common_name,
+        secrets,
+        live(namespace, &name).as_ref(),
+        now,
+    )?);
+    if let Some(trusted) = data.get_mut(credential::CLIENT_FACING.authority) {
+        trusted.0.extend(secrets.chains().bytes());
+    }
+
+    // A client that knows every voter leaves a lost region at once, before any Service does.
+    let voters = layout.brokers.iter().filter(|broker| broker.voter);
+    let endpoints =
+        voters.map(|broker| engine::of(layout.shape.engine).endpoint(&site, &broker.name));
+    data.insert("endpoints", text(&Vec::from_iter(endpoints).join(",")));
+    if !layout.entrances.is_empty() {
+        let urls = (layout.entrances.iter()).map(|it| site.url(&it.host, it.port));
+        data.insert("externalEndpoints", text(&Vec::from_iter(urls).join(",")));
+    }
+
+    let mut secret = secret(cluster, &name, &data);
+    secret["metadata"]["namespace"] = json!(namespace);
+    if let Some(client) = client {
+        secret["metadata"]["labels"][labels::CLIENT] = json!(client);
+    }
+    Ok(secret)
+}
+
+/// Whether [`client_secret`] has made it, at some time.
 pub fn is_for_a_client(cluster: &ClusterKey, secret: &Object) -> bool {
     let metadata = &secret["metadata"];
-    metadata["name"] == shared_client_name(cluster)
+    metadata["name"] == cluster.shared_client_secret_name()
         || metadata["labels"][labels::CLIENT].is_string()
 }
 
-/// Empty for an engine with no superuser.
-pub(super) fn login(engine: EngineKind, secrets: &Secrets) -> Data {
+/// Empty for a user that signs in by its certificate alone.
+pub(super) fn login(engine: EngineKind, user: &str, secrets: &Secrets) -> Data {
     let superuser = engine::of(engine).workload().superuser;
-    superuser.map_or_else(Data::new, |name| {
+    let password = secrets
+        .passwords
+        .get(user)
+        .or(superuser.map(|_| &secrets.password));
+    password.map_or_else(Data::new, |password| {
         Data::from([
-            (credential::USERNAME, text(name)),
-            (credential::PASSWORD, text(&secrets.password)),
+            (credential::USERNAME, text(superuser.unwrap_or(user))),
+            (credential::PASSWORD, text(password)),
         ])
     })
 }

@@ -50,8 +50,11 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
         ],
         pools: Vec::from_iter(has_pool.then(|| serde_json::from_value(pool).unwrap())),
         min_available: has_pool.then_some(1),
-        clients: Default::default(),
-        shared_user: Some("client".to_owned()),
+        clients: vec![crate::plan::ClientSecret {
+            client: None,
+            namespace: "data".to_owned(),
+            user: "client".to_owned(),
+        }],
         external_service: None,
         entrances: Vec::new(),
     }
@@ -215,8 +218,22 @@ fn an_agent_shares_its_brokers_level_and_annotations_and_the_archiver_has_no_loc
         "true"
     );
     assert!(!archiver.to_string().contains("emptyDir"));
-    let requests = &verifier["spec"]["containers"][0]["resources"]["requests"];
-    assert_eq!(requests["ephemeral-storage"], "9Gi");
+    let engine = &verifier["spec"]["containers"][1];
+    assert_eq!(engine["resources"]["requests"]["ephemeral-storage"], "9Gi");
+
+    let mounts = engine["volumeMounts"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(mounts.map(|it| &it["mountPath"])),
+        ["/work", "/opt/stretchplane"],
+        "an author's image gets no Secret"
+    );
+    assert_eq!(
+        [
+            &engine["image"],
+            &verifier["spec"]["containers"][0]["image"]
+        ],
+        [&*template.image, "stretchplane"]
+    );
 }
 
 #[test]
@@ -282,8 +299,14 @@ fn brokers_certificates_are_kept_until_they_no_longer_serve() {
 }
 
 fn client_secret(layout: &Layout, live: Option<&Secret>, now: Timestamp) -> Secret {
-    let secrets = client_secrets(&orders(), layout, |_| live.cloned(), now).unwrap();
-    typed(secrets.into_iter().next().unwrap())
+    let secret = super::client_secret(
+        &orders(),
+        layout,
+        &layout.clients[0],
+        |_, _| live.cloned(),
+        now,
+    );
+    typed(secret.unwrap())
 }
 
 #[test]
@@ -312,12 +335,14 @@ fn the_client_secret_follows_the_voters_and_keeps_its_certificate() {
 #[test]
 fn the_shared_secret_reads_back_or_not_at_all() {
     let secrets = layout(NetworkMode::Flat, "east").secrets;
-    for fleet in [&b"\0\xff"[..], b""] {
-        let secret = typed(shared_secret(&orders(), &secrets, fleet));
-        assert_eq!(
-            read_shared_secret(&secret),
-            Some((secrets.clone(), fleet.to_vec()))
-        );
+    let spec = crate::api::RawSpec::new(json!({"engine": "etcd"}));
+    for (secrets, spec) in [(Some(secrets), Some(spec)), (None, None)] {
+        let shared = Shared {
+            fleet: "{}".to_owned(),
+            secrets,
+            spec,
+        };
+        assert_eq!(Shared::read(&typed(shared.secret(&orders()))), Some(shared));
     }
-    assert_eq!(read_shared_secret(&Secret::default()), None);
+    assert_eq!(Shared::read(&Secret::default()), None);
 }

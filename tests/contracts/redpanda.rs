@@ -26,12 +26,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 const PORT: u16 = 9644;
 /// The properties that it knows, all integers, and whether each needs a restart.
-const PROPERTIES: [(&str, bool); 3] = [
+const PROPERTIES: [(&str, bool); 4] = [
+    (TOPIC_REPLICAS, false),
     ("log_retention_ms", false),
     ("rpc_buffer_size", true),
     (LEAST_FREE, false),
 ];
 const LEAST_FREE: &str = "storage_min_free_bytes";
+const TOPIC_REPLICAS: &str = "default_topic_replications";
 
 /// The whole cluster. A test reads and changes it freely.
 #[derive(Default)]
@@ -39,7 +41,10 @@ pub struct Model {
     /// By node id, removed ones too.
     pub nodes: Vec<Node>,
     pub controller: Option<usize>,
-    pub password: String,
+    pub passwords: BTreeMap<String, String>,
+    pub superusers: Vec<String>,
+    /// The replicas of each partition of the topic `orders`.
+    pub partitions: Vec<Vec<usize>>,
     /// As 24.3 rather than 25.1: no restart probes, no counts, no optional field.
     pub is_old: bool,
     /// The health report is being renewed, and a peer drops the packets that ask for it.
@@ -147,9 +152,14 @@ async fn respond(
     }
     let mut model = model.lock();
 
-    let login = BASE64_STANDARD.encode(format!("admin:{}", model.password));
-    let is_known = (head.headers.get(header::AUTHORIZATION))
-        .is_some_and(|given| *given == format!("Basic {login}"));
+    let mut logins = model
+        .superusers
+        .iter()
+        .filter_map(|user| Some(format!("{user}:{}", model.passwords.get(user)?)));
+    let given = head.headers.get(header::AUTHORIZATION);
+    let is_known = logins.any(|login| {
+        given.is_some_and(|it| *it == format!("Basic {}", BASE64_STANDARD.encode(login)))
+    });
     let piece = |bytes: Bytes| Ok(Frame::data(bytes));
     let fault = model.faults.get(&format!("{method} {path}")).copied();
     model.faults_met += usize::from(fault.is_some());
@@ -200,7 +210,8 @@ impl Model {
     pub fn founded(hosts: &[String], password: &str) -> Shared {
         let mut model = Self {
             controller: Some(0),
-            password: password.to_owned(),
+            passwords: [("admin".to_owned(), password.to_owned())].into(),
+            superusers: vec!["admin".to_owned()],
             ..Self::default()
         };
         hosts.iter().for_each(|host| _ = model.join(host));
@@ -229,6 +240,23 @@ impl Model {
             (_, ["brokers", id, what]) => {
                 let id = id.parse().ok().filter(|id| self.members().contains(id));
                 id.and_then(|id| self.of_broker(id, method, what))
+            }
+            ("PUT", ["cluster_config"]) if let Some(names) = body["upsert"].get("superusers") => {
+                self.superusers = serde_json::from_value(names.clone()).unwrap_or_default();
+                Some((200, json!({"config_version": self.config_version})))
+            }
+            ("POST", ["security", "users"]) | ("PUT", ["security", "users", _]) => {
+                let [user, password] = ["username", "password"]
+                    .map(|it| body[it].as_str().unwrap_or_default().to_owned());
+                Some(
+                    match self.passwords.contains_key(&user) == (method == "PUT") {
+                        true => {
+                            self.passwords.insert(user, password);
+                            (200, Value::Null)
+                        }
+                        false => refusal(400, "the user exists, or does not"),
+                    },
+                )
             }
             ("PUT", ["cluster_config"]) => Some(self.configure(body)),
             ("PUT", ["cluster_config?dry_run=1"]) => return Self::default().configure(body),
@@ -268,7 +296,15 @@ impl Model {
             [query] if *query == format!("cluster_config?key={LEAST_FREE}") => {
                 json!({LEAST_FREE: self.properties.get(LEAST_FREE).unwrap_or(&json!(5_u64 << 30))})
             }
-            ["brokers"] => each(Self::broker),
+            [query] if *query == format!("cluster_config?key={TOPIC_REPLICAS}") => {
+    json!({TOPIC_REPLICAS: self.properties.get(TOPIC_REPLICAS).unwrap_or(&json!(1))})
+}
+["security", "users"] => self.passwords.keys().cloned().collect(),
+["cluster", "partitions"] => Value::from_iter(self.partitions.iter().enumerate().map(|(id, nodes)| {
+    let replicas = Value::from_iter(nodes.iter().map(|node| json!({"node_id": node, "core": 0})));
+    json!({"ns": "kafka", "topic": "orders", "partition_id": id, "replicas": replicas})
+})),
+["brokers"] => each(Self::broker),
             ["cluster_config"] => json!(self.properties),
             ["cluster_config", "status"] => each(Self::config_status),
             ["maintenance"] => node.maintenance(),
@@ -375,6 +411,7 @@ impl Model {
         sparse(json!({
             "node_id": id,
             "num_cores": 1,
+        "rack": format!("rack-{id}"),
             "internal_rpc_address": node.host,
             "internal_rpc_port": 33145,
             "membership_status": if node.replicas_left.is_some() { "draining" } else { "active" },

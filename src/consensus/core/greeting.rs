@@ -19,6 +19,8 @@ pub struct Peer {
     /// Who last spoke under this name, and when.
     pub last: Option<(Sender, Time)>,
     pub greeting: Option<Greeting>,
+    /// The most of the log that the id of that greeting has said it keeps.
+    kept_index: u64,
 }
 
 pub struct Greeting {
@@ -62,7 +64,10 @@ impl Core {
         let is_for_us = greeting.to == Some(self.id);
         // Those who are in good standing hear from us soon enough.
         let wants_reply = !hello.is_reply
-            && (from.group.is_none() || self.has_retired(from) || self.has_removed(name));
+            && (greeting.to.is_none()
+                || from.group.is_none()
+                || self.has_retired(from)
+                || self.has_removed(name));
         // A group never stops having a successor, so this hello need not be recent.
         if (self.node.as_ref()).is_some_and(|node| hello.ancestors.contains(&node.group)) {
             tracing::warn!(told_by = %name, "this member's group has been recovered without it; standing down");
@@ -86,10 +91,24 @@ impl Core {
             {
                 tracing::warn!(id = %self.id, told_by = %name, "this member has lost its seat");
                 self.forget();
+            } else if from.group == Some(node.group) && hello.heard_kept_index > node.log().end() {
+                tracing::warn!(told_by = %name, "this member has held more of the log, as before its cluster was restored; it rejoins under a new id");
+                self.forget();
             }
         }
         let peer = self.peers.get_mut(name);
-        let before = peer.and_then(|peer| peer.greeting.replace(greeting));
+        let before = peer.and_then(|peer| {
+            let is_same = peer
+                .greeting
+                .as_ref()
+                .is_some_and(|it| (it.from.id, it.from.group) == (from.id, from.group));
+            peer.kept_index =
+                greeting
+                    .hello
+                    .kept_index
+                    .max(if is_same { peer.kept_index } else { 0 });
+            peer.greeting.replace(greeting)
+        });
         if self.node.is_none() {
             self.follow_founding(name, before.map(|greeting| greeting.from), from);
         }
@@ -175,6 +194,10 @@ impl Core {
             retired: is_sure && them.is_some_and(|them| self.has_retired(them)),
             removed: self.has_removed(&name),
             is_reply,
+            kept_index: node.map_or(0, Node::kept_index),
+            heard_kept_index: (self.peers.get(&name))
+                .filter(|_| them.is_some_and(|it| it.group == node.map(|node| node.group)))
+                .map_or(0, |it| it.kept_index),
             log_end: node.map_or_else(LogPosition::default, Node::log_end),
             roster_decided: node.map(|node| node.roster.decided).unwrap_or_default(),
             ancestors: node

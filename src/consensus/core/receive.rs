@@ -4,6 +4,7 @@ use raft::eraftpb::{self, MessageType};
 
 use super::greeting::Greeting;
 use super::{Core, Voice};
+use crate::consensus::MessageKind;
 use crate::consensus::convert::{Malformed, require};
 use crate::consensus::env::Output;
 use crate::consensus::message::{Body, Message, Piece, Sender};
@@ -20,11 +21,22 @@ impl Core {
         if let Err(refusal) = self.check_sender(name, &message) {
             return self.env.emit(Output::Refused(name.clone(), refusal));
         }
+        let is_of_an_election = matches!(
+            message.kind(),
+            MessageKind::PreVote
+                | MessageKind::PreVoteResponse
+                | MessageKind::Vote
+                | MessageKind::VoteResponse
+        );
         let Message { from, to, body } = message;
         let at = self.env.now;
-        match self.peers.get_mut(name) {
-            Some(peer) => peer.last = Some((from, at)),
-            None => return,
+        let Some(peer) = self.peers.get_mut(name) else {
+            return;
+        };
+        peer.last = Some((from, at));
+        // Its hello may show that our state was rolled back, and that we have forgotten a vote.
+        if is_of_an_election && peer.greeting.is_none() {
+            return;
         }
         let mut outcome = Ok(());
         match (body, &mut self.node) {

@@ -144,6 +144,11 @@ impl Node {
         self.raw.raft.raft_log.committed
     }
 
+    /// How far the log is both committed and stored. No crash and no leader takes any of that away.
+    pub fn kept_index(&self) -> u64 {
+        self.commit_index().min(self.raw.raft.raft_log.persisted)
+    }
+
     pub fn term(&self) -> Term {
         Term(self.raw.raft.term)
     }

@@ -73,7 +73,7 @@ impl Repair<'_> {
         }
         wanted.extend(spec.jobs.iter().map(|(broker, order)| match order.task {
             Task::Volume { .. } => self.beside(broker, agents.job(broker, order)),
-            Task::Prefix { .. } => agents.job(broker, order),
+            _ => agents.job(broker, order),
         }));
         // A verification goes on through a restart of the operator.
         let keeps_verifier = spec.archive.is_some() && wish.is_none();

@@ -20,7 +20,8 @@ use tokio::time::Instant;
 
 use self::repair::Repair;
 use self::workplace::Repaired;
-use super::retry_a_conflict;
+use super::user_secrets::UserSecrets;
+use super::{retry_a_conflict, shared};
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
 use crate::cluster::trial::Trials;
 use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
@@ -187,6 +188,7 @@ impl Controller {
             repair,
             ordered: (self.ordered)(&pool.cluster),
             reprieves: &self.reprieves,
+            user_secrets: UserSecrets::of(&self.trials.0, &pool.cluster),
         };
         let step = match &spec.step {
             Some(order) => Some(step::advance(&mut place, order, earlier.step).await?),
@@ -216,14 +218,13 @@ impl Controller {
     }
 
     fn secrets(&self, cluster: &ClusterKey) -> anyhow::Result<Secrets> {
-        let name = render::shared_secret_name(cluster);
-        let secret = self.cache.get(Kind::Secret, &cluster.namespace, &name);
-        let read = (secret.filter(|secret| secret.is_ours() && secret.cluster == *cluster))
-            .and_then(|secret| render::read_shared_secret(&secret.decode().ok()?));
-        let (secrets, _fleet) = read.with_context(|| {
-            format!("the Secret {name} is missing or damaged; it is written again once this member has a leader")
-        })?;
-        Ok(secrets)
+        let secrets = shared::find(&self.cache, cluster).and_then(|it| shared::read(&it)?.secrets);
+        secrets.with_context(|| {
+            format!(
+                "the Secret {} has no keys; it is written again once this member has a leader",
+                render::Shared::name(cluster)
+            )
+        })
     }
 
     fn retry_of(&self, key: PoolKey, step: Option<&StepStatus>) -> Option<Duration> {

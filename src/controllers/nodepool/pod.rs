@@ -48,7 +48,7 @@ impl Pod {
     /// False too if it does not say so at once.
     pub async fn leads(&self, pool: &render::Pool<'_>) -> bool {
         let answer = self.probe(pool, Duration::from_millis(250)).await;
-        matches!(answer, Ok(Some(Ok(Probe { view, .. }))) if view.leader.as_ref() == Some(&view.id))
+        matches!(answer, Ok(Some(Ok(Probe { view, .. }))) if view.leads())
     }
 
     pub fn is_ready(&self) -> bool {

@@ -10,6 +10,7 @@ use super::step::Workplace;
 use crate::api::{Action, Outcome, Problem};
 use crate::cluster::Fence;
 use crate::controllers::reporter::Reprieves;
+use crate::controllers::user_secrets::UserSecrets;
 use crate::engine::{self, Halt, Mandate, Reach};
 use crate::names::{BrokerId, Revision};
 
@@ -21,6 +22,7 @@ pub struct Repaired<'a> {
     pub repair: Repair<'a>,
     pub ordered: Option<Revision>,
     pub reprieves: &'a Reprieves,
+    pub user_secrets: UserSecrets,
 }
 
 impl Repaired<'_> {
@@ -90,7 +92,16 @@ impl Workplace for Repaired<'_> {
             }
         }
         let engine = engine::of(pool.site.shape.engine);
-        engine.perform(action, &reach, pool.spec, fence).await
+        let mut action = action.clone();
+        if let Action::Configure { set, .. } = &mut action {
+            *set = self
+                .user_secrets
+                .resolve(set)
+                .await
+                .map_err(Halt::NotAsked)?
+                .map_err(Halt::Refused)?;
+        }
+        engine.perform(&action, &reach, pool.spec, fence).await
     }
 }
 

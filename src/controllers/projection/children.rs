@@ -6,11 +6,13 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Decision, Projection, Written, problem_of};
-use crate::api::{DeletionPolicy, Problem, Reason};
+use crate::api::{Client, DeletionPolicy, Problem, Reason, labels};
 use crate::cluster::{Kind, fence};
 use crate::controllers::claims::own_claims;
+use crate::controllers::consent_of;
 use crate::names::ClusterKey;
-use crate::plan::{Engine, Layout};
+use crate::plan::{ClientSecret, Engine, Layout};
+use crate::render::Shared;
 use crate::{format, render};
 
 /// What we render for a whole StretchCluster and may stop needing. A pool's own objects go with
@@ -92,26 +94,31 @@ impl Projection<'_> {
         {
             export["apiVersion"] = self.cache.export_kind().resource().api_version.into();
         }
-        if layout.open {
-            let live = |name: &str| {
-                self.cache
-                    .get(Kind::Secret, &key.namespace, name)?
-                    .decode()
-                    .ok()
+        let mut written = Written::default();
+        let mut withheld = Vec::new();
+        for client in layout.clients.iter().filter(|_| layout.open) {
+            if let Err(problem) = self.check_place(key, client) {
+                written.problem.get_or_insert(problem);
+                withheld.push(client);
+                continue;
+            }
+            let live = |namespace: &str, name: &str| {
+                self.cache.get(Kind::Secret, namespace, name)?.decode().ok()
             };
-            objects.extend(render::client_secrets(
+            objects.push(render::client_secret(
                 key,
                 &layout,
+                client,
                 live,
                 Timestamp::now(),
             )?);
         }
-        let mut written = Written::default();
         let mut wanted = BTreeSet::new();
         for object in &objects {
             let kind = Kind::of(object);
-            let name = object["metadata"]["name"].as_str().unwrap_or_default();
-            wanted.insert((kind, name));
+            let [namespace, name] =
+                ["namespace", "name"].map(|it| object["metadata"][it].as_str().unwrap_or_default());
+            wanted.insert((kind, namespace, name));
             let ensured = self.fence.ensure(key, revision, object).await;
             if let (Ok(pool), Some(Kind::NodePool)) = (&ensured, kind) {
                 (self.vouch_for)(pool);
@@ -123,17 +130,63 @@ impl Projection<'_> {
         }
 
         for object in PRUNED.into_iter().flat_map(|kind| self.cache.of(key, kind)) {
-            // Applications keep their Secrets through a restore.
+            // Applications keep their Secrets through a restore, and until those can move to a new place.
             let may_go = || {
-                object.kind != Kind::Secret
-                    || (layout.open && render::is_for_a_client(key, &object.value()))
+                let secret = object.value();
+                let is_to_move = |it: &&ClientSecret| {
+                    secret["metadata"]["labels"][labels::CLIENT].as_str() == it.client.as_deref()
+                        && *it.namespace != *object.namespace
+                        && object.is_at_home()
+                };
+                layout.open
+                    && render::is_for_a_client(key, &secret)
+                    && !withheld.iter().any(is_to_move)
             };
-            if object.is_ours() && !wanted.contains(&(Some(object.kind), &*object.name)) && may_go()
-            {
+            let is_wanted =
+                wanted.contains(&(Some(object.kind), &*object.namespace, &*object.name));
+            if object.is_ours() && !is_wanted && (object.kind != Kind::Secret || may_go()) {
                 self.fence.delete(&object, revision).await?;
             }
         }
         Ok(written)
+    }
+
+    /// Whether a client's Secret may go where the spec says.
+    fn check_place(
+        &self,
+        key: &ClusterKey,
+        ClientSecret {
+            client, namespace, ..
+        }: &ClientSecret,
+    ) -> Result<(), Problem> {
+        let (reason, why) = if !self.cache.has_namespace(namespace) {
+            (
+                Reason::NamespaceMissing,
+                format!(
+                    "the namespace {namespace} is missing; create it, with the annotation {}={}",
+                    labels::SECRETS_FROM,
+                    key.namespace
+                ),
+            )
+        } else if self.cache.is_blind_to(namespace) {
+            (
+                Reason::NotManaged,
+                format!(
+                    "the operator does not watch the namespace {namespace}; add it to watchNamespaces, and upgrade the chart"
+                ),
+            )
+        } else if let Err(why) =
+            consent_of(self.cache, namespace).check_secrets(namespace, &key.namespace)
+        {
+            (Reason::NoConsent, why)
+        } else {
+            return Ok(());
+        };
+        let client = client.as_deref().unwrap_or(Client::SHARED);
+        Err(Problem::new(
+            reason,
+            format!("the client {client} gets no Secret, as {why}"),
+        ))
     }
 
     async fn write_shared_secret(
@@ -141,10 +194,18 @@ impl Projection<'_> {
         decision: Decision<'_>,
         engine: &Engine,
     ) -> Result<(), fence::Error> {
-        let fleet = json!(engine.fleet).to_string();
-        let secret = render::shared_secret(decision.key, &engine.secrets, fleet.as_bytes());
+        let has_pool = engine.fleet.has_pool_in(self.member);
+        let shared = Shared {
+            fleet: json!(engine.fleet).to_string(),
+            secrets: has_pool.then(|| engine.secrets.clone()),
+            spec: decision.record.raw_spec().filter(|_| has_pool).cloned(),
+        };
         self.fence
-            .ensure(decision.key, decision.revision, &secret)
+            .ensure(
+                decision.key,
+                decision.revision,
+                &shared.secret(decision.key),
+            )
             .await
             .map(drop)
     }
@@ -159,7 +220,7 @@ impl Projection<'_> {
         let volumes = own_claims(self.cache, key, decision.record);
         // Kept volumes are of use only with the Secret that says which directory holds what.
         let keeps_volumes = policy == DeletionPolicy::Retain && !volumes.is_empty();
-        let kept_secret = keeps_volumes.then(|| render::shared_secret_name(key));
+        let kept_secret = keeps_volumes.then(|| Shared::name(key));
         if keeps_volumes && self.cache.has_namespace(&key.namespace) {
             self.write_shared_secret(decision, engine).await?;
         }

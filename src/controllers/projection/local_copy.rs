@@ -76,6 +76,23 @@ impl Projection<'_> {
             .map(drop)
     }
 
+    /// Takes our finalizer off a copy whose deletion this member could never pass on.
+    pub(super) async fn let_go(&self, key: &ClusterKey) -> Result<(), fence::Error> {
+        let Some(object) = self.cache.copy(key) else {
+            return Ok(());
+        };
+        let copy = CopyObject::of(&object);
+        if copy.has_finalizer {
+            self.fence
+                .patch(
+                    &object,
+                    json!({"metadata": {"finalizers": copy.other_finalizers()}}),
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Gives a member without an authored copy one that holds the spec in force.
     pub(super) async fn mirror(
         &self,
@@ -170,6 +187,16 @@ impl Projection<'_> {
 
         let record = stored.map(Stored::record);
         let status = match (standing, record) {
+            _ if self.cache.is_blind_to(&key.namespace) => {
+                let message = format!(
+                    "the operator in {} does not watch the namespace {}; add it to watchNamespaces, and upgrade the chart",
+                    self.member, key.namespace
+                );
+                unknown(Reason::NotManaged, &message)
+            }
+            _ if self.status.borrow().is_removed() => {
+                unknown(Reason::NotManaged, "this member was removed from the group")
+            }
             (Standing::CutOff, _) => unknown(Reason::NoQuorum, self.why_cut_off()),
             (Standing::Starting, _) => None,
             (Standing::Informed, _) if !is_caught_up => None,
@@ -202,7 +229,9 @@ impl Projection<'_> {
             self.fence.set_status(&object, &status).await?;
         }
 
-        if let (Standing::Informed, Some(Ok(record))) = (standing, record) {
+        if let (Standing::Informed, Some(Ok(record)), false) =
+            (standing, record, self.cache.is_blind_to(&key.namespace))
+        {
             self.events
                 .tell(&object, record, before.conditions.is_empty())
                 .await;

@@ -3,6 +3,7 @@
 //! It acts only while this member has caught up with a leader, and a missing record deletes nothing.
 
 mod children;
+mod departure;
 mod events;
 mod local_copy;
 mod pace;
@@ -14,8 +15,8 @@ use tokio::sync::watch;
 pub use self::events::Events;
 pub use self::pace::Pace;
 use super::reporter::Reporter;
-use super::retry_a_conflict;
 use super::standing::Standing;
+use super::{retry_a_conflict, shared};
 use crate::api::Problem;
 use crate::cluster::{Cache, Fence, Object, fence};
 use crate::consensus::NodeStatus;
@@ -66,7 +67,14 @@ impl Projection<'_> {
     async fn project(&self, key: &ClusterKey) -> anyhow::Result<Next> {
         let is_caught_up = self.status.borrow().caught_up;
         let standing = *self.standing.borrow();
-        let stored = self.records.get(key);
+        let (stored, is_blind) = (
+            self.records.get(key),
+            self.cache.is_blind_to(&key.namespace),
+        );
+        let is_removed = self.status.borrow().is_removed();
+        if is_removed && !is_blind {
+            self.depart(key).await?;
+        }
         if stored.is_none() && self.cache.copy(key).is_none() {
             self.events.forget(key);
             self.pace.forget(key);
@@ -83,6 +91,8 @@ impl Projection<'_> {
         // Status comes last, so that no step waits for the news of it. It is written whatever has
         // failed, since it is owed most when objects cannot be written.
         let carried_out = match decision {
+            _ if is_blind => self.leave_alone(key, decision).await,
+            _ if is_removed => Ok(Next::Settled),
             Some(decision) => self.carry_out(decision).await,
             None => self.stand_by(key, standing, is_caught_up).await,
         };
@@ -93,7 +103,15 @@ impl Projection<'_> {
     }
 
     async fn carry_out(&self, decision: Decision<'_>) -> anyhow::Result<Next> {
-        let Decision { key, revision, .. } = decision;
+        let Decision {
+            key,
+            revision,
+            record,
+        } = decision;
+        // The reporter tells the leader what that Secret knows. Acting now would undo it.
+        if shared::find(self.cache, key).is_some_and(|secret| shared::is_ahead(&secret, record)) {
+            return Ok(Next::Settled);
+        }
         let copy = async {
             match problem_of(self.hold(key, Some(decision)).await)? {
                 None => self.mirror(decision).await,
@@ -114,6 +132,21 @@ impl Projection<'_> {
             projected.problem = problem.map(|problem| (revision, problem));
         });
         Ok(outcome)
+    }
+
+    /// In a namespace that this operator does not watch.
+    async fn leave_alone(
+        &self,
+        key: &ClusterKey,
+        decision: Option<Decision<'_>>,
+    ) -> anyhow::Result<Next> {
+        self.reporter.note_projection(key, |projected| {
+            (projected.written, projected.problem) = (decision.map(|it| it.revision), None);
+        });
+        if !self.cache.scope().has(&key.namespace) {
+            self.let_go(key).await?;
+        }
+        Ok(Next::Settled)
     }
 
     /// What is done with no decision to act on.

@@ -1,16 +1,15 @@
 //! Reads an agent's pod: where it listens, why it does not run, or how it ended.
 
-use std::net::SocketAddr;
-
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodStatus};
 use kube::ResourceExt;
 use serde::de::DeserializeOwned;
 
-use crate::agent::{self, Exit, Line, Verifier, VerifierState};
+use crate::agent::{Exit, Line, Verifier, VerifierState};
 use crate::api::{Digest, labels};
 use crate::cluster::{Cache, Kind};
 use crate::names::ClusterKey;
 use crate::plan::{JobState, Record, Seeding};
+use crate::render::agent::ENGINE;
 use crate::text::shortened;
 
 const WAS_KILLED: &str = "the agent was killed";
@@ -67,10 +66,10 @@ impl AgentPod {
 
     pub fn line(&self, record: &Record) -> Option<Line> {
         self.state()?.running.as_ref()?;
-        Some(Line {
-            address: SocketAddr::new(self.status.pod_ip.as_ref()?.parse().ok()?, agent::PORT),
-            token: record.engine()?.secrets.agent_token(),
-        })
+        Some(Line::to(
+            self.status.pod_ip.as_ref()?.parse().ok()?,
+            &record.engine()?.secrets,
+        ))
     }
 
     /// Why it does not run, unless it is only starting.
@@ -81,8 +80,9 @@ impl AgentPod {
             .status
             .init_container_statuses
             .iter()
+            .chain(&self.status.container_statuses)
             .flatten()
-            .chain(self.container());
+            .filter(|it| ["install", ENGINE, &self.job].contains(&&*it.name));
         let waits = containers
             .filter_map(|it| Some((it, it.state.as_ref()?.waiting.as_ref()?.reason.as_deref()?)));
         let mut waits =

@@ -16,7 +16,7 @@ use super::verifications::Wish;
 use crate::agent::{self, Ask, Line, Standing, Verifier};
 use crate::api::{Digest, Reason, Store, Verdict};
 use crate::cluster::Cache;
-use crate::names::{ClusterKey, Revision};
+use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Archiving, Record, Report};
 use crate::render::agent::{ARCHIVE, JOB, SEED, VERIFY};
 
@@ -63,6 +63,7 @@ struct News {
 }
 
 pub struct Sources<'a> {
+    pub member: &'a MemberName,
     pub key: &'a ClusterKey,
     pub cache: &'a Cache,
     pub client: &'a kube::Client,

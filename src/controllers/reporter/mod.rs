@@ -7,6 +7,7 @@ mod agents;
 mod answering;
 mod entrances;
 mod look;
+mod offers;
 mod outbox;
 mod past;
 mod pod;
@@ -29,6 +30,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::agents::{Agents, Sources};
 pub use self::answering::Answering;
+use self::offers::Offers;
 pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::reprieves::Reprieves;
@@ -39,7 +41,7 @@ pub use self::vetting::vet;
 use crate::api::{ConditionType, Problem};
 use crate::cluster::Cache;
 use crate::cluster::trial::Trials;
-use crate::names::{ClusterKey, Revision};
+use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Records, Report, Stored};
 
 const PROBE_AT_REST: Duration = Duration::from_secs(2);
@@ -65,6 +67,7 @@ pub struct Projected {
 pub struct Reporter(Arc<Shared>);
 
 struct Shared {
+    member: MemberName,
     cache: Cache,
     records: Records,
     outbox: Arc<Outbox>,
@@ -78,6 +81,15 @@ struct Shared {
 }
 
 impl Shared {
+    fn sources<'a>(&'a self, key: &'a ClusterKey) -> Sources<'a> {
+        Sources {
+            member: &self.member,
+            key,
+            cache: &self.cache,
+            client: &self.trials.0,
+        }
+    }
+
     /// Returns when the next look is due, which is at once if a glance finds a change.
     async fn rest(&self, probes: &Probes) {
         self.pause().await;
@@ -105,8 +117,15 @@ struct Lookouts {
 }
 
 impl Reporter {
-    pub fn new(cache: Cache, records: Records, outbox: Arc<Outbox>, trials: Trials) -> Self {
+    pub fn new(
+        member: MemberName,
+        cache: Cache,
+        records: Records,
+        outbox: Arc<Outbox>,
+        trials: Trials,
+    ) -> Self {
         Self(Arc::new(Shared {
+            member,
             cache,
             records,
             outbox,
@@ -181,6 +200,7 @@ impl Reporter {
                         news,
                         vetting: Vetting::default(),
                         agents: Agents::default(),
+                        offers: Offers::default(),
                     }
                     .run(),
                 );
@@ -199,6 +219,7 @@ struct Lookout {
     news: watch::Receiver<Option<Projected>>,
     vetting: Vetting,
     agents: Agents,
+    offers: Offers,
 }
 
 /// What the brokers answered, and the revision that had been acted on before they were asked.
@@ -235,7 +256,7 @@ impl Lookout {
             }
             // No watch tells that a pod has been terminating for too long.
             let is_one_ending = report.pods.values().any(|it| it.terminating);
-            let has_brokers = !targets.is_empty() || is_one_ending;
+            let needs_polling = !targets.is_empty() || is_one_ending || self.offers.are_needed();
             let is_one_awaited =
                 (targets.iter()).any(|it| !probes::has_arrived(&round.answers, it));
             if self.publish(report, &round) {
@@ -264,7 +285,7 @@ impl Lookout {
             };
             tokio::select! {
                 _ = self.news.changed() => {}
-                () = next_look, if has_brokers => {}
+                () = next_look, if needs_polling => {}
             }
         }
     }
@@ -281,6 +302,13 @@ impl Lookout {
             let trials = &self.shared.trials;
             copy.refusal = self.vetting.refusal(trials, &self.key, copy, record).await;
         }
+        // Boxed, since it is large and most looks have no need of it.
+        Box::pin(self.offers.refresh(
+            &report,
+            &self.shared.records,
+            self.shared.sources(&self.key),
+        ))
+        .await;
         probes.aim(
             &self.key,
             record.and_then(|record| record.engine()),
@@ -319,11 +347,7 @@ impl Lookout {
         let stored = self.stored();
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
         let (mut report, has_acted) = look::read(&self.shared.cache, &self.key, record);
-        let sources = Sources {
-            key: &self.key,
-            cache: &self.shared.cache,
-            client: &self.shared.trials.0,
-        };
+        let sources = self.shared.sources(&self.key);
         let revision = stored.as_ref().map(|stored| stored.revision);
         self.agents
             .fill_in(&mut report, revision.zip(record), sources, || {
@@ -334,7 +358,7 @@ impl Lookout {
             .verifications
             .note(&self.key, self.agents.wish());
         report.problem = projected.problem;
-        report.unread = stored.is_some() && record.is_none();
+        report.unread |= stored.is_some() && record.is_none();
         (
             report,
             projected.written.filter(|_| has_acted && record.is_some()),
@@ -344,6 +368,7 @@ impl Lookout {
     fn publish(&self, mut report: Report, round: &Round) -> bool {
         report.acted_on = round.acted_on;
         probes::fill_in(&mut report, &round.answers);
+        self.offers.fill_in(&mut report);
         self.shared.outbox.put(&self.key, Some(report))
     }
 

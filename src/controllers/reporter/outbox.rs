@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::api::{Consents, NamespaceConsent};
 use crate::controllers::wire::{Entry, PackedReport};
 use crate::names::ClusterKey;
 use crate::plan::Report;
@@ -21,6 +22,7 @@ pub struct Outbox {
 struct Contents {
     reports: BTreeMap<ClusterKey, PackedReport>,
     unsent: BTreeSet<ClusterKey>,
+    consents: Arc<Consents>,
 }
 
 impl Outbox {
@@ -39,6 +41,21 @@ impl Outbox {
         contents.unsent.insert(key.clone());
         self.filled.notify_one();
         true
+    }
+
+    pub fn note_consent(&self, namespace: &str, consent: NamespaceConsent) {
+        let consents = &mut self.contents.lock().consents;
+        let consent = Some(consent).filter(|it| *it != NamespaceConsent::default());
+        if consents.get(namespace) != consent.as_ref() {
+            match consent {
+                Some(consent) => Arc::make_mut(consents).insert(namespace.to_owned(), consent),
+                None => Arc::make_mut(consents).remove(namespace),
+            };
+        }
+    }
+
+    pub fn consents(&self) -> Arc<Consents> {
+        self.contents.lock().consents.clone()
     }
 
     /// As much as surely fits one message: half of it, and then one report more.

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 
 use crate::api::labels;
-use crate::cluster::{Cache, Kind, Object};
+use crate::cluster::{Cache, Kind, Object, items};
 use crate::engine::Adapter;
 use crate::plan::PodReport;
 use crate::render;
@@ -15,6 +15,14 @@ use crate::render;
 const TIME_TO_REMOVE: SignedDuration = SignedDuration::from_secs(15);
 /// One crash may be an accident.
 const RESTARTS_IN_VAIN: i32 = 2;
+/// How the keys begin of the taints that autoscalers and clouds put on a node before they drain it.
+const TAINTS_OF_REMOVAL: [&str; 5] = [
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/disrupt",
+    "cloud.google.com/impending-node-termination",
+    "aws-node-termination-handler/",
+];
 
 #[derive(Deserialize)]
 struct Pod {
@@ -71,9 +79,23 @@ pub fn read(cache: &Cache, object: &Object, engine: Option<&dyn Adapter>) -> Opt
             true => why_it_stays(object, &pod),
             false => lasting.map(|crash| format!("{}; {}", crash.cause(), crash.remedy(object))),
         },
+        is_node_leaving: pod
+            .spec
+            .node_name
+            .as_ref()
+            .is_some_and(|node| is_leaving(cache, node)),
         restart_asked: is_restart_asked(cache, object, &pod.metadata).unwrap_or(false),
         disruption: disruption.and_then(|it| it.message.clone().or(it.reason.clone())),
         ..PodReport::default()
+    })
+}
+
+fn is_leaving(cache: &Cache, node: &str) -> bool {
+    cache.get(Kind::Node, "", node).is_some_and(|node| {
+        let spec = node.value()["spec"].take();
+        let mut taints = items(&spec["taints"]).filter_map(|taint| taint["key"].as_str());
+        spec["unschedulable"] == true
+            || taints.any(|key| TAINTS_OF_REMOVAL.iter().any(|start| key.starts_with(start)))
     })
 }
 

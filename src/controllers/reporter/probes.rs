@@ -76,7 +76,7 @@ pub fn fill_in(report: &mut Report, answers: &Answers) {
 pub struct Probes {
     admins: HashMap<Target, Box<dyn Admin>>,
     /// What they sign in with.
-    authority: Option<Digest>,
+    login: Option<Digest>,
     past: Past,
     audit: Option<Audit>,
 }
@@ -92,9 +92,13 @@ struct Audit {
 
 impl Probes {
     pub fn aim(&mut self, key: &ClusterKey, engine: Option<&plan::Engine>, targets: &[Target]) {
-        let authority = engine.and_then(|it| it.secrets.authority_for(Holder::Client));
-        let authority = authority.map(|it| Digest::of(&it.certificate));
-        let is_same = std::mem::replace(&mut self.authority, authority) == self.authority;
+        let login = engine.map(|plan::Engine { secrets, .. }| {
+            let authority = secrets
+                .authority_for(Holder::Client)
+                .map(|it| it.certificate);
+            Digest::of(&(authority, &secrets.operator_passwords))
+        });
+        let is_same = std::mem::replace(&mut self.login, login) == self.login;
         (self.admins).retain(|target, _| is_same && targets.contains(target));
         let Some(engine) = engine else { return };
         for target @ (broker, _, address) in targets {
@@ -164,7 +168,7 @@ impl Probes {
     /// Finds what someone else has changed. One member is enough, so it is that of the engine's leader.
     async fn look_for_strays(&mut self, answers: &mut Answers, record: &Record) -> Option<()> {
         let fleet = record.fleet()?;
-        let leads = |view: &BrokerView| view.healthy && view.leader.as_ref() == Some(&view.id);
+        let leads = |view: &BrokerView| view.healthy && view.leads();
         let (leader, _) = answers.probes.iter().find(|(_, it)| leads(&it.view))?;
         let (admin, settings) = (self.admins.get(leader)?, &fleet.settings.0);
         if !settings.is_empty() {
@@ -230,6 +234,9 @@ mod tests {
                 under_replicated: false,
                 alarms: Vec::new(),
                 cannot_dial: false,
+                cannot_read: false,
+                has_unsafe_defaults: false,
+                fragile_partition: None,
                 database: None,
             };
             Ok(Probe {

@@ -58,7 +58,7 @@ impl Sender<'_> {
 
     async fn feed(&self, leader: &MemberName, format: Format) -> Infallible {
         let (mut ticket, mut sequence, mut has_looked) = (None, 0, false);
-        let mut is_failing = false;
+        let (mut is_failing, mut told_consents) = (false, None);
         loop {
             // A member that cannot read its own cluster must go unseen, not stay as it was.
             if !(*self.api_health.borrow() && self.cache.is_current()) {
@@ -78,17 +78,16 @@ impl Sender<'_> {
             sequence += 1;
             let complete = has_looked && self.outbox.is_empty();
 
-            let reply = self
-                .deliver(
-                    leader,
-                    Batch {
-                        ticket,
-                        sequence,
-                        reports,
-                        complete,
-                    },
-                )
-                .await;
+            let consents = Some(self.outbox.consents()).filter(|_| format >= Format::NEWEST);
+            let batch = Batch {
+                ticket,
+                sequence,
+                reports,
+                complete,
+                consents: consents.clone().filter(|_| consents != told_consents),
+            };
+            let reply = self.deliver(leader, batch).await;
+            told_consents = consents.filter(|_| matches!(reply, Ok(Reply::Taken { .. })));
             if let (Err(error), false) = (&reply, is_failing) {
                 tracing::warn!("cannot report to {leader}, and will keep trying: {error:#}");
             }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use crate::api::Consents;
 use crate::controllers::wire::{Batch, PackedReport, Ticket};
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::Presence;
@@ -27,6 +28,7 @@ struct Feed {
     heard: Option<Instant>,
     /// It has been found lost since then.
     is_missed: bool,
+    consents: Arc<Consents>,
 }
 
 impl Board {
@@ -57,6 +59,13 @@ impl Board {
         feed.sequence = batch.sequence;
 
         let mut changed = Vec::new();
+        if let Some(consents) = batch.consents.filter(|it| *it != feed.consents) {
+            let before = std::mem::replace(&mut feed.consents, consents);
+            let differs = |key: &&ClusterKey| {
+                before.get(&*key.namespace) != feed.consents.get(&*key.namespace)
+            };
+            changed.extend(feed.reports.keys().filter(differs).cloned());
+        }
         let reports = feed.arriving.as_mut().unwrap_or(&mut feed.reports);
         for (key, report) in batch.reports {
             match report {
@@ -101,6 +110,13 @@ impl Board {
                 Arc::new(report.map(PackedReport::unpack).unwrap_or_default())
             });
         Presence::after(now - heard.unwrap_or(self.opened), report)
+    }
+
+    pub fn consents(&self, member: &MemberName) -> Arc<Consents> {
+        self.feeds
+            .get(member)
+            .map(|feed| feed.consents.clone())
+            .unwrap_or_default()
     }
 
     pub fn keys(&self) -> BTreeSet<ClusterKey> {
@@ -160,6 +176,7 @@ mod tests {
                 sequence,
                 reports,
                 complete,
+                consents: None,
             };
             self.board.take(&self.west, batch, self.start).is_ok()
         }

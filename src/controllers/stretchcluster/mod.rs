@@ -227,8 +227,10 @@ impl Leader {
         idle: Duration,
         decide: impl FnOnce(&Situation<'_>) -> T,
     ) -> T {
+        let epoch = self.consensus.status().borrow().epoch;
         decide(&Situation {
             key,
+            epoch,
             read: read.unwrap_or_else(|| self.records.revision()),
             time: Timestamp::now(),
             members: self.members(office, Some(key)),
@@ -251,6 +253,7 @@ impl Leader {
             votes: status.voters.contains(name),
             format: status.format_of(name),
             presence: board.presence(name, key, now),
+            consents: board.consents(name),
         };
         (status.voters.union(&status.learners))
             .map(|name| (name.clone(), member(name)))

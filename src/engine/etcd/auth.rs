@@ -10,10 +10,10 @@ use super::channel::Channel;
 use super::proto::auth_client::AuthClient;
 use super::proto::permission::Type;
 use super::proto::{
-    Named, Nothing, Permission, RoleGrantRequest, RoleRevokeRequest, UserAddRequest, UserRole,
-    user_add_request,
+    AuthenticateRequest, Named, Nothing, Permission, RoleGrantRequest, RoleRevokeRequest,
+    UserAddRequest, UserRole, user_add_request,
 };
-use crate::api::{Access, Client};
+use crate::api::{Access, Accounts, Client};
 
 /// Each call is a round trip between regions, so those that can are made side by side.
 const AT_ONCE: usize = 32;
@@ -31,10 +31,29 @@ impl Auth {
         })
     }
 
-    pub async fn make(&self, mut changes: Vec<Change>) -> Result<(), Status> {
+    /// `passwords` has those of the users that sign in by one.
+    pub async fn give(
+        &self,
+        accounts: &Accounts,
+        passwords: &BTreeMap<String, &str>,
+    ) -> Result<(), Status> {
+        let mut register = self.read().await?;
+        // Data from a source can have a user of the same name, with the password of its own day.
+        for (user, password) in passwords.iter().filter(|_| register.is_enabled) {
+            if register.users.contains_key(user)
+                && self.sign_in(user, password).await.is_err_and(|it| {
+                    it.code() == Code::InvalidArgument || it.message().contains("no password user")
+                })
+            {
+                self.make_one(Change::DeleteUser(user.clone()), passwords)
+                    .await?;
+                register.users.remove(user);
+            }
+        }
+        let mut changes = register.changes_to(accounts);
         while let Some(first) = changes.iter().map(Change::round).min() {
             let round = Vec::from_iter(changes.extract_if(.., |it| it.round() == first));
-            let made = stream::iter(round).map(|change| self.make_one(change));
+            let made = stream::iter(round).map(|change| self.make_one(change, passwords));
             made.buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         }
         Ok(())
@@ -80,20 +99,37 @@ impl Auth {
             Err(status) if status.code() == Code::Unimplemented => {}
             answer => return Ok(answer?.into_inner().enabled),
         }
-        let name = Client::MARK.to_owned();
-        match self.client().authenticate(Named { name }).await {
+        match self.sign_in(Client::MARK, "").await {
             Err(status) if status.message().contains("is not enabled") => Ok(false),
             Err(status) if status.code() == Code::InvalidArgument => Ok(true),
-            answer => answer.map(|_| true),
+            answer => answer.map(|()| true),
         }
     }
 
-    async fn make_one(&self, change: Change) -> Result<(), Status> {
+    async fn sign_in(&self, name: &str, password: &str) -> Result<(), Status> {
+        let (name, password) = (name.to_owned(), password.to_owned());
+        let request = AuthenticateRequest { name, password };
+        self.client().authenticate(request).await.map(drop)
+    }
+
+    async fn make_one(
+        &self,
+        change: Change,
+        passwords: &BTreeMap<String, &str>,
+    ) -> Result<(), Status> {
         let mut auth = self.client();
         let made = match change {
             Change::AddUser(name) => {
-                let options = Some(user_add_request::Options { no_password: true });
-                auth.user_add(UserAddRequest { name, options }).await
+                let password = passwords.get(&name).copied().unwrap_or_default().to_owned();
+                let options = Some(user_add_request::Options {
+                    no_password: password.is_empty(),
+                });
+                auth.user_add(UserAddRequest {
+                    name,
+                    password,
+                    options,
+                })
+                .await
             }
             Change::DeleteUser(name) => auth.user_delete(Named { name }).await,
             Change::AddRole(name) => auth.role_add(Named { name }).await,

@@ -5,6 +5,7 @@ use std::error::Error as _;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 use tonic::{Code, Response, Status};
@@ -13,15 +14,16 @@ use self::proto::cluster_client::ClusterClient;
 use self::proto::kv_client::KvClient;
 use self::proto::maintenance_client::MaintenanceClient;
 use self::proto::{
-    AlarmRequest, CompactionRequest, Member, MemberAddRequest, MemberRequest, Nothing,
+    Alarm, AlarmRequest, CompactionRequest, Member, MemberAddRequest, MemberRequest, Nothing,
     RangeRequest, ResponseHeader, alarm_request,
 };
 use super::auth::Auth;
 use super::channel::Channel;
 use super::dial::DialCheck;
+use super::reads::Reads;
 use super::steps::Calls;
 use super::{NO_SPACE, peer_url, snapshots};
-use crate::api::Accounts;
+use crate::api::{Account, Accounts};
 use crate::engine::link::unreachable;
 use crate::engine::{Admin, Error, Link, Probe, Site};
 use crate::names::BrokerId;
@@ -35,6 +37,7 @@ pub mod proto {
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For a call that goes through the whole database, or makes a few hundred changes.
 const LONG_CALL_TIMEOUT: Duration = Duration::from_secs(20);
+const CHECKPOINT_TIMEOUT: Duration = Duration::from_secs(45);
 /// As `AlarmType` numbers it.
 const NO_SPACE_NUMBER: i32 = 1;
 
@@ -44,6 +47,7 @@ pub struct Client {
     /// As of the last probe, if that found a healthy voter.
     seat: Mutex<Option<Seat>>,
     dial_check: Option<DialCheck>,
+    reads: Mutex<Reads>,
 }
 
 /// Who answers, and in which term. A new leader always begins a new term.
@@ -74,9 +78,9 @@ impl Admin for Client {
         let header = (status.header).ok_or_else(|| Error::Garbled("no header".to_owned()))?;
 
         let has_leader = status.leader != 0;
-        let membership = match has_leader && !status.is_learner {
-            true => self.current_membership(deadline).await.ok(),
-            false => None,
+        let (membership, cannot_read) = match has_leader && !status.is_learner {
+            true => self.examine_voter(deadline).await,
+            false => (None, false),
         };
         let can_dial = match self.dial_check.as_ref().filter(|_| membership.is_some()) {
             Some(check) => check.verdict(self.channel(), deadline).await,
@@ -100,6 +104,9 @@ impl Admin for Client {
             healthy: (membership.is_some() && !cannot_dial) || (status.is_learner && has_leader),
             settled,
             cannot_dial,
+            cannot_read,
+            has_unsafe_defaults: false,
+            fragile_partition: None,
             needs_restart: false,
             under_replicated: false,
             alarms,
@@ -165,9 +172,26 @@ impl Calls for Client {
     }
 
     async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
-        let auth = Auth(self.channel());
-        let calls = async { auth.make(auth.read().await?.changes_to(accounts)).await };
-        self.within(in_a_while(), calls).await
+        let users = accounts
+            .clients
+            .iter()
+            .filter(|it| it.client.password)
+            .map(Account::user);
+        let passwords = users.map(|user| Ok((user.clone(), self.link.password_of(&user)?)));
+        let (auth, passwords) = (
+            Auth(self.channel()),
+            passwords.collect::<Result<_, Error>>()?,
+        );
+        self.within(in_a_while(), auth.give(accounts, &passwords))
+            .await
+    }
+
+    async fn propose_nothing(&self, entries: u64) -> Result<(), Error> {
+        /// Well below the 5,000 unapplied entries at which etcd refuses its clients.
+        const AT_ONCE: usize = 256;
+        let deadline = Instant::now() + CHECKPOINT_TIMEOUT;
+        let proposals = stream::iter(0..entries).map(|_| self.list_alarms(deadline).map_ok(drop));
+        proposals.buffer_unordered(AT_ONCE).try_collect().await
     }
 
     async fn compact(&self, revision: i64) -> Result<(), Error> {
@@ -195,8 +219,7 @@ impl Calls for Client {
 
     async fn disarm(&self) -> Result<(), Error> {
         let mut maintenance = MaintenanceClient::new(self.channel());
-        let list = maintenance.alarm(AlarmRequest::default());
-        let raised = self.call(soon(), list).await?.alarms;
+        let raised = self.list_alarms(soon()).await?;
         for alarm in raised.iter().filter(|it| it.alarm == NO_SPACE_NUMBER) {
             let request = AlarmRequest {
                 action: alarm_request::Action::Deactivate.into(),
@@ -216,6 +239,7 @@ impl Client {
             link,
             seat: Mutex::new(None),
             dial_check: None,
+            reads: Mutex::default(),
         }
     }
 
@@ -223,6 +247,23 @@ impl Client {
     pub fn checking_dials(self) -> Self {
         let dial_check = Some(DialCheck::default());
         Self { dial_check, ..self }
+    }
+
+    /// etcd puts this question through its log, as it does a write.
+    async fn list_alarms(&self, deadline: Instant) -> Result<Vec<Alarm>, Error> {
+        let mut maintenance = MaintenanceClient::new(self.channel());
+        let list = maintenance.alarm(AlarmRequest::default());
+        Ok(self.call(deadline, list).await?.alarms)
+    }
+
+    /// With whether it can apply writes and yet not read.
+    async fn examine_voter(&self, deadline: Instant) -> (Option<Vec<Identity>>, bool) {
+        let is_suspect = self.reads.lock().are_failing();
+        let applies = async { is_suspect && self.list_alarms(deadline).await.is_ok() };
+        let (membership, applies) = tokio::join!(self.current_membership(deadline), applies);
+        let mut reads = self.reads.lock();
+        reads.note(membership.is_ok(), applies, Instant::now());
+        (membership.ok(), reads.are_stuck(Instant::now()))
     }
 
     /// A linearizable read returns only once a quorum has confirmed the leader and this broker has

@@ -14,7 +14,7 @@ use crate::plan::Retention;
 /// Not a list of members, so etcd refuses it. It reads the list only if it has no data.
 const NO_PERMIT: &str = "no-permit";
 const DEFAULT_QUOTA: u64 = 2 << 30;
-const RETENTION: &str = "auto-compaction-retention";
+pub const RETENTION: &str = "auto-compaction-retention";
 
 pub fn of(
     site: &Site,
@@ -80,7 +80,7 @@ fn security(keys: credential::Keys) -> Value {
     })
 }
 
-fn with_defaults(settings: &Settings) -> Value {
+pub fn with_defaults(settings: &Settings) -> Value {
     let mut config = json!({
         "logger": "zap",
         "pre-vote": true,

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Etcd, NO_SPACE, config, settings};
+use super::{Etcd, NO_SPACE, config, conflicts, settings};
 use crate::api::{Backup, Settings, Source, Spec};
 use crate::engine::version::Version;
 use crate::plan::{Retention, Rules, Setting, Traits};
@@ -84,8 +84,29 @@ impl Rules for Etcd {
         }
     }
 
-    fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String> {
-        let (Some(from), Some(to)) = (Version::parse(running), version_of(image)) else {
+    fn conflicts(&self, settings: &Settings) -> Vec<String> {
+        conflicts::conflicts(settings)
+    }
+
+    /// 3.5 judges a replayed change by the members of its snapshot, and 3.7 replays none.
+    fn needs_checkpoints(&self, version: &str) -> bool {
+        Version::parse(version).is_some_and(|it| it.series() == (3, 6))
+    }
+
+    fn snapshot_interval(&self, version: &str, settings: &Settings) -> u64 {
+        let is_older = Version::parse(version).is_none_or(|it| it.series() < (3, 6));
+        let asked = config::with_defaults(settings)["snapshot-count"].as_u64();
+        asked
+            .filter(|count| *count > 0)
+            .unwrap_or(if is_older { 100_000 } else { 10_000 })
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["etcd", "--version"]
+    }
+
+    fn check_upgrade(&self, running: &str, next: &str) -> Result<(), String> {
+        let (Some(from), Some(to)) = (Version::parse(running), Version::parse(next)) else {
             return Ok(());
         };
         let (major, minor) = from.series();
@@ -123,6 +144,7 @@ impl Rules for Etcd {
             joins_as_learner: true,
             drains: false,
             has_agent: true,
+            has_passwords: false,
         }
     }
 }
@@ -293,7 +315,8 @@ mod tests {
             ("3.6.10", "v3.7.0", Some("3.6.11")),
             ("3.6.11", "v3.5.30", Some("cannot be rolled back")),
         ] {
-            let verdict = Etcd.check_upgrade(running, &format!("etcd:{tag}"));
+            let next = Etcd.version_of(&format!("etcd:{tag}")).unwrap_or_default();
+            let verdict = Etcd.check_upgrade(running, &next);
             assert_verdict(verdict, refusal, &format!("{running} to {tag}"));
         }
     }

@@ -17,6 +17,8 @@ pub trait Calls: Admin {
     async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error>;
     async fn authorize(&self, accounts: &Accounts) -> Result<(), Error>;
     async fn compact(&self, revision: i64) -> Result<(), Error>;
+    /// Puts so many entries in the log.
+    async fn propose_nothing(&self, entries: u64) -> Result<(), Error>;
     async fn has_snapshot_under_way(&self) -> Result<bool, Error>;
     async fn defragment(&self) -> Result<(), Error>;
     async fn disarm(&self) -> Result<(), Error>;
@@ -51,6 +53,9 @@ pub async fn perform<C: Calls>(
         Action::Remove { id, .. } => begin().await?.remove(id).await?,
         Action::Authorize { accounts } => any_voter().await?.authorize(accounts).await?,
         Action::Compact { revision } => any_voter().await?.compact(*revision).await?,
+        Action::Checkpoint { entries } => {
+            begin().await?.caller()?.propose_nothing(*entries).await?
+        }
         Action::Disarm {} => any_voter().await?.disarm().await?,
         Action::Defragment { id, .. } => begin().await?.defragment(id).await?,
         Action::Lead { id, .. } => begin().await?.hand_over_to(id).await?,

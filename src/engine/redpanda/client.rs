@@ -14,14 +14,16 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::http::{Http, Reply};
-use super::{LEAST_FREE, LOW_DISK};
-use crate::api::Settings;
+use super::partitions::{Replica, first_fragile};
+use super::{LEAST_FREE, LOW_DISK, TOPIC_REPLICAS, users};
+use crate::api::{Accounts, Settings};
 use crate::engine::version::Version;
 use crate::engine::{Admin, Error, Link, Probe, Site};
 use crate::names::BrokerId;
 use crate::plan::{BrokerView, Identity};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const BETWEEN_LOOKS_AT_TOPICS: Duration = Duration::from_secs(15);
 /// A busy broker always has a few replicas a moment behind. The last of them need not be waited
 /// for, since the next restart first asks what it would put at risk.
 const SETTLED_PERCENT: u32 = 90;
@@ -30,6 +32,7 @@ pub struct Client {
     site: Site,
     http: Http,
     last: Mutex<Option<Findings>>,
+    topics: Mutex<Option<Topics>>,
 }
 
 /// What only the cluster's health report tells.
@@ -54,9 +57,12 @@ struct Controller {
     replicas: Vec<Replica>,
 }
 
-#[derive(Deserialize)]
-struct Replica {
-    node_id: i64,
+/// What the controller knows of all topics. That is dear to ask, and seldom changes.
+#[derive(Clone)]
+struct Topics {
+    asked_at: Instant,
+    default_to_one_replica: bool,
+    fragile_partition: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -68,6 +74,9 @@ struct Disk {
 #[async_trait]
 pub trait Calls: Admin {
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply, Error>;
+
+    /// Only the controller takes it.
+    async fn authorize(&self, accounts: &Accounts) -> Result<(), Error>;
 
     async fn get(&self, path: &str) -> Result<Reply, Error> {
         self.call(Method::GET, path, None).await
@@ -82,6 +91,7 @@ pub trait Calls: Admin {
 pub struct Broker {
     node_id: i64,
     internal_rpc_address: String,
+    rack: Option<String>,
     membership_status: String,
     pub is_alive: Option<bool>,
     version: Option<String>,
@@ -156,6 +166,9 @@ impl Admin for Client {
             under_replicated: true,
             alarms: Vec::new(),
             cannot_dial: false,
+            cannot_read: false,
+            has_unsafe_defaults: false,
+            fragile_partition: None,
             database: None,
         };
         let membership = match view.healthy {
@@ -170,6 +183,10 @@ impl Admin for Client {
         if let Some(last) = self.last.lock().clone() {
             (view.version, view.needs_restart) = (last.version, last.needs_restart);
             (view.under_replicated, view.alarms) = (last.under_replicated, last.alarms);
+        }
+        if let Some(topics) = self.topics.lock().clone().filter(|_| view.leads()) {
+            (view.has_unsafe_defaults, view.fragile_partition) =
+                (topics.default_to_one_replica, topics.fragile_partition);
         }
         Ok(Probe {
             view,
@@ -193,6 +210,10 @@ impl Calls for Client {
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply, Error> {
         self.http.send(method, path, body, soon()).await
     }
+
+    async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
+        users::authorize(self, self.http.link(), accounts).await
+    }
 }
 
 impl Client {
@@ -201,6 +222,7 @@ impl Client {
             site: link.site().clone(),
             http: Http::new(link),
             last: Mutex::default(),
+            topics: Mutex::default(),
         }
     }
 
@@ -249,6 +271,13 @@ impl Client {
                 .await
                 .unwrap_or(false);
 
+        let is_current = |it: &Topics| it.asked_at.elapsed() < BETWEEN_LOOKS_AT_TOPICS;
+        if view.leads() && !self.topics.lock().as_ref().is_some_and(is_current) {
+            match self.look_at_topics(&brokers, deadline).await {
+                Ok(topics) => *self.topics.lock() = Some(topics),
+                Err(error) => tracing::debug!(id, "{error}"),
+            }
+        }
         let identity = |broker: &Broker| Identity {
             id: broker.id(),
             broker: self.site.broker_at(&broker.internal_rpc_address),
@@ -257,6 +286,29 @@ impl Client {
             leaving: broker.is_leaving(),
         };
         Ok(Some(brokers.iter().map(identity).collect()))
+    }
+
+    async fn look_at_topics(&self, brokers: &[Broker], deadline: Instant) -> Result<Topics, Error> {
+        let defaults: Value = self
+            .read(
+                &format!("/v1/cluster_config?key={TOPIC_REPLICAS}"),
+                deadline,
+            )
+            .await?;
+        // 23.2 does not have this list.
+        let listed = self
+            .http
+            .send(Method::GET, "/v1/cluster/partitions", None, deadline)
+            .await;
+        let partitions: Vec<_> = listed?.json_if_found()?.unwrap_or_default();
+        let racks = brokers
+            .iter()
+            .filter_map(|it| Some((it.node_id, it.rack.as_deref()?)));
+        Ok(Topics {
+            asked_at: Instant::now(),
+            default_to_one_replica: defaults[TOPIC_REPLICAS] == 1,
+            fragile_partition: first_fragile(&partitions, &racks.collect()),
+        })
     }
 
     /// Before 25.1 a broker cannot say, and only the cluster's count of lagging partitions shows it.

@@ -3,6 +3,8 @@
 //! Every exchange is bounded in time and in size. No redirect is followed: Redpanda only guesses
 //! the address in one, and our password must go nowhere but to a broker that we chose.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
@@ -14,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
-use super::{ADMIN_PORT, SUPERUSER};
+use super::{ADMIN_PORT, OPERATOR, SUPERUSER};
 use crate::engine::link::unreachable;
 use crate::engine::{Error, Link};
 
@@ -28,6 +30,8 @@ pub struct Http {
     link: Link,
     /// A call takes it out, so one that is cancelled leaves no half-read reply for the next.
     idle: Mutex<Option<Connection>>,
+    /// Which of the passwords was the last to work.
+    login: AtomicUsize,
 }
 
 pub struct Reply {
@@ -40,9 +44,16 @@ impl Http {
         Self {
             link,
             idle: Mutex::new(None),
+            login: AtomicUsize::new(0),
         }
     }
 
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// Signs in as the operator, by its newest password first. A cluster that has yet to get that user
+    /// knows only the first superuser.
     pub async fn send(
         &self,
         method: Method,
@@ -50,7 +61,39 @@ impl Http {
         body: Option<&Value>,
         deadline: Instant,
     ) -> Result<Reply, Error> {
-        let login = BASE64_STANDARD.encode(format!("{SUPERUSER}:{}", self.link.password()));
+        let secrets = self.link.secrets();
+        let own = secrets
+            .operator_passwords
+            .iter()
+            .rev()
+            .map(|it| format!("{OPERATOR}:{it}"));
+        let logins = Vec::from_iter(own.chain([format!("{SUPERUSER}:{}", secrets.password)]));
+        let first = self.login.load(Ordering::Relaxed);
+        let mut at = first;
+        loop {
+            let reply = self
+                .send_as(&logins[at], method.clone(), path, body, deadline)
+                .await?;
+            let next = (at + 1) % logins.len();
+            if ![StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&reply.status)
+                || next == first
+            {
+                self.login.store(at, Ordering::Relaxed);
+                return Ok(reply);
+            }
+            at = next;
+        }
+    }
+
+    async fn send_as(
+        &self,
+        login: &str,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        deadline: Instant,
+    ) -> Result<Reply, Error> {
+        let login = BASE64_STANDARD.encode(login);
         let body = body.map(Value::to_string).unwrap_or_default();
         let request = Request::builder()
             .method(method)

@@ -3,11 +3,13 @@
 mod client;
 mod config;
 pub mod http;
+mod partitions;
 mod rules;
 mod sizing;
 pub mod steps;
 #[cfg(test)]
 mod tests;
+mod users;
 
 use async_trait::async_trait;
 use serde_json::json;
@@ -20,7 +22,12 @@ use crate::plan::{Exit, Secrets};
 pub struct Redpanda;
 
 const ADMIN_PORT: u16 = 9644;
+/// The one in `NAME-client`. A new cluster has no other user.
 const SUPERUSER: &str = "admin";
+/// The operator's own superuser.
+const OPERATOR: &str = "stretchplane";
+/// Redpanda's own default for it is 1.
+const TOPIC_REPLICAS: &str = "default_topic_replications";
 /// When any broker has less than this property says, producers are refused everywhere.
 const LEAST_FREE: &str = "storage_min_free_bytes";
 /// Our name for that state, of which Redpanda raises no alarm.

@@ -2,8 +2,8 @@
 //! for Redpanda itself to say.
 
 use super::sizing::Size;
-use super::{LOW_DISK, Redpanda, config};
-use crate::api::Spec;
+use super::{LOW_DISK, Redpanda, TOPIC_REPLICAS, config};
+use crate::api::{Settings, Spec};
 use crate::engine::version::Version;
 use crate::plan::{Rules, Traits};
 
@@ -22,6 +22,7 @@ impl Rules for Redpanda {
                 "backup" | "source" => "Redpanda has its own Tiered Storage, set in spec.config",
                 "clients" | "sharedClient" => "make Redpanda's users and ACLs with rpk",
                 "externalService" => "a Kafka client must reach each broker by its own name",
+                "tls.authoritySecretName" => "Redpanda is not known to trust a CA that is no root",
                 _ => "Redpanda balances its leaders and frees its space by itself",
             };
             return Err(format!("spec.{field} is for etcd only; {instead}"));
@@ -57,8 +58,16 @@ impl Rules for Redpanda {
         Ok(())
     }
 
-    fn check_upgrade(&self, running: &str, image: &str) -> Result<(), String> {
-        let (Some(from), Some(to)) = (Version::parse(running), version_of(image)) else {
+    fn safe_defaults(&self, brokers: usize) -> Settings {
+        Settings::from_iter((brokers >= 3).then(|| (TOPIC_REPLICAS.to_owned(), 3.into())))
+    }
+
+    fn version_command(&self) -> &'static [&'static str] {
+        &["redpanda", "--version"]
+    }
+
+    fn check_upgrade(&self, running: &str, next: &str) -> Result<(), String> {
+        let (Some(from), Some(to)) = (Version::parse(running), Version::parse(next)) else {
             return Ok(());
         };
         let (year, release) = from.series();
@@ -99,6 +108,7 @@ impl Rules for Redpanda {
             joins_as_learner: false,
             drains: true,
             has_agent: false,
+            has_passwords: true,
         }
     }
 }
@@ -176,7 +186,10 @@ mod tests {
             ("25.1.9", "v25.3.1", Some("to 25.2 before")),
             ("25.1.9", "v24.3.1", Some("cannot be rolled back")),
         ] {
-            let verdict = Redpanda.check_upgrade(running, &format!("redpanda:{tag}"));
+            let next = Redpanda
+                .version_of(&format!("redpanda:{tag}"))
+                .unwrap_or_default();
+            let verdict = Redpanda.check_upgrade(running, &next);
             assert_verdict(verdict, refusal, &format!("{running} to {tag}"));
         }
     }

@@ -41,8 +41,13 @@ pub async fn perform<C: Calls>(
         Action::Remove { id, .. } => begin().await?.decommission(id).await,
         Action::Reinstate { id, .. } => begin().await?.recommission(id).await,
         Action::Configure { set, unset } => begin().await?.configure(set, unset).await,
-        Action::Authorize { .. }
-        | Action::Compact { .. }
+        Action::Authorize { accounts } => {
+            let steps = begin().await?;
+            verify(mandate).await?;
+            Ok(steps.poll.leader()?.admin.authorize(accounts).await?)
+        }
+        Action::Compact { .. }
+        | Action::Checkpoint { .. }
         | Action::Defragment { .. }
         | Action::Disarm {}
         | Action::Lead { .. } => Err(Halt::Refused("that is for etcd only".to_owned())),

@@ -9,6 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::clients::Clients;
+use super::custody::Custody;
+use super::group_recovery::GroupRecovery;
 use super::restore::{Ancestry, EndedRestore, Leg, PrefixRestore, Restore};
 use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage, Timeline};
 use crate::names::{BrokerId, MemberName, Revision};
@@ -32,6 +34,13 @@ pub struct Fleet {
     /// The last restore, if that was of some keys alone.
     pub prefix_restore: Option<Box<PrefixRestore>>,
     pub clients: Option<Box<Clients>>,
+    /// The members with no pool that had the clients' Secrets before it took `spec.clientMembers`.
+    /// `None` until an engine of that time has been looked at.
+    pub grandfathered: Option<BTreeSet<MemberName>>,
+    pub custody: Custody,
+    pub group_recovery: Option<Box<GroupRecovery>>,
+    /// How many entries we have put in the engine's log since we last changed its membership, if we have.
+    pub entries_since_change: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,11 +69,32 @@ impl Fleet {
             ancestry: None,
             prefix_restore: None,
             clients: None,
+            grandfathered: Some(BTreeSet::new()),
+            custody: Custody::default(),
+            group_recovery: None,
+            entries_since_change: None,
         }
     }
 
     pub fn is_open(&self) -> bool {
         matches!(self.stage, Stage::Open { .. })
+    }
+
+    /// Whether it is to be founded empty, and no broker may start yet.
+    pub fn awaits_founders(&self) -> bool {
+        self.stage == Stage::Founding
+            && self.restore.is_none()
+            && self.ancestry.is_none()
+            && self.brokers.values().all(Broker::is_waiting)
+    }
+
+    /// A member that may know of decisions which this group lacks. No step is taken meanwhile.
+    pub fn awaited_member(&self) -> Option<&MemberName> {
+        self.group_recovery.as_ref()?.awaited()
+    }
+
+    pub fn has_pool_in(&self, member: &MemberName) -> bool {
+        self.pools.values().any(|pool| pool.member == *member)
     }
 
     pub fn cluster_id(&self) -> Option<&String> {

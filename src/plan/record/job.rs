@@ -1,6 +1,6 @@
 //! Short work by agents, beside the steps. A record has room for one job, and keeps the last one's results.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
@@ -80,5 +80,24 @@ impl Job {
         for broker in Vec::from_iter(self.pending().map(|(broker, _)| broker.clone())) {
             self.states.insert(broker, JobState::Failed(why.to_owned()));
         }
+    }
+}
+
+/// What the planner must learn from an agent before it goes on. Every member with brokers is asked,
+/// and the first answer counts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Inquiry {
+    pub task: Task,
+    /// One in each of those members.
+    pub brokers: BTreeSet<String>,
+}
+
+impl Inquiry {
+    pub fn orders(&self) -> impl Iterator<Item = (&String, JobOrder)> {
+        self.brokers.iter().map(|broker| {
+            let (id, task) = (Revision::default(), self.task.clone());
+            (broker, JobOrder { id, task })
+        })
     }
 }

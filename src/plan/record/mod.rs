@@ -4,7 +4,9 @@
 //! They all refuse unknown fields, so that a replica which would drop one leaves the record alone.
 
 pub mod clients;
+pub mod custody;
 pub mod fleet;
+pub mod group_recovery;
 pub mod job;
 pub mod journal;
 pub mod restore;
@@ -19,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::fleet::Fleet;
-use self::job::Job;
+use self::job::{Inquiry, Job};
 use self::journal::Journal;
 use self::upkeep::Upkeep;
 use super::secrets::Secrets;
@@ -44,6 +46,7 @@ pub struct Record {
     pub step: Option<Step>,
     pub assignment: Option<Box<Assignment>>,
     pub job: Option<Box<Job>>,
+    pub inquiry: Option<Box<Inquiry>>,
     pub upkeep: Upkeep,
     pub entrances: Entrances,
     pub journal: Journal,
@@ -51,6 +54,8 @@ pub struct Record {
     pub overdue: bool,
     /// A node drain may take one broker.
     pub may_evict: bool,
+    /// In which member it may. With `None`, as beside an older operator, in each.
+    pub allowance: Option<Allowance>,
     pub summary: Summary,
 }
 
@@ -68,6 +73,23 @@ pub enum Life {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Operation {
     Teardown(Teardown),
+}
+
+/// Whose disruption budget may be open.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub enum Allowance {
+    /// Nobody's, until every member has shown since that revision that its own is closed.
+    Closing {
+        since: Revision,
+        last: Option<MemberName>,
+    },
+    With {
+        member: MemberName,
+        /// By the leader's clock.
+        #[schemars(with = "String")]
+        since: Timestamp,
+    },
 }
 
 /// What each broker's pod was last seen to be.
@@ -156,6 +178,25 @@ pub struct CopyState {
     pub informed: bool,
     /// Where it differs from the spec in force.
     pub drift: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<CopyVersion>,
+}
+
+/// Where a copy stands among all that its member has had. It goes back only with that member's own etcd.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CopyVersion {
+    #[schemars(with = "String")]
+    pub created: Timestamp,
+    pub uid: String,
+    pub generation: i64,
+}
+
+impl CopyVersion {
+    pub fn is_before(&self, other: &Self) -> bool {
+        self.created < other.created
+            || (self.uid == other.uid && self.generation < other.generation)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -10,12 +10,16 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::clients::Clients;
+use super::custody::Custody;
 use super::fleet::{self, LiveSettings, PoolState, Request, Stage};
-use super::job::Job;
+use super::group_recovery::GroupRecovery;
+use super::job::{Inquiry, Job};
 use super::journal::{EndedStep, Entry, Journal};
 use super::restore::{Ancestry, EndedRestore, PrefixRestore, Restore};
 use super::upkeep::Upkeep;
-use super::{Assignment, CopyState, Engine, Entrances, Life, Operation, Sightings, Step, Teardown};
+use super::{
+    Allowance, Assignment, CopyState, Engine, Entrances, Life, Operation, Sightings, Step, Teardown,
+};
 use crate::api::{self, BrokerTemplate, ConditionType, Digest, RawSpec, Shape, Spec, Verdict};
 use crate::names::{BrokerId, MemberName, Revision};
 
@@ -70,6 +74,10 @@ struct Record<'a> {
     assignment: Option<Box<Assignment>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     job: Option<Box<Job>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    inquiry: Option<Box<Inquiry>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    allowance: Option<Allowance>,
     #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
     upkeep: Upkeep,
     #[serde(default, skip_serializing_if = "Entrances::is_empty")]
@@ -113,6 +121,8 @@ impl<'a> Record<'a> {
             last_step: Cow::Borrowed(&journal.last_step),
             assignment: record.assignment.clone(),
             job: record.job.clone(),
+            inquiry: record.inquiry.clone(),
+            allowance: record.allowance.clone(),
             upkeep: record.upkeep.clone(),
             entrances: record.entrances.clone(),
             barrier: journal.barrier,
@@ -147,6 +157,8 @@ impl<'a> Record<'a> {
             step: self.step.into_owned(),
             assignment: self.assignment,
             job: self.job,
+            inquiry: self.inquiry,
+            allowance: self.allowance,
             upkeep: self.upkeep,
             entrances: self.entrances,
             journal: Journal {
@@ -189,6 +201,14 @@ struct Fleet<'a> {
     prefix_restore: Option<Box<PrefixRestore>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     clients: Option<Box<Clients>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    grandfathered: Option<BTreeSet<MemberName>>,
+    #[serde(default, skip_serializing_if = "Custody::is_empty")]
+    custody: Custody,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    group_recovery: Option<Box<GroupRecovery>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    entries_since_change: Option<u64>,
 }
 
 impl<'a> Fleet<'a> {
@@ -208,6 +228,10 @@ impl<'a> Fleet<'a> {
             ancestry: fleet.ancestry.clone(),
             prefix_restore: fleet.prefix_restore.clone(),
             clients: fleet.clients.clone(),
+            grandfathered: fleet.grandfathered.clone(),
+            custody: fleet.custody.clone(),
+            group_recovery: fleet.group_recovery.clone(),
+            entries_since_change: fleet.entries_since_change,
         }
     }
 
@@ -231,6 +255,10 @@ impl<'a> Fleet<'a> {
             ancestry: self.ancestry,
             prefix_restore: self.prefix_restore,
             clients: self.clients,
+            grandfathered: self.grandfathered,
+            custody: self.custody,
+            group_recovery: self.group_recovery,
+            entries_since_change: self.entries_since_change,
         })
     }
 }

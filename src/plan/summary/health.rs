@@ -100,6 +100,9 @@ pub fn describe_down(look: &Look<'_>) -> String {
         (_, Some(view)) if view.cannot_dial => {
             "cannot open a connection to its peers; check for a proxy in podTemplate.env, and for NetworkPolicies"
         }
+        (_, Some(view)) if view.cannot_read => {
+            "applies writes, and finishes no read that needs a quorum"
+        }
         (_, Some(view)) if !view.healthy => "has no leader or is behind",
         (_, Some(view)) if !view.settled => "has yet to take up all its work",
         _ => "is not ready",
@@ -151,6 +154,19 @@ pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
         for_engine.is_empty() && survey.has_quorum(),
         for_operators.is_empty(),
     ) {
+        (true, true)
+            if let Some(partition) = survey
+                .brokers
+                .iter()
+                .find_map(|it| it.view?.fragile_partition.as_ref()) =>
+        {
+            Verdict::no(
+                Reason::UnderReplicated,
+                format!(
+                    "partitions such as {partition} would not survive the loss of a member; give their topics three replicas"
+                ),
+            )
+        }
         (true, true) => Verdict::yes(
             Reason::QuorumHolds,
             "the engine and the operators would survive the loss of any one member",

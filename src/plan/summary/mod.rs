@@ -49,12 +49,12 @@ impl Facts<'_> {
 }
 
 /// Whether `Progressing` tells of work that is under way or held back. A rotation that waits for
-/// the applications is neither: all works as it should, for as many days as they take.
+/// a person is neither: all works as it should, for as many days as they take.
 pub fn leaves_work(progressing: &Verdict) -> bool {
     progressing.is_true()
         || !matches!(
             progressing.reason,
-            Reason::Converged | Reason::RotatingCertificates
+            Reason::Converged | Reason::RotatingCertificates | Reason::KeysExposed
         )
 }
 

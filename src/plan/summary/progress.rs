@@ -56,6 +56,13 @@ impl Facts<'_> {
                     self.now.key
                 ),
             ),
+            None if let Some(request) = self
+                .record
+                .fleet()
+                .and_then(|it| it.custody.request(self.now.key, spec)) =>
+            {
+                Verdict::no(Reason::KeysExposed, request)
+            }
             None => Verdict::no(Reason::Converged, "no change is under way"),
             Some(_) if spec.is_paused() && !goes_on => Verdict::no(
                 Reason::Paused,
@@ -103,7 +110,12 @@ fn before_founding(spec: &Spec, facts: &Facts<'_>) -> String {
     let awaited = list(founding::awaited(facts.record, spec, facts.now));
     match agreement::drifted(facts.record).next() {
         Some(_) => "waiting for the authored copies to agree".to_owned(),
-        None if awaited.is_empty() => "founding the engine".to_owned(),
+        None if awaited.is_empty() => match spec.authority_secret() {
+            Some(secret) => format!(
+                "waiting for the Secret {secret}, in a member in which the manifest was applied"
+            ),
+            None => "founding the engine".to_owned(),
+        },
         None => {
             format!("waiting for {awaited} to show that no earlier engine of this name is there")
         }
@@ -144,6 +156,14 @@ fn work(survey: &Survey<'_>, spec: &Spec, facts: &Facts<'_>) -> Option<Work> {
     if let Some(work) = survey.brokers.iter().find_map(awaited) {
         return Some(work);
     }
+    if let Some(inquiry) = &facts.record.inquiry {
+        let reason = if survey.fleet.is_open() {
+            Reason::RollingUpdate
+        } else {
+            Reason::Bootstrapping
+        };
+        return Some((reason, inquiry.describe()));
+    }
     if !survey.fleet.is_open() {
         let message = match survey.fleet.ancestry {
             Some(_) => "letting clients in",
@@ -177,6 +197,7 @@ impl fmt::Display for Want<'_> {
         let subject = self.broker.unwrap_or(match self.goal {
             Goal::Authorize => "spec.clients",
             Goal::Compact => "the history",
+            Goal::Checkpoint => "the membership",
             Goal::Disarm => "the alarm",
             _ => "spec.config",
         });
@@ -189,6 +210,7 @@ impl fmt::Display for Want<'_> {
             Goal::Reinstate => "kept after all",
             Goal::Configure | Goal::Authorize => "applied",
             Goal::Compact => "compacted",
+            Goal::Checkpoint => "put in a raft snapshot",
             Goal::Defragment => "defragmented",
             Goal::Disarm => "ended",
             Goal::Lead => "made the leader",
@@ -210,7 +232,7 @@ fn reason(goal: Goal, target: Option<&Look<'_>>) -> Reason {
         Goal::Add | Goal::Reinstate => Reason::ScalingUp,
         Goal::Restart if target.is_some_and(Look::has_stale_pod) => Reason::ScalingUp,
         Goal::Restart | Goal::Resume => Reason::RollingUpdate,
-        Goal::Configure | Goal::Authorize | Goal::Lead => Reason::Reconfiguring,
+        Goal::Configure | Goal::Authorize | Goal::Lead | Goal::Checkpoint => Reason::Reconfiguring,
         Goal::Compact | Goal::Defragment | Goal::Disarm => Reason::Defragmenting,
     }
 }

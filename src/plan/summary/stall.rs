@@ -3,8 +3,10 @@
 use super::facts::Facts;
 use super::{backups, health, progress};
 use crate::api::{Outcome, Problem, Reason, Verdict};
+use crate::plan::authority;
 use crate::plan::blocker::Blocker;
 use crate::plan::cause::Cause;
+use crate::plan::inquiry::Finding;
 use crate::plan::look::Look;
 use crate::plan::quorum::Quorum;
 use crate::plan::record::fleet::Phase;
@@ -19,7 +21,9 @@ pub struct Obstacles {
     /// Why the engine can be neither founded nor adopted.
     pub leftovers: Option<Problem>,
     /// Why some member's operator can take no part.
-    pub versions: Option<Problem>,
+    pub absence: Option<Problem>,
+    /// Why what an earlier group did cannot be taken in.
+    pub divergence: Option<Problem>,
 }
 
 pub fn verdict(problem: &Problem) -> Verdict {
@@ -42,6 +46,9 @@ pub fn cause(
     if facts.record.teardown().is_some() {
         return in_a_member(facts).or_else(past_deadline);
     }
+    if let Some(divergence) = &obstacles.divergence {
+        return Some(verdict(divergence));
+    }
     let survey = facts.survey.as_ref();
     // What is wrong with the old engine is what the restore is about to mend.
     if let Some(survey) = survey.filter(|it| it.fleet.pending_restore().is_some()) {
@@ -50,6 +57,7 @@ pub fn cause(
                 .is_some_and(|pod| pod.terminating && pod.fault.is_some())
         };
         return backups::unusable_source(facts)
+            .or_else(|| adverse_finding(facts))
             .or_else(|| {
                 survey
                     .brokers
@@ -63,16 +71,35 @@ pub fn cause(
     (survey.and_then(data_lost))
         .or_else(|| quorum_gone(facts))
         .or_else(|| survey.and_then(split))
-        .or_else(|| obstacles.versions.as_ref().map(verdict))
+        .or_else(|| obstacles.absence.as_ref().map(verdict))
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
         // The members that a recovery has given up may yet return, so their pools are no mistake.
         .or_else(|| unknown_member(facts).filter(|_| facts.restore().is_none()))
         .or_else(|| in_a_member(facts))
+        .or_else(|| adverse_finding(facts))
+        .or_else(|| unusable_authority(facts))
         .or_else(|| survey.and_then(full_volume))
         .or_else(|| refused_step(facts))
         .or_else(|| survey.and_then(broker_fault))
         .or_else(|| refused_writes(facts))
         .or_else(past_deadline)
+}
+
+fn adverse_finding(facts: &Facts<'_>) -> Option<Verdict> {
+    match facts
+        .record
+        .inquiry
+        .as_ref()?
+        .finding(facts.survey.as_ref()?, &facts.orders()?)
+    {
+        Finding::Against(problem) => Some(verdict(&problem)),
+        Finding::Awaited | Finding::Clear => None,
+    }
+}
+
+fn unusable_authority(facts: &Facts<'_>) -> Option<Verdict> {
+    let offered = authority::offered(facts.spec?.authority_secret()?, None, facts.now);
+    offered.err().as_ref().map(verdict)
 }
 
 fn data_lost(survey: &Survey<'_>) -> Option<Verdict> {

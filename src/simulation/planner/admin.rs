@@ -94,11 +94,11 @@ impl etcd::Calls for Connection<'_, '_> {
     }
 
     async fn promote(&self, id: &BrokerId) -> Result<(), Error> {
-        self.in_cluster(|cluster| cluster.nodes.get_mut(id).unwrap().learner = false)
+        self.in_cluster(|cluster| cluster.change_members().get_mut(id).unwrap().learner = false)
     }
 
     async fn remove(&self, id: &BrokerId) -> Result<(), Error> {
-        self.in_cluster(|cluster| drop(cluster.nodes.remove(id)))
+        self.in_cluster(|cluster| drop(cluster.change_members().remove(id)))
     }
 
     async fn hand_over_to(&self, successor: &BrokerId) -> Result<(), Error> {
@@ -106,7 +106,13 @@ impl etcd::Calls for Connection<'_, '_> {
     }
 
     async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
-        self.in_cluster(|cluster| cluster.accounts = Some(accounts.clone()))
+        self.with(|engine, index| engine.authorize(index, accounts))
+    }
+
+    async fn propose_nothing(&self, entries: u64) -> Result<(), Error> {
+        self.in_cluster(|cluster| {
+            cluster.entries_to_snapshot = cluster.entries_to_snapshot.saturating_sub(entries)
+        })
     }
 
     async fn compact(&self, revision: i64) -> Result<(), Error> {
@@ -132,6 +138,10 @@ type Answer = Result<Value, (StatusCode, &'static str)>;
 
 #[async_trait]
 impl redpanda::Calls for Connection<'_, '_> {
+    async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
+        self.in_cluster(|cluster| cluster.accounts = Some(accounts.clone()))
+    }
+
     async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Reply, Error> {
         let route = Vec::from_iter(path.split('/').skip(2));
         let answer = self.with(|engine, index| {

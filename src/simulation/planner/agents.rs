@@ -1,12 +1,15 @@
 //! The agents and their store, and the person who asks for a restore.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
 
 use super::member::Link;
 use super::world::{World, authorities};
 use crate::api::{
-    ArchiveOrder, BackupStatus, Digest, Directory, JobResult, Plea, Point, Reason, SeedOrder,
-    Seeded, Stock, Task, Verdict, Volume, Way,
+    ArchiveOrder, BackupStatus, Digest, Directory, JobResult, Lineage, Plea, Point, Reason,
+    SeedOrder, Seeded, Stock, Task, Verdict, Volume, Way,
 };
 use crate::names::Revision;
 use crate::plan::plea::{self, Circumstances, Refusal};
@@ -19,6 +22,8 @@ pub struct Store {
     pub full_volumes: BTreeSet<String>,
     /// The newest point of each timeline, by its generation and id.
     points: BTreeMap<(u32, String), Point>,
+    /// The last second of each lineage.
+    ends: BTreeMap<String, u64>,
 }
 
 /// What one member's agents last said.
@@ -32,6 +37,16 @@ pub struct Agents {
 impl Store {
     pub fn latest(&self) -> Option<Point> {
         self.points.values().next_back().cloned()
+    }
+
+    pub fn lineages(&self, ignored: &BTreeSet<String>) -> Vec<Lineage> {
+        let all = self.ends.iter().filter(|(id, _)| !ignored.contains(*id));
+        let mut all = Vec::from_iter(all.map(|(id, end)| Lineage {
+            id: id.clone(),
+            until: Timestamp::from_second(*end as i64).unwrap(),
+        }));
+        all.sort_by_key(|it| Reverse(it.until));
+        all
     }
 }
 
@@ -60,8 +75,21 @@ impl World {
     }
 
     fn do_job(&mut self, broker: &str, task: &Task) -> JobState {
-        let Task::Volume { delete } = task else {
-            return JobState::Failed("the model has no keys".to_owned());
+        let delete = match task {
+            Task::Volume { delete } => delete,
+            Task::Prefix { .. } => return JobState::Failed("the model has no keys".to_owned()),
+            Task::Lineages { .. } if self.store.is_broken => {
+                return JobState::Failed("the store is down".to_owned());
+            }
+            Task::Lineages { ignored, .. } => {
+                return JobState::Done(JobResult::Lineages(self.store.lineages(ignored)));
+            }
+            Task::Version { image, .. } => {
+                return match image.split_once(":v") {
+                    Some((_, version)) => JobState::Done(JobResult::Version(version.to_owned())),
+                    None => JobState::Waiting("there is no such image".to_owned()),
+                };
+            }
         };
         for name in delete.iter().map(|it| it.directory()) {
             if self.runs_on(broker, &name) {
@@ -136,6 +164,7 @@ impl World {
                 answered: None,
             };
         }
+        self.store.ends.insert(timeline.lineage.clone(), self.now);
         let point = Point {
             lineage: timeline.lineage.clone(),
             timeline: timeline.id.clone(),
@@ -159,8 +188,18 @@ impl World {
                 .and_then(|it| it.get(&directory))
                 .is_some_and(|data| data.filled)
         };
+        let lineage_until = match &order.stock {
+            Stock::Backup { ignored, .. } => {
+                self.store.lineages(ignored).first().map(|it| it.until)
+            }
+            _ => None,
+        };
+        let done = Seeding::Done(Seeded {
+            lineage_until,
+            ..Seeded::default()
+        });
         let failure = match &order.stock {
-            _ if has(order.incarnation.directory()) => return Seeding::Done(Seeded::default()),
+            _ if has(order.incarnation.directory()) => return done,
             _ if self.store.full_volumes.contains(&order.broker) => {
                 return Seeding::NoRoom("it is full".to_owned());
             }
@@ -169,7 +208,7 @@ impl World {
             {
                 "its volume is empty"
             }
-            _ if order.check_only => return Seeding::Done(Seeded::default()),
+            _ if order.check_only => return done,
             Stock::Volume { incarnation } | Stock::Directory { incarnation, .. }
                 if self.runs_on(&order.broker, &incarnation.directory()) =>
             {
@@ -178,9 +217,13 @@ impl World {
             stock if stock.store().is_some() && self.store.is_broken => "the store is down",
             _ => {
                 self.members[member].claims.insert(order.broker.clone());
-                self.engine
-                    .plant(&order.broker, order.incarnation.directory(), &order.token);
-                return Seeding::Done(Seeded::default());
+                self.engine.plant(
+                    &order.broker,
+                    order.incarnation.directory(),
+                    &order.token,
+                    order.accounts.clone(),
+                );
+                return done;
             }
         };
         Seeding::Failed(failure.to_owned())

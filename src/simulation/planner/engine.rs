@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::database::Contents;
 use super::dice::Dice;
+use super::keys::Keys;
 use crate::api::{Accounts, EngineKind, Permit, Settings};
 use crate::engine::Probe;
 use crate::names::BrokerId;
@@ -33,6 +34,11 @@ pub struct Engine {
     pub replication_factor: usize,
     /// The broker that a step has just asked to defragment.
     pub to_defragment: Option<String>,
+    pub keys: Keys,
+    /// The brokers whose raft has kept old voters.
+    pub unable_to_read: BTreeSet<BrokerId>,
+    /// Topics get one replica unless the engine is told otherwise.
+    pub has_unsafe_defaults: bool,
     last_id: u32,
 }
 
@@ -48,6 +54,8 @@ pub struct Cluster {
     pub contents: Contents,
     /// `None` while authentication is off.
     pub accounts: Option<Accounts>,
+    /// How many more its log needs until every broker has a raft snapshot with the present members.
+    pub entries_to_snapshot: u64,
 }
 
 #[derive(Debug, Default)]
@@ -98,6 +106,8 @@ pub struct Process {
     pub frozen: u32,
     /// The seconds for which it still sends a snapshot.
     pub sends_snapshot: u32,
+    /// It has run since before some key was shut out.
+    pub serves_revoked_watch: bool,
 }
 
 pub fn majority(voters: usize) -> usize {
@@ -105,6 +115,11 @@ pub fn majority(voters: usize) -> usize {
 }
 
 impl Cluster {
+    pub fn change_members(&mut self) -> &mut BTreeMap<BrokerId, Node> {
+        self.entries_to_snapshot = 1;
+        &mut self.nodes
+    }
+
     pub fn voters(&self) -> impl Iterator<Item = (&BrokerId, &Node)> {
         self.nodes.iter().filter(|(_, node)| !node.learner)
     }
@@ -121,6 +136,9 @@ impl Engine {
             mute: BTreeSet::new(),
             replication_factor: 1,
             to_defragment: None,
+            keys: Keys::default(),
+            unable_to_read: BTreeSet::new(),
+            has_unsafe_defaults: false,
             last_id: 100,
         }
     }
@@ -148,6 +166,7 @@ impl Engine {
             restart_property: None,
             frozen: 0,
             sends_snapshot: 0,
+            serves_revoked_watch: false,
         };
         self.processes.insert(broker.to_owned(), process);
         if let Some((cluster, id)) = identity {
@@ -215,7 +234,13 @@ impl Engine {
     }
 
     /// Makes the directory of the one voter of a new cluster, which has its data from the start.
-    pub fn plant(&mut self, broker: &str, directory: String, token: &str) {
+    pub fn plant(
+        &mut self,
+        broker: &str,
+        directory: String,
+        token: &str,
+        accounts: Option<Accounts>,
+    ) {
         let (cluster, id) = (self.clusters.len(), BrokerId("0".to_owned()));
         let node = Node {
             broker: broker.to_owned(),
@@ -225,6 +250,7 @@ impl Engine {
         self.clusters.push(Cluster {
             token: token.to_owned(),
             nodes: [(id.clone(), node)].into(),
+            accounts,
             ..Cluster::default()
         });
         let volume = self.volumes.entry(broker.to_owned()).or_default();
@@ -253,7 +279,9 @@ impl Engine {
             started: self.kind == EngineKind::Redpanda,
             ..Node::default()
         };
-        self.clusters[cluster].nodes.insert(id.clone(), node);
+        self.clusters[cluster]
+            .change_members()
+            .insert(id.clone(), node);
         id
     }
 
@@ -438,7 +466,11 @@ impl Engine {
             return None;
         }
         let cluster = &self.clusters[*index];
-        let (node, healthy) = (cluster.nodes.get(id), self.is_healthy(broker));
+        let cannot_read = self.unable_to_read.contains(id);
+        let (node, healthy) = (
+            cluster.nodes.get(id),
+            self.is_healthy(broker) && !cannot_read,
+        );
         let is_learner = node.is_some_and(|node| node.learner);
         let is_etcd = self.kind == EngineKind::Etcd;
         let view = BrokerView {
@@ -454,6 +486,9 @@ impl Engine {
             under_replicated: false,
             alarms: Vec::from_iter(cluster.contents.is_full.then(|| "NOSPACE".to_owned())),
             cannot_dial: false,
+            cannot_read,
+            has_unsafe_defaults: self.has_unsafe_defaults && cluster.settings.is_empty(),
+            fragile_partition: None,
             database: self.database(broker).filter(|_| is_etcd),
         };
         let identity = |(id, node): (&BrokerId, &Node)| Identity {

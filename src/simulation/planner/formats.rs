@@ -72,7 +72,8 @@ fn a_stored_command_is_applied() {
 fn a_stored_shared_secret_opens_whole() {
     for stored in samples("shared-secret.json") {
         let stored = serde_json::from_slice(&stored).unwrap();
-        let (secrets, fleet_json) = render::read_shared_secret(&stored).unwrap();
+        let shared = render::Shared::read(&stored).unwrap();
+        let (secrets, fleet_json) = (shared.secrets.unwrap(), shared.fleet.into_bytes());
         let fleet: Fleet = serde_json::from_slice(&fleet_json).unwrap();
         assert!(fleet.is_whole());
         assert_keeps(&parse(&fleet_json), &json!(fleet), "");

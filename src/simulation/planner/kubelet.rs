@@ -32,6 +32,7 @@ impl World {
                 self.start_container(member, &name);
             }
         }
+        self.try_eviction(member);
         self.create_pods(member);
         self.run_agents(member);
     }

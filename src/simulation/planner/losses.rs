@@ -201,12 +201,13 @@ fn a_new_group_founds_nothing_while_the_one_member_that_knew_the_engine_is_unsee
     assert!(message.starts_with("waiting for east"), "{message}");
 
     world.set_link(EAST, Link::Up);
-    world.until_reason(Stalled, Reason::VolumeMissing);
+    let message = world.until_reason(Stalled, Reason::LeftoversFound);
+    assert!(
+        message.contains("no readable Secret db-shared has its keys"),
+        "{message}"
+    );
     world.run(300);
     assert!(world.members.iter().all(|it| it.claims.is_empty()));
-
-    world.give_up_missing_volumes();
-    world.until_reason(Stalled, Reason::DataLost);
 }
 
 #[test]

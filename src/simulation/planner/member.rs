@@ -10,12 +10,13 @@ use super::kubelet::Pod;
 use super::reporter::Reporter;
 use super::world::{Turn, World};
 use crate::api::{
-    ConditionType, DeletionPolicy, Digest, NodePoolSpec, Problem, RawSpec, Status, StepStatus,
+    ConditionType, Consents, DeletionPolicy, Digest, NodePoolSpec, Problem, RawSpec, Status,
+    StepStatus,
 };
 use crate::consensus::Format;
 use crate::format;
 use crate::names::{MemberName, Revision};
-use crate::plan::{Authority, Engine, Layout, LocalCopy, Record, Stored};
+use crate::plan::{Authority, Engine, Layout, LocalCopy, Offer, Record, Stored};
 
 pub struct Member {
     pub name: MemberName,
@@ -38,7 +39,15 @@ pub struct Member {
 
     pub has_namespace: bool,
     pub copy: Option<Copy>,
+    copies_made: u32,
     pub shared: Option<(Revision, Engine)>,
+    /// The spec in that Secret.
+    pub shared_spec: Option<RawSpec>,
+    pub consents: Arc<Consents>,
+    /// What it has in the Secret of a CA.
+    pub offer: Option<Box<Offer>>,
+    /// The pods whose nodes are being drained, by their UIDs.
+    pub cordoned: BTreeSet<String>,
     pub has_services: bool,
     pub min_available: Option<u32>,
     pub pools: BTreeMap<String, Pool>,
@@ -60,6 +69,7 @@ pub enum Link {
 pub struct Copy {
     pub spec: RawSpec,
     pub digest: Digest,
+    pub uid: String,
     pub generation: i64,
     pub is_mirror: bool,
     pub has_finalizer: bool,
@@ -97,7 +107,12 @@ impl Member {
             agents: Agents::default(),
             has_namespace: true,
             copy: None,
+            copies_made: 0,
             shared: None,
+            shared_spec: None,
+            consents: Arc::default(),
+            offer: None,
+            cordoned: BTreeSet::new(),
             has_services: false,
             min_available: None,
             pools: BTreeMap::new(),
@@ -125,6 +140,10 @@ impl Member {
         let copy = self.copy.get_or_insert_with(|| Copy {
             spec: spec.clone(),
             digest: spec.digest(),
+            uid: {
+                self.copies_made += 1;
+                self.copies_made.to_string()
+            },
             generation: 1,
             is_mirror,
             has_finalizer: false,
@@ -137,6 +156,26 @@ impl Member {
             (copy.spec, copy.digest) = (spec.clone(), spec.digest());
             copy.generation += 1;
         }
+    }
+
+    fn write_shared(&mut self, revision: Revision, record: &Record, engine: &Engine) {
+        let (mut engine, is_newest) = (engine.clone(), self.format == Format::NEWEST);
+        let has_pool = engine.fleet.has_pool_in(&self.name);
+        if is_newest && !has_pool {
+            engine.secrets = Default::default();
+        }
+        let spec = record.raw_spec().filter(|_| is_newest && has_pool);
+        if self.shared.as_ref().is_none_or(|(_, old)| *old != engine)
+            || self.shared_spec.as_ref() != spec
+        {
+            (self.shared, self.shared_spec) = (Some((revision, engine)), spec.cloned());
+        }
+    }
+
+    /// Whether its shared Secret has decisions of an earlier group that the record lacks.
+    pub fn is_ahead(&self, record: &Record) -> bool {
+        (self.shared.iter())
+            .any(|(written, it)| record.has_missed(*written) && !it.secrets.are_absent())
     }
 
     fn keep_copy(&mut self, record: &Record) {
@@ -165,11 +204,14 @@ impl World {
         if let Some(copy) = &mut member.copy {
             copy.has_finalizer |= !copy.is_mirror;
         }
-        let may_act = member.caught_up && member.record().is_some();
+        let may_act = member.caught_up && member.record().is_some_and(|it| !member.is_ahead(it));
         let Some(stored) = member.known.clone().filter(|_| may_act) else {
             return;
         };
         let (revision, record) = (stored.revision, stored.record().unwrap());
+        if revision.epoch < self.revision.epoch && member.in_group {
+            return;
+        }
         if !member.has_namespace {
             member.written = Some(revision);
             return;
@@ -181,7 +223,7 @@ impl World {
         }
         match (record.engine(), record.teardown()) {
             (Some(engine), Some(teardown)) => {
-                self.members[index].shared = Some((revision, engine.clone()));
+                self.members[index].write_shared(revision, record, engine);
                 self.tear_down(index, teardown.policy);
             }
             (Some(engine), None) => self.write_layout(index, revision, record, engine),
@@ -214,9 +256,7 @@ impl World {
     fn write_layout(&mut self, index: usize, revision: Revision, record: &Record, engine: &Engine) {
         let member = &mut self.members[index];
         let layout = Layout::of(&self.key, record, &member.name).unwrap();
-        if member.shared.as_ref().is_none_or(|(_, old)| old != engine) {
-            member.shared = Some((revision, engine.clone()));
-        }
+        member.write_shared(revision, record, engine);
         member.has_services = true;
         member.min_available = layout.min_available;
         let mut before = std::mem::take(&mut member.pools);

@@ -2,18 +2,23 @@
 //!
 //! The promises are checked at every turn of every test here. `seeds` looks for faults at random,
 //! and plays the scripts of those that it has found. `specs`, `rollouts`, `scaling`, `losses`,
-//! `deletion`, `restores`, `upkeep`, `versions`, `history` and `previews` say what should happen in the cases
-//! that we designed for.
+//! and the other files with tests say what should happen in the cases that we designed for.
 
 mod admin;
 mod agents;
 mod applications;
+mod consents;
+mod credentials;
 mod database;
 mod deletion;
 mod dice;
+mod drains;
 mod engine;
 mod formats;
+mod group_recoveries;
 mod history;
+mod inquiries;
+mod keys;
 mod kubelet;
 mod losses;
 mod member;

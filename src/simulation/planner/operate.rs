@@ -1,5 +1,7 @@
 //! What users and accidents do to a world, and how a test waits for it and reads it.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::member::{Copy, Link, Member};
@@ -115,6 +117,7 @@ impl World {
 
     /// Starts another version of the operator in one member.
     pub fn run_version(&mut self, member: usize, format: Format) {
+        self.ledger.has_run_the_release |= format < Format::NEWEST;
         self.restart_operator(member);
         let member = &mut self.members[member];
         member.format = format;
@@ -158,6 +161,37 @@ impl World {
                 // The only voter cannot be replaced.
                 let _ = self.request(&name, RequestKind::Replace);
             }
+        }
+    }
+
+    /// Does as status advises for backups that a founding would pass over.
+    pub fn ignore_lineages(&mut self) {
+        let stalled = self
+            .record()
+            .summary
+            .verdicts
+            .remove(&ConditionType::Stalled);
+        if stalled.is_some_and(|it| it.reason == Reason::BackupsFound) {
+            let found = self
+                .store
+                .lineages(&Default::default())
+                .into_iter()
+                .map(|it| it.id);
+            let ids = BTreeSet::from_iter(found);
+            self.manifest["source"]["ignoreLineages"] = json!(ids);
+        }
+    }
+
+    /// Does as status advises when two groups have changed the engine. It warns that keys may come back.
+    pub fn choose_this_group(&mut self) {
+        let record = self.record();
+        let stalled = record.summary.verdicts.get(&ConditionType::Stalled);
+        if stalled.is_some_and(|it| it.message.contains("both this group and the old one")) {
+            self.members
+                .iter_mut()
+                .filter(|it| it.is_ahead(&record))
+                .for_each(|it| it.shared = None);
+            self.engine.keys = Default::default();
         }
     }
 
@@ -378,7 +412,7 @@ pub fn pools_of(replicas: &[u32]) -> Value {
 
 /// For `spec.backup`, or for either field of `spec.source`.
 pub fn store() -> Value {
-    json!({"url": "s3://backups/db", "region": "eu-west-1", "serviceAccountName": "backups"})
+    json!({"url": "s3://backups/db", "region": "eu-west-1", "secretName": "backups"})
 }
 
 /// Each may read and write under its own name.

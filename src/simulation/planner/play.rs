@@ -45,6 +45,7 @@ pub fn play(script: &Script, verbose: bool) -> World {
         pools,
         saved,
         has_upkeep: script.upkeep,
+        outsiders: Vec::new(),
     };
     for (second, event) in &script.events {
         let world = &mut play.world;
@@ -61,6 +62,8 @@ struct Play {
     /// The spec in a backup that was taken before the first event.
     saved: RawSpec,
     has_upkeep: bool,
+    /// Those that `member recover` has left out.
+    outsiders: Vec<usize>,
 }
 
 impl Play {
@@ -117,8 +120,11 @@ impl Play {
             Event::Wipe(broker) => world.wipe(broker),
             Event::KillLeader => world.kill_leader(),
             // A group is founded only by all its members.
-            Event::LoseRaftState if all_are_up => world.lose_raft_state(),
+            Event::LoseRaftState if all_are_up && self.outsiders.is_empty() => {
+                world.lose_raft_state()
+            }
             Event::LoseRaftState => {}
+            Event::Rejoin => self.outsiders.drain(..).for_each(|it| world.rejoin(it)),
             Event::Calm => self.calm(),
             Event::Apply(member)
             | Event::Update(member)
@@ -128,6 +134,8 @@ impl Play {
             | Event::Halt(member)
             | Event::Reconnect(member)
             | Event::Lag { member, .. }
+            | Event::RecoverGroup(member)
+            | Event::Drain(member)
             | Event::Mute(member)
             | Event::Unmute(member)
             | Event::Rebuild(member)
@@ -160,6 +168,17 @@ impl Play {
                 world.log(format_args!("{member:?} has no {turn:?} for {seconds}s"));
                 (world.members[index].lagging).insert(*turn, world.now + seconds);
             }
+            Event::RecoverGroup(_)
+                if !world.ledger.has_run_the_release
+                    && world.members[index]
+                        .record()
+                        .is_some_and(|it| it.engine().is_some()) =>
+            {
+                self.outsiders
+                    .extend(group.iter().filter(|it| **it != index));
+                world.recover_group(index);
+            }
+            Event::Drain(_) => world.drain(index),
             Event::Mute(_) => world.set_mute(index, true),
             Event::Unmute(_) => world.set_mute(index, false),
             Event::Rebuild(_) if is_remembered_elsewhere => world.rebuild(index),
@@ -176,7 +195,9 @@ impl Play {
                     member.write_copy(&self.saved, true);
                 }
             }
-            Event::Downgrade(_) => world.run_version(index, Format::RELEASED),
+            Event::Downgrade(_) if self.outsiders.is_empty() => {
+                world.run_version(index, Format::RELEASED)
+            }
             Event::Upgrade(_) => world.run_version(index, Format::NEWEST),
             _ => {}
         }
@@ -193,6 +214,7 @@ impl Play {
             Change::Paused(paused) => ("paused", json!(paused)),
             Change::DeletionPolicy(policy) => ("deletionPolicy", json!(policy)),
             Change::Clients(names) => ("clients", clients(names)),
+            Change::SharedClient(is_wanted) => ("sharedClient", json!(is_wanted)),
             Change::PreferredLeaders(members) => ("preferredLeaders", json!(members)),
         };
         self.world.manifest[field] = value;
@@ -218,6 +240,7 @@ impl Play {
 
     fn calm(&mut self) {
         self.world.log(format_args!("calm"));
+        self.cause(&Event::Rejoin);
         self.end_faults();
         self.mend_manifest();
         self.come_to_rest();
@@ -266,13 +289,18 @@ impl Play {
     }
 
     fn come_to_rest(&mut self) {
-        let (first, spec) = (self.group()[0], RawSpec::new(self.world.manifest.clone()));
+        let (first, mut spec) = (self.group()[0], RawSpec::new(self.world.manifest.clone()));
         let deadline = self.world.now + LONGEST_RECOVERY;
         let mut last_write = (self.world.now, self.world.writes);
         loop {
             let (authors, world) = (self.authors(), &mut self.world);
+            if !world.manifest["backup"].is_null() {
+                world.ignore_lineages();
+                spec = RawSpec::new(world.manifest.clone());
+            }
             (authors.into_iter().chain([first])).for_each(|it| world.apply_spec(it, &spec));
             world.give_up_missing_volumes();
+            world.choose_this_group();
             world.tick();
             if world.writes != last_write.1 || (self.has_upkeep && world.relief_rests()) {
                 last_write = (world.now, world.writes);
@@ -315,6 +343,7 @@ impl Play {
             }
             world.create_namespace(index);
             world.members[index].lagging.clear();
+            world.members[index].cordoned.clear();
         }
     }
 

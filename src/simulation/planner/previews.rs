@@ -30,6 +30,7 @@ impl World {
                 withheld: None,
                 refusal: None,
                 manager: None,
+                version: None,
             },
         };
         let record = self.has_record().then(|| self.record());
@@ -94,7 +95,10 @@ fn a_new_one_is_founded_and_one_at_rest_has_no_steps() {
         let mut world = World::new(kind, &[1, 1, 1]);
         world.run(10);
         let preview = world.preview("image", world.image(0));
-        assert!(preview.is_new && preview.steps.len() == 1, "{preview:?}");
+        assert!(
+            preview.is_new && preview.steps[0].what.starts_with("founding"),
+            "{preview:?}"
+        );
         world.apply(EAST);
         world.assert_does(&preview);
 
@@ -124,11 +128,12 @@ fn each_step_has_the_margin_that_the_quorum_leaves() {
     let world = World::running(Etcd, &[1, 1, 1]);
     assert_eq!(
         margins(&world.preview("pools", pools_of(&[1, 1, 0]))),
-        [Spare(0)]
+        [Spare(0), Spare(0)],
+        "the removal, and a checkpoint"
     );
     assert_eq!(
         margins(&world.preview("pools", pools_of(&[2, 1, 1]))),
-        [Spare(1), Spare(1)]
+        [Spare(1); 3]
     );
 }
 
@@ -227,5 +232,5 @@ fn a_quorum_that_is_gone_for_good_is_a_dead_end_and_stalls_at_once() {
 fn all_of_the_most_brokers_can_be_moved() {
     let world = World::running(Etcd, &[32, 32, 0, 0]);
     let preview = world.preview("pools", pools_of(&[0, 0, 32, 32]));
-    assert_eq!((preview.steps.len(), preview.dead_end), (3 * 64, None));
+    assert_eq!((preview.steps.len(), preview.dead_end), (3 * 64 + 1, None));
 }

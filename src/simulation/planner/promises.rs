@@ -6,9 +6,11 @@ use super::engine::{CRASHING, majority};
 use super::member::Member;
 use super::restore_promises::Restores;
 use super::world::World;
-use crate::api::{Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Spec};
+use crate::api::{
+    Action, ConditionType, DeletionPolicy, Digest, EngineKind, NodePoolSpec, Source, Spec,
+};
 use crate::names::{BrokerId, MemberName};
-use crate::plan::{Origin, Record, Situation, without_non_readers};
+use crate::plan::{Engine, Origin, Record, Situation, without_non_readers};
 
 /// What the checks remember.
 #[derive(Default)]
@@ -36,6 +38,10 @@ pub struct Ledger {
     /// The members that this group has heard of as holding something of an engine.
     pub witnesses: BTreeSet<MemberName>,
     pub restores: Restores,
+    /// The brokers that drains have taken, and that may not be back yet.
+    pub evicted: BTreeSet<String>,
+    /// Some member has. What is new since then is promised only to a group that has left it behind.
+    pub has_run_the_release: bool,
 }
 
 impl World {
@@ -47,6 +53,13 @@ impl World {
         let seems_to_hang =
             self.engine.mute.contains(&member) && !sighting.is_some_and(|it| it.has_worked);
         if let Some(voter) = self.healthy_voter(broker).filter(|_| !seems_to_hang) {
+            let has_snapshot = self.engine.kind != EngineKind::Etcd
+                || self.engine.clusters[voter.0].entries_to_snapshot == 0;
+            assert!(
+                has_snapshot || self.ledger.has_run_the_release,
+                "{broker} would replay a change of the membership"
+            );
+
             self.check_can_stop(broker, &voter);
             self.ledger.taken_down.insert(voter);
         }
@@ -85,6 +98,7 @@ impl World {
         self.check_membership();
         self.check_spread();
         self.check_trust();
+        self.check_keys_stay_out();
         let (engine, superseded) = (&self.engine, &self.ledger.restores.superseded);
         self.ledger.taken_down.retain(|(cluster, id)| {
             !superseded.contains(cluster)
@@ -99,11 +113,24 @@ impl World {
         let births = Vec::from_iter(self.engine.clusters.iter().map(|cluster| cluster.births));
         for (index, count) in births.iter().enumerate() {
             let is_born = *count > self.ledger.births.get(index).copied().unwrap_or(0);
-            let has_source = !self.manifest["source"].is_null();
+            let has_source = !self.manifest["source"]["backup"].is_null();
             assert!(
                 !(is_born && has_source),
                 "an empty engine is founded in spite of its source"
             );
+            if is_born && !self.ledger.has_run_the_release {
+                let ignored = self
+                    .ledger
+                    .spec
+                    .iter()
+                    .flat_map(|it| &it.source)
+                    .flat_map(Source::ignored_lineages);
+                assert_eq!(
+                    self.store.lineages(&ignored.collect()),
+                    [],
+                    "an empty engine is founded over backups"
+                );
+            }
             let is_in_its_place = is_born && self.ledger.open.is_some();
             assert!(
                 !is_in_its_place,
@@ -195,12 +222,29 @@ impl World {
             self.ledger.spec = Some(spec);
         }
         self.note_witnesses(last, next, now);
+        let is_new = |engine: &&Engine| {
+            self.engine
+                .clusters
+                .iter()
+                .all(|it| it.token != engine.secrets.token)
+        };
+        if last.and_then(Record::engine).is_none() && next.engine().filter(is_new).is_some() {
+            // It has CAs of its own.
+            self.engine.keys = Default::default();
+        }
+
         self.check_restore(last, next);
         self.note_opening(next);
         if let Some(last) = last.filter(|last| last.teardown().is_none()) {
             self.check_teardown(last, next, now);
         }
-        check_unseen(next, &without_non_readers(last, now));
+        let is_recovering = |it: &Record| it.fleet().is_some_and(|it| it.group_recovery.is_some());
+        let basis = if is_recovering(next) || last.is_some_and(is_recovering) {
+            Some(next)
+        } else {
+            last
+        };
+        check_unseen(next, &without_non_readers(basis, now));
 
         let board = &self.leader.as_ref().unwrap().board;
         let is_misled = board.iter().any(|(member, heard)| {
@@ -321,8 +365,10 @@ impl World {
             );
             let image = &self.engine.processes[name].launch.image;
             assert_eq!(*image, spec.image, "Ready, and {name} is not rolled");
+            self.check_watches_have_ended(name);
         }
-        if crate::engine::of(spec.engine).traits().live_settings {
+        if crate::engine::of(spec.engine).traits().live_settings && !self.engine.has_unsafe_defaults
+        {
             assert_eq!(cluster.settings, spec.config, "Ready, with other settings");
         }
     }

@@ -110,7 +110,24 @@ const WITH_BACKUPS: [(u32, Mishap); 8] = [
 ];
 
 /// These come in the storms that are about upkeep.
-const WITH_UPKEEP: [(u32, Mishap); 10] = [
+const WITH_UPKEEP: [(u32, Mishap); 14] = [
+    (2, |storm, member| {
+        storm.now(Event::CutOff(member));
+        let recovered = storm.second + storm.a_while();
+        let healed = recovered + storm.a_while();
+        storm.events.extend([
+            (recovered, Event::RecoverGroup(member)),
+            (healed, Event::Rejoin),
+        ]);
+    }),
+    (6, |storm, member| storm.now(Event::Drain(member))),
+    (2, |storm, _| {
+        storm.now(Event::RotateClient("client".to_owned()))
+    }),
+    (2, |storm, _| {
+        let is_wanted = storm.rng.random();
+        storm.edit(Change::SharedClient(is_wanted));
+    }),
     (14, |storm, _| {
         let mebibytes = storm.pick(&[300, 900, 2100]);
         storm.now(Event::Write(mebibytes));

@@ -3,13 +3,13 @@
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use super::member::{Member, Pool};
+use super::member::Pool;
 use super::world::World;
 use crate::api::NodePoolStatus;
 use crate::controllers::internals::Reprieves;
 use crate::controllers::internals::probes::{self, Answers};
 use crate::names::Revision;
-use crate::plan::{CopyReport, Holdings, PodReport, Report};
+use crate::plan::{Allowance, CopyReport, CopyVersion, Holdings, PodReport, Report};
 
 #[derive(Default)]
 pub struct Reporter {
@@ -24,7 +24,7 @@ pub struct Reporter {
 impl World {
     /// Sometimes what the cluster shows now goes out with the brokers' earlier answers.
     pub fn look(&mut self, index: usize) {
-        let mut report = self.read(&self.members[index]);
+        let mut report = self.read(index);
         if self.members[index].reporter.outbox.is_none() || self.dice.chance(80) {
             let answers = self.ask_brokers(index, &report);
             let member = &mut self.members[index];
@@ -70,7 +70,8 @@ impl World {
         answers
     }
 
-    fn read(&self, member: &Member) -> Report {
+    fn read(&self, index: usize) -> Report {
+        let member = &self.members[index];
         let mut report = Report {
             copy: member.copy.as_ref().map(|copy| CopyReport {
                 digest: copy.digest.clone(),
@@ -80,6 +81,11 @@ impl World {
                 withheld: None,
                 refusal: None,
                 manager: None,
+                version: Some(CopyVersion {
+                    created: Default::default(),
+                    uid: copy.uid.clone(),
+                    generation: copy.generation,
+                }),
             }),
             ..Report::default()
         };
@@ -103,6 +109,7 @@ impl World {
                 running: self.engine.processes.contains_key(name),
                 ready: self.engine.is_ready(name),
                 terminating: pod.terminating,
+                is_node_leaving: member.cordoned.contains(&pod.uid),
                 exit: pod.exit.filter(|_| record.engine().is_some()),
                 ..PodReport::default()
             };
@@ -111,11 +118,21 @@ impl World {
         report.archiving.clone_from(&member.agents.archiving);
         report.jobs.clone_from(&member.agents.jobs);
         report.seeding.clone_from(&member.agents.seeding);
-        let earlier = member.shared.as_ref().filter(|_| record.engine().is_none());
+        report.store_secrets = ["backups", "old"]
+            .map(|name| (name.to_owned(), true))
+            .into();
+        report.authority.clone_from(&member.offer);
+        report.is_budget_closed = matches!(record.allowance, Some(Allowance::Closing { .. }))
+            && self.is_budget_closed(index);
+        let earlier = member
+            .shared
+            .as_ref()
+            .filter(|_| record.engine().is_none() || member.is_ahead(record));
         report.holdings = Holdings {
             objects: member.has_services || !member.pods.is_empty(),
             volumes: !member.claims.is_empty(),
             restored_from: None,
+            earlier_spec: earlier.and(member.shared_spec.clone()),
             shared_secret: member.shared.is_some(),
             earlier_engine: earlier.map(|(revision, engine)| (*revision, Box::new(engine.clone()))),
         };

@@ -33,7 +33,13 @@ impl World {
         let (Some(before), Some(after)) = (last.and_then(Record::engine), next.engine()) else {
             return;
         };
-        let is_switch = before.secrets.token != after.secrets.token;
+        // After `member recover`, a record may take in a switch that the old group has made.
+        let is_known = self
+            .engine
+            .clusters
+            .iter()
+            .any(|it| it.token == after.secrets.token && it.leader.is_some());
+        let is_switch = before.secrets.token != after.secrets.token && !is_known;
         let Some(old) = self.ledger.open.filter(|_| is_switch) else {
             return;
         };

@@ -204,3 +204,57 @@ fn a_broker_that_returns_to_a_kept_volume_is_a_new_identity_beside_the_old_data(
         assert!(matches!(directories[..], [a, b] if a.id != b.id && a.filled && b.filled));
     }
 }
+
+#[test]
+fn no_broker_is_restarted_until_each_has_a_raft_snapshot_with_the_new_members() {
+    let mut world = World::running(crate::api::EngineKind::Etcd, &[1, 1, 1]);
+    world.manifest["image"] = world.image(1).into();
+    world.scale(&[2, 2, 1]);
+    world.until("a restart", |it| {
+        it.ledger
+            .deeds
+            .iter()
+            .any(|deed| deed.starts_with("restart"))
+    });
+    assert_eq!(world.engine.clusters[0].entries_to_snapshot, 0);
+    world.settle();
+}
+
+#[test]
+fn a_broker_that_applies_writes_and_cannot_read_is_replaced() {
+    let mut world = World::running(crate::api::EngineKind::Etcd, &[1, 1, 1]);
+    let follower = ["db-west-0", "db-east-0"]
+        .into_iter()
+        .find(|it| !world.engine.probe(0, it).unwrap().view.leads())
+        .unwrap();
+    let id = world.engine.identity(follower).unwrap().1.clone();
+    world.engine.unable_to_read.insert(id);
+    world.ledger.to_replace.insert(follower.to_owned());
+    world.note_fault(format_args!("{follower} cannot read"));
+    world.run(20);
+    assert!(world.settle().contains(&format!("add {follower}")));
+}
+
+#[test]
+fn topics_get_three_replicas_once_there_are_three_brokers_unless_the_spec_says_otherwise() {
+    let mut world = World::new(crate::api::EngineKind::Redpanda, &[1, 0, 0]);
+    world.engine.has_unsafe_defaults = true;
+    let replicas = |world: &mut World| {
+        world.run(20);
+        world.settle();
+        world.engine.clusters[0]
+            .settings
+            .get("default_topic_replications")
+            .cloned()
+    };
+    world.apply(0);
+    assert_eq!(replicas(&mut world), None);
+    world.scale(&[1, 1, 1]);
+    assert_eq!(replicas(&mut world), Some(3.into()));
+    world.assert_at_rest();
+    world.set(
+        "config",
+        serde_json::json!({"default_topic_replications": 1}),
+    );
+    assert_eq!(replicas(&mut world), Some(1.into()));
+}

@@ -75,6 +75,8 @@ pub enum Event {
     ForceElection,
 
     Evict(Broker),
+    /// All its nodes are drained, as far as its budget allows.
+    Drain(Member),
     Wipe(Broker),
     BreakStore,
     MendStore,
@@ -95,6 +97,9 @@ pub enum Event {
     Unmute(Member),
     KillLeader,
     LoseRaftState,
+    /// `member recover`. The others are then in no group, until they rejoin.
+    RecoverGroup(Member),
+    Rejoin,
     Rebuild(Member),
     RemoveMember(Member),
     DeleteNamespace(Member),
@@ -120,6 +125,7 @@ pub enum Change {
     Paused(bool),
     DeletionPolicy(DeletionPolicy),
     Clients(Vec<String>),
+    SharedClient(bool),
     PreferredLeaders(Vec<Member>),
 }
 

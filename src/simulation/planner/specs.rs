@@ -86,6 +86,8 @@ fn no_copy_looks_healthy_before_the_last_broker_runs_its_spec() {
                 }
             }
             world.check_rolled_out();
+            // Redpanda gets its passwords as soon as it is founded.
+            reasons.retain(|it| it != "Reconfiguring");
             reasons.dedup();
             assert_eq!(reasons, [reason, "Converged"], "{kind:?}");
             let status = &world.copy(EAST).status;

@@ -1,5 +1,7 @@
 //! Clients, free space, preferred leaders and new CAs.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::member::Link;
@@ -14,7 +16,7 @@ use crate::plan::{Layout, Margin, RotationStage};
 
 impl World {
     /// On a version that may be defragmented.
-    fn mended(pools: &[u32]) -> Self {
+    pub fn mended(pools: &[u32]) -> Self {
         let mut world = Self::new(Etcd, pools);
         world.manifest["image"] = json!(world.image(MENDED));
         world.apply(EAST);
@@ -40,11 +42,11 @@ impl World {
         Some(&cluster.nodes[cluster.leader.as_ref()?].broker)
     }
 
-    fn stage(&self) -> Option<RotationStage> {
+    pub fn stage(&self) -> Option<RotationStage> {
         Some(self.record().engine()?.secrets.rotation.as_ref()?.stage)
     }
 
-    fn rotate(&mut self, rotate: Rotate) -> Result<(), String> {
+    pub fn rotate(&mut self, rotate: Rotate) -> Result<(), String> {
         (self.plead(&Plea::Rotate(rotate))).map_err(|refusal| refusal.to_string())
     }
 }
@@ -213,7 +215,12 @@ fn clients_get_secrets_only_once_the_engine_knows_them_and_keep_their_users() {
     let mut world = World::mended(&[1, 1, 1]);
     let secrets = |world: &World| {
         let layout = Layout::of(&world.key, &world.record(), &world.members[WEST].name);
-        layout.unwrap().clients
+        let named = layout
+            .unwrap()
+            .clients
+            .into_iter()
+            .filter_map(|it| Some((it.client?, it.user)));
+        BTreeMap::from_iter(named)
     };
     let preview = world.preview("clients", clients(&["a", "b"]));
     assert_eq!(
@@ -227,9 +234,9 @@ fn clients_get_secrets_only_once_the_engine_knows_them_and_keep_their_users() {
 
     let before = secrets(&world);
     world.rotate(Rotate::Client("a".to_owned())).unwrap();
-    world.until("it is told", |it| secrets(it)["a"] > before["a"]);
+    world.until("it is told", |it| secrets(it)["a"] != before["a"]);
     let after = secrets(&world);
-    assert!(before["a"] < after["a"] && before["b"] == after["b"]);
+    assert_eq!(before["b"], after["b"]);
     let told = world.history_of(Kind::Step).pop().unwrap();
     assert!(told.ends_with("(asked by user on-call in east)"), "{told}");
 
@@ -281,7 +288,7 @@ fn no_key_of_the_shared_client_ever_comes_back() {
         world.settle();
         let layout = Layout::of(&world.key, &world.record(), &world.members[WEST].name);
         let held = world.engine.clusters[0].accounts.clone().unwrap();
-        let user = layout.unwrap().shared_user.unwrap();
+        let user = layout.unwrap().clients.remove(0).user;
         assert!(
             user == Client::shared_user(held.shared_key) && !users.contains(&user),
             "{user}"

@@ -24,7 +24,13 @@ impl World {
         let member = &mut self.members[index];
         let mut doomed = None;
         let step = member.record().and_then(|record| record.step.as_ref());
-        let ordered = step.map(|it| it.order.id).filter(|_| member.caught_up);
+        let is_of_this_group = member
+            .known
+            .as_ref()
+            .is_some_and(|it| it.revision.epoch == self.revision.epoch);
+        let ordered = step
+            .map(|it| it.order.id)
+            .filter(|_| member.caught_up && is_of_this_group);
         for pool in member.pools.values_mut() {
             if !std::mem::replace(&mut pool.is_observed, true) || pool.problem.is_some() {
                 render(pool, |broker| member.claims.contains(broker));

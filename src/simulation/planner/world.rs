@@ -1,5 +1,6 @@
 //! The clock and the operators' leader. Every second each part of each member may take a turn.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use super::dice::Dice;
 use super::engine::{Engine, majority};
 use super::member::{Link, Member};
 use super::promises::Ledger;
-use crate::api::EngineKind;
+use crate::api::{Consents, EngineKind};
 use crate::consensus::{Format, StateMachine};
 use crate::engine;
 use crate::names::{ClusterKey, Epoch, Revision};
@@ -46,7 +47,7 @@ pub struct World {
     pub records: Records,
     /// The other StretchClusters that the group manages.
     pub neighbours: Load,
-    revision: Revision,
+    pub revision: Revision,
     pub pods_made: u64,
     /// Of records and of statuses.
     pub writes: u64,
@@ -80,8 +81,9 @@ struct Inputs {
     is_late: bool,
     is_slow: bool,
     neighbours: Load,
-    /// While there are backups.
+    /// While there are backups, or a node is drained.
     minute: Option<u64>,
+    consents: Vec<Arc<Consents>>,
     next_upkeep: Option<Timestamp>,
 }
 
@@ -240,9 +242,9 @@ impl World {
         let roll = group().map(|(index, _)| discriminant(&leader.presence(index, self.now)));
         let roll = Vec::from_iter(roll);
         let is_late = idle >= self.ledger.progress_deadline;
-        let minute = last
-            .and_then(|it| it.assignment.as_ref())
-            .map(|_| self.now / 60);
+        let is_draining = self.members.iter().any(|it| !it.cordoned.is_empty());
+        let minute = (is_draining || last.is_some_and(|it| it.assignment.is_some()))
+            .then_some(self.now / 60);
         let inputs = Some(Inputs {
             revision: self.revision,
             news: leader.news,
@@ -251,6 +253,7 @@ impl World {
             is_slow: idle >= plan::SLOW_JOIN.as_secs(),
             neighbours: self.neighbours,
             minute,
+            consents: self.members.iter().map(|it| it.consents.clone()).collect(),
             next_upkeep: last.and_then(|it| it.upkeep.next_time(time)),
         });
         if leader.planned_from == inputs {
@@ -261,15 +264,16 @@ impl World {
         let (key, revision, has_authorities) =
             (self.key.clone(), self.revision, self.has_authorities);
         let (neighbours, records) = (self.neighbours, self.records.clone());
+        let draws = Cell::new(0);
         let situation = Situation {
             idle: Duration::from_secs(idle),
             load: &|| neighbours + records.load(),
             fresh_secrets: &|_| {
                 Some(Secrets {
                     token: revision.to_string(),
-                    password: "password".to_owned(),
+                    password: format!("{revision} {}", draws.replace(draws.get() + 1)),
                     authorities: has_authorities.then(|| authorities(revision)),
-                    rotation: None,
+                    ..Secrets::default()
                 })
             },
             ..self.situation(&key)
@@ -293,6 +297,7 @@ impl World {
                     votes: true,
                     format: member.format,
                     presence,
+                    consents: member.consents.clone(),
                 },
             )
         };
@@ -300,6 +305,7 @@ impl World {
         Situation {
             key,
             read,
+            epoch: self.revision.epoch,
             time,
             members: group.map(member).collect(),
             idle: Duration::ZERO,
@@ -337,6 +343,41 @@ impl World {
         }
     }
 
+    /// `member recover`: one member goes on alone, from the record as it last had it. The old group ends.
+    pub fn recover_group(&mut self, survivor: usize) {
+        self.note_fault(format_args!(
+            "the group is recovered in {}",
+            MEMBERS[survivor]
+        ));
+        (self.machine, self.records) = Machine::new();
+        if let Some(stored) = &self.members[survivor].known {
+            let command = plan::command(&self.key, None, stored.record().ok());
+            self.machine.apply(stored.revision, &command).unwrap();
+        }
+        self.revision = Revision {
+            epoch: self.revision.epoch.next(),
+            index: 0,
+        };
+        self.leader = None;
+        for (index, member) in self.members.iter_mut().enumerate() {
+            member.in_group = index == survivor;
+            member.link = if index == survivor {
+                Link::Up
+            } else {
+                Link::CutOff
+            };
+            member.caught_up = false;
+        }
+    }
+
+    /// A member of the old group hears of the new one.
+    pub fn rejoin(&mut self, index: usize) {
+        self.set_link(index, Link::Up);
+        self.restart_operator(index);
+        self.members[index].in_group = true;
+        self.members[index].learn(None);
+    }
+
     /// The operators found a new group, with no record.
     pub fn lose_raft_state(&mut self) {
         self.log(format_args!("all raft state is lost"));
@@ -358,7 +399,8 @@ impl World {
 pub fn authorities(made_at: Revision) -> Authorities {
     let authority = || Authority {
         certificate: format!("{made_at}\n"),
-        key: String::new(),
+        key: made_at.to_string(),
+        chain: None,
     };
     Authorities {
         peers: authority(),

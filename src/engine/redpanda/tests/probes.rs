@@ -16,6 +16,9 @@ async fn reads_a_healthy_broker_over_one_connection_and_reopens_it() {
         let probe = admin.probe(PATIENCE).await.unwrap();
         let expected = BrokerView {
             cannot_dial: false,
+            cannot_read: false,
+            has_unsafe_defaults: false,
+            fragile_partition: None,
             database: None,
             id: BrokerId("1".into()),
             cluster_id: cluster.model().nodes[1].cluster_uuid.clone(),
@@ -235,7 +238,7 @@ async fn says_why_a_broker_could_not_be_identified() {
     }
     cluster.mend();
 
-    cluster.model().password = "changed".into();
+    cluster.model().passwords.clear();
     let error = cluster.probe(0).await.unwrap_err().to_string();
     assert!(error.contains("Unauthorized"), "{error}");
 
@@ -246,4 +249,26 @@ async fn says_why_a_broker_could_not_be_identified() {
         .probe(PATIENCE)
         .await;
     assert!(matches!(probe, Err(Error::Unreachable(_))), "{probe:?}");
+}
+
+#[tokio::test]
+async fn the_controller_tells_of_topics_with_too_few_replicas() {
+    let cluster = Cluster::founded(false, 3).await;
+    cluster.model().partitions = vec![vec![0, 1, 2], vec![1]];
+    let view = cluster.probe(0).await.unwrap().view;
+    assert_eq!(
+        (view.has_unsafe_defaults, view.fragile_partition.as_deref()),
+        (true, Some("kafka/orders/1"))
+    );
+
+    cluster.model().partitions.pop();
+    cluster
+        .model()
+        .properties
+        .insert("default_topic_replications".into(), 3.into());
+    let view = cluster.probe(0).await.unwrap().view;
+    assert_eq!(
+        (view.has_unsafe_defaults, view.fragile_partition),
+        (false, None)
+    );
 }

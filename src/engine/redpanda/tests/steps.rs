@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Cluster, Fault};
-use crate::api::Action;
+use crate::api::{Accounts, Action, Client};
 use crate::engine::Halt;
 use crate::engine::testing::{Mandated, assert_refused, assert_waiting};
-use crate::names::BrokerId;
+use crate::names::{BrokerId, Revision};
 
 const NOTHING: [&str; 0] = [];
 
@@ -329,4 +329,51 @@ async fn a_passing_failure_or_a_lost_mandate_changes_nothing() {
         cluster.mend();
     }
     assert_eq!(cluster.changes(), NOTHING);
+}
+
+#[tokio::test]
+async fn the_operator_gets_a_user_of_its_own_and_is_never_locked_out_by_a_rotation() {
+    let mut cluster = Cluster::founded(true, 3).await;
+    let authorize = |shared_key| Action::Authorize {
+        accounts: Accounts {
+            clients: Vec::new(),
+            shared: true,
+            shared_key,
+        },
+    };
+    cluster
+        .bench
+        .secrets
+        .operator_passwords
+        .push("first".to_owned());
+    cluster.bench.attempt(&authorize(None)).await.unwrap();
+    assert_eq!(cluster.model().passwords["stretchplane"], "first");
+    assert_eq!(
+        cluster.model().passwords["admin"],
+        cluster.bench.secrets.password
+    );
+
+    let key = Some(Revision::default());
+    cluster
+        .bench
+        .secrets
+        .operator_passwords
+        .push("second".to_owned());
+    cluster
+        .bench
+        .secrets
+        .passwords
+        .insert(Client::shared_user(key), "for applications".to_owned());
+    cluster.fail(
+        "PUT /v1/security/users/admin",
+        Fault::Status(503, "Not ready"),
+    );
+    cluster.bench.attempt(&authorize(key)).await.unwrap_err();
+    cluster.mend();
+    cluster.bench.attempt(&authorize(key)).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(cluster.model().passwords.values()),
+        ["for applications", "second"]
+    );
+    assert!(cluster.probe(1).await.unwrap().view.healthy);
 }

@@ -156,7 +156,9 @@ impl Kubelet {
 
         let id = {
             let (mut model, mut disks) = (self.model.lock(), self.disks.lock());
-            model.password = password;
+            if model.nodes.is_empty() {
+                model.passwords.insert("admin".to_owned(), password);
+            }
             if !disks.contains_key(&disk) && orders.next().is_some() {
                 disks.insert(disk.clone(), model.join(&host(name)));
             }

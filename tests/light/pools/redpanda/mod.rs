@@ -44,6 +44,20 @@ async fn with_redpanda(
     create(east, NAME, &spec).await?;
     let played = async {
         reaches(east, NAME, "Ready=True", "").await?;
+        eventually("three replicas for new topics", PATIENCE, async || {
+            ensure!(
+                kubelet
+                    .model
+                    .lock()
+                    .properties
+                    .get("default_topic_replications")
+                    == Some(&json!(3))
+            );
+            Ok(())
+        })
+        .await?;
+        reaches(east, NAME, "Ready=True", "").await?;
+        kubelet.model.lock().changes.clear();
         scenario(east, &kubelet).await
     };
     tokio::select! {
@@ -68,7 +82,9 @@ fn assert_rolled_once(kubelet: &Kubelet) {
 async fn a_bad_property_stalls_and_one_that_needs_a_restart_rolls_once(lab: Lab) -> Result {
     with_redpanda(&lab, async |east, kubelet| {
         let password = held(east, "events-client", "password").await?;
-        assert_eq!(password, kubelet.model.lock().password);
+        assert_eq!(password, kubelet.model.lock().passwords["admin"]);
+        let operators = kubelet.model.lock().passwords["stretchplane"].clone();
+        assert_ne!(password, operators);
         until(east, "pods", "events-east-0", |pod| {
             pod["metadata"]["labels"]["stretchplane.dev/serving"] == "true"
         })

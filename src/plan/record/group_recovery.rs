@@ -1,0 +1,34 @@
+//! What a record remembers of `member recover`, until every member with a pool has been heard since.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::api::Digest;
+use crate::names::{MemberName, Revision};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct GroupRecovery {
+    /// Of each earlier group, the last revision that this record takes into account.
+    pub known: BTreeSet<Revision>,
+    /// What the engine and the spec were then.
+    pub engine: Digest,
+    pub spec: Digest,
+    pub unheard: BTreeSet<MemberName>,
+    /// A person has chosen to go on without them.
+    pub is_overruled: bool,
+}
+
+impl GroupRecovery {
+    /// Whether an earlier group wrote something at that revision which this record does not know of.
+    pub fn has_missed(&self, written: Revision) -> bool {
+        (self.known.iter()).any(|known| known.epoch == written.epoch && *known < written)
+    }
+
+    /// A member for which all steps wait.
+    pub fn awaited(&self) -> Option<&MemberName> {
+        self.unheard.first().filter(|_| !self.is_overruled)
+    }
+}

@@ -1,0 +1,92 @@
+//! `member recover` in a member that had missed what the others did.
+
+use serde_json::json;
+
+use super::member::Link;
+use super::operate::{clients, store};
+use super::world::World;
+use super::{EAST, NORTH, WEST};
+use crate::api::ConditionType::{BackedUp, Progressing, Stalled};
+use crate::api::EngineKind::Etcd;
+use crate::api::{Reason, Rotate};
+
+/// East is cut off while the others do that, and is then recovered.
+fn recovered_after(deed: impl FnOnce(&mut World)) -> World {
+    let mut world = World::new(Etcd, &[1, 1, 1]);
+    (world.manifest["clients"], world.manifest["backup"]) = (clients(&["a", "b"]), store());
+    world.apply(WEST);
+    world.settle();
+    world.until_reason(BackedUp, Reason::AsExpected);
+    world.set_link(EAST, Link::CutOff);
+    world.run(20);
+    deed(&mut world);
+    world.run(120);
+    world.recover_group(EAST);
+    world.run(120);
+    world
+}
+
+fn heal(world: &mut World) {
+    [WEST, NORTH]
+        .into_iter()
+        .for_each(|member| world.rejoin(member));
+    world.run(30);
+}
+
+#[test]
+fn a_key_that_the_old_group_shut_out_stays_out() {
+    let deeds: [fn(&mut World); 2] = [
+        |it| it.rotate(Rotate::Client("a".to_owned())).unwrap(),
+        |it| it.set("clients", clients(&["b"])),
+    ];
+    for deed in deeds {
+        let mut world = recovered_after(deed);
+        assert_eq!(world.engine.keys.shut_out.len(), 1);
+        let message = world.verdict(Progressing).message;
+        assert!(
+            message.contains("has not been heard since `member recover`"),
+            "{message}"
+        );
+        heal(&mut world);
+        world.settle();
+        world.check_upkeep_is_done();
+        assert_eq!(world.engine.keys.shut_out.len(), 1);
+        world.assert_at_rest();
+    }
+}
+
+#[test]
+fn a_restore_by_the_old_group_is_adopted() {
+    let mut world = recovered_after(|it| it.restore().unwrap());
+    assert_eq!(world.engine.clusters.len(), 2);
+    heal(&mut world);
+    world.settle();
+    assert_eq!(world.ledger.open, Some(1));
+}
+
+#[test]
+fn when_both_groups_have_changed_the_keys_a_person_must_choose() {
+    let mut world = recovered_after(|it| it.rotate(Rotate::Client("a".to_owned())).unwrap());
+    world.rotate(Rotate::Client("b".to_owned())).unwrap();
+    heal(&mut world);
+    let message = world.until_reason(Stalled, Reason::SplitEngine);
+    assert!(
+        message.contains("both this group and the old one"),
+        "{message}"
+    );
+    world.run(300);
+    assert!(!world.is_ready());
+}
+
+#[test]
+fn members_that_are_lost_for_good_hold_nothing_up_once_their_pools_are_out() {
+    let mut world = recovered_after(|_| {});
+    [WEST, NORTH]
+        .into_iter()
+        .for_each(|member| world.set_link(member, Link::Down));
+    world.manifest["pools"] = json!([{"name": "east", "member": "east", "replicas": 3}]);
+    world.apply(EAST);
+    world.run(60);
+    world.recover().unwrap();
+    world.settle();
+}

@@ -1,0 +1,71 @@
+//! Who can sign in to etcd, and the promise that a key which was shut out stays out.
+
+use std::collections::BTreeSet;
+
+use super::engine::Engine;
+use super::world::World;
+use crate::api::{Account, Accounts, Client};
+
+/// Of one engine, through its restores.
+#[derive(Default)]
+pub struct Keys {
+    given: BTreeSet<String>,
+    pub shut_out: BTreeSet<String>,
+}
+
+fn users(accounts: &Accounts) -> BTreeSet<String> {
+    let shared = accounts
+        .shared
+        .then(|| Client::shared_user(accounts.shared_key));
+    accounts
+        .clients
+        .iter()
+        .map(Account::user)
+        .chain(shared)
+        .collect()
+}
+
+impl Engine {
+    pub fn authorize(&mut self, cluster: usize, accounts: &Accounts) {
+        let (keys, users) = (&mut self.keys, users(accounts));
+        let revoked = &(&keys.given - &users) - &keys.shut_out;
+        if !revoked.is_empty() {
+            self.processes
+                .values_mut()
+                .for_each(|it| it.serves_revoked_watch = true);
+        }
+        keys.shut_out.extend(revoked);
+        keys.given.extend(users);
+        self.clusters[cluster].accounts = Some(accounts.clone());
+    }
+}
+
+impl World {
+    pub fn check_keys_stay_out(&self) {
+        let shut_out = &self.engine.keys.shut_out;
+        let open = self
+            .ledger
+            .open
+            .filter(|it| !self.ledger.restores.superseded.contains(it));
+        if let Some(open) =
+            open.filter(|_| !shut_out.is_empty() && !self.ledger.has_run_the_release)
+        {
+            let accounts = self.engine.clusters[open].accounts.as_ref();
+            let let_in = users(accounts.expect("authentication is off again"));
+            assert!(
+                let_in.is_disjoint(shut_out),
+                "{:?} are let in again",
+                &let_in & shut_out
+            );
+        }
+    }
+
+    /// For an engine that is `Ready`.
+    pub fn check_watches_have_ended(&self, broker: &str) {
+        let is_open = self.engine.processes[broker].serves_revoked_watch;
+        assert!(
+            !is_open || self.ledger.has_run_the_release,
+            "Ready, and {broker} serves a revoked key"
+        );
+    }
+}
