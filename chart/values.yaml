@@ -8,6 +8,10 @@ member: ""
 #   - {name: east, address: "east.example.com:9443"}
 peers: []
 
+# The only namespaces that the operator manages, besides its own. It then has no right to Secrets,
+# pods or workloads anywhere else. Each must exist, and a client's must be among them. All, if empty.
+watchNamespaces: []
+
 # One replica is active. The others are standbys, which take over when its node is lost.
 replicaCount: 2
 

@@ -34,6 +34,9 @@ spec:
             {{- range .Values.peers }}
             - {{ printf "--peer=%s=%s" .name .address | quote }}
             {{- end }}
+            {{- range .Values.watchNamespaces }}
+            - --watch-namespace={{ . }}
+            {{- end }}
             - --tls-dir=/etc/stretchplane/tls
             - --heartbeat-interval={{ .Values.raft.heartbeatInterval }}
             - --election-timeout={{ .Values.raft.electionTimeout }}

@@ -1,3 +1,47 @@
+{{- /* What the controllers need in each namespace that they manage. */}}
+{{- define "stretchplane.workloadRules" }}
+  - apiGroups: [stretchplane.dev]
+    resources: [stretchclusters, nodepools]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [stretchplane.dev]
+    resources: [stretchclusters/status, nodepools/status]
+    verbs: [update, patch]
+  # To name a NodePool as the owner of its workloads.
+  - apiGroups: [stretchplane.dev]
+    resources: [nodepools/finalizers]
+    verbs: [update]
+  # What we render.
+  - apiGroups: [""]
+    resources: [services, secrets, configmaps]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [multicluster.x-k8s.io, net.gke.io]
+    resources: [serviceexports]
+    verbs: [get, list, watch, create, update, delete]
+  # Restarting brokers, and growing or deleting their volumes.
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [get, list, watch, patch, delete]
+  # The pods that take backups and restore them, and the volume that a restore begins on.
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [create]
+  # Only in dry runs, to learn that a spec's pods would be refused.
+  - apiGroups: [""]
+    resources: [podtemplates]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+{{- end }}
 {{- if .Values.serviceAccount.create }}
 apiVersion: v1
 kind: ServiceAccount
@@ -52,7 +96,7 @@ subjects:
     name: {{ .Values.serviceAccount.name | quote }}
     namespace: {{ .Release.Namespace | quote }}
 ---
-# What the controllers need wherever there is a StretchCluster.
+# What a replica needs in the whole cluster.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -60,54 +104,24 @@ metadata:
   labels:
     {{- include "stretchplane.labels" . | nindent 4 }}
 rules:
-  - apiGroups: [stretchplane.dev]
-    resources: [stretchclusters, nodepools]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [stretchplane.dev]
-    resources: [stretchclusters/status, nodepools/status]
-    verbs: [update, patch]
-  # To name a NodePool as the owner of its workloads.
-  - apiGroups: [stretchplane.dev]
-    resources: [nodepools/finalizers]
-    verbs: [update]
-  # What we render.
+  # What each namespace consents to, and which nodes are being drained.
   - apiGroups: [""]
-    resources: [services, secrets, configmaps]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [apps]
-    resources: [statefulsets]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [multicluster.x-k8s.io, net.gke.io]
-    resources: [serviceexports]
-    verbs: [get, list, watch, create, update, delete]
-  # Restarting brokers, and growing or deleting their volumes.
-  - apiGroups: [""]
-    resources: [pods, persistentvolumeclaims]
-    verbs: [get, list, watch, patch, delete]
-  # The pods that take backups and restore them, and the volume that a restore begins on.
-  - apiGroups: [""]
-    resources: [pods, persistentvolumeclaims]
-    verbs: [create]
-  # Only in dry runs, to learn that a spec's pods would be refused.
-  - apiGroups: [""]
-    resources: [podtemplates]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, nodes]
     verbs: [list, watch]
   # Whether a StretchCluster is being deleted only because its CRD is.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create, patch]
+  # To tell one outside watchNamespaces that it is left alone, and to take our finalizer off it.
+  - apiGroups: [stretchplane.dev]
+    resources: [stretchclusters]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [stretchplane.dev]
+    resources: [stretchclusters/status]
+    verbs: [update, patch]
+  {{- if not .Values.watchNamespaces }}
+  {{- include "stretchplane.workloadRules" . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -121,6 +135,32 @@ subjects:
     name: {{ .Values.serviceAccount.name | quote }}
     namespace: {{ .Release.Namespace | quote }}
 ---
+{{- if .Values.watchNamespaces }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: stretchplane-workloads
+  labels:
+    {{- include "stretchplane.labels" . | nindent 4 }}
+rules:
+  {{- include "stretchplane.workloadRules" . }}
+{{- range append .Values.watchNamespaces .Release.Namespace | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: stretchplane-workloads
+  namespace: {{ . | quote }}
+  labels:
+    {{- include "stretchplane.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stretchplane-workloads}
+subjects:
+  - kind: ServiceAccount
+    name: {{ $.Values.serviceAccount.name | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+---
+{{- end }}
 # For people and pipelines that only look: `status`, `plan`, `history` and `backup list`. The chart
 # binds it to nobody.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -139,7 +139,12 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
     if is_readable(&value, format) {
         return value;
     }
-    let mut json = to_json(&value);
+    let json = lower_json::<T>(to_json(&value), format);
+    serde_json::from_value(json).unwrap_or(value)
+}
+
+/// [`lower`], for the JSON of a `T`.
+pub fn lower_json<T: Shared>(mut json: Value, format: Format) -> Value {
     for (addition, word) in additions_of::<T>().iter() {
         match addition.until {
             _ if addition.format <= format => {}
@@ -148,7 +153,7 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
             Until::Say(older) => word.replace(&mut json, older),
         }
     }
-    serde_json::from_value(json).unwrap_or(value)
+    json
 }
 
 /// As [`lower`], but `value` stays whole if `format` could not read it even then.

@@ -65,13 +65,15 @@ impl Stored {
             clusters: 1,
             ..Load::default()
         };
-        let decoded = serde_json::from_str(json.get()).and_then(|record: Box<Record>| {
-            load = match record.raw_spec() {
-                Some(raw) => Load::of(raw, &raw.parse()?),
-                None => Load::default(),
-            };
-            Ok(record)
-        });
+        let decoded = Record::from_stored(json.get())
+            .map(Box::new)
+            .and_then(|record| {
+                load = match record.raw_spec() {
+                    Some(raw) => Load::of(raw, &raw.parse()?),
+                    None => Load::default(),
+                };
+                Ok(record)
+            });
         let content = decoded.map_or_else(
             |error| Content::Unknown {
                 json: json.get().to_owned(),
@@ -98,7 +100,10 @@ impl Stored {
 impl Serialize for Content {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
-            Self::Known(record) => record.serialize(serializer),
+            Self::Known(record) => record
+                .to_stored()
+                .map_err(S::Error::custom)?
+                .serialize(serializer),
             Self::Unknown { json, .. } => serde_json::from_str::<&RawValue>(json)
                 .map_err(S::Error::custom)?
                 .serialize(serializer),
@@ -122,7 +127,11 @@ pub fn command(key: &ClusterKey, read: Option<Revision>, record: Option<&Record>
     let command = Command::Write {
         key: key.clone(),
         read,
-        record: record.map(raw),
+        record: record.map(|it| {
+            raw(&it
+                .to_stored()
+                .expect("an accepted spec is not nested too deeply"))
+        }),
     };
     Bytes::copy_from_slice(raw(&command).get().as_bytes())
 }

@@ -19,7 +19,7 @@ use super::situation::{Presence, Situation};
 use super::survey::Survey;
 use super::{agreement, settings, summary};
 use crate::api::{Action, ConditionType, DeletionPolicy, Difference, Reason, Spec, Verdict};
-use crate::names::{ClusterKey, MemberName};
+use crate::names::{ClusterKey, MemberName, Revision};
 use crate::text::list;
 
 /// A spec that has not been applied, as `member` would report it.
@@ -95,6 +95,11 @@ impl Preview {
 pub fn preview(last: Option<&Record>, proposal: &Proposal, now: &Situation<'_>) -> Preview {
     let now = &Situation {
         members: now.members.clone(),
+        // A group that has written nothing yet must not seem recovered at each turn of the rehearsal.
+        read: now.read.max(Revision {
+            epoch: now.epoch,
+            index: 0,
+        }),
         fresh_secrets: &|shape| {
             Some(Secrets {
                 authorities: shape.tls.then(Default::default),

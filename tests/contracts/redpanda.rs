@@ -25,8 +25,9 @@ use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
 
 const PORT: u16 = 9644;
-/// The properties that it knows, all integers, and whether each needs a restart.
-const PROPERTIES: [(&str, bool); 4] = [
+/// The properties that it knows, all integers but one, and whether each needs a restart.
+const PROPERTIES: [(&str, bool); 5] = [
+    (SECRET_KEY, false),
     (TOPIC_REPLICAS, false),
     ("log_retention_ms", false),
     ("rpc_buffer_size", true),
@@ -34,6 +35,7 @@ const PROPERTIES: [(&str, bool); 4] = [
 ];
 const LEAST_FREE: &str = "storage_min_free_bytes";
 const TOPIC_REPLICAS: &str = "default_topic_replications";
+const SECRET_KEY: &str = "cloud_storage_secret_key";
 
 /// The whole cluster. A test reads and changes it freely.
 #[derive(Default)]
@@ -359,7 +361,9 @@ impl Model {
             }
             match value {
                 None => next.remove(name),
-                Some(value) if value.is_i64() => next.insert(name.to_owned(), value.clone()),
+                Some(value) if value.is_i64() != (name == SECRET_KEY) => {
+                    next.insert(name.to_owned(), value.clone())
+                }
                 Some(_) => return (400, json!({name: "expected type integer"})),
             };
         }

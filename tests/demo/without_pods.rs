@@ -74,7 +74,7 @@ fn manifest() -> Value {
         "apiVersion": "stretchplane.dev/v1alpha1",
         "kind": "StretchCluster",
         "metadata": {"name": "orders", "namespace": "data"},
-        "spec": {"engine": "etcd", "image": "gcr.io/etcd-development/etcd:v3.6.14", "pools": pools},
+        "spec": {"engine": "etcd", "image": "gcr.io/etcd-development/etcd:v3.5.30", "pools": pools},
     })
 }
 

@@ -7,6 +7,7 @@
 #   stores       age, and Azurite, which is Azure's emulator of its store
 #   older        the oldest Kubernetes, Helm and etcd that we support, each in a folder of its own
 #   newer        Debian's newest etcd, as the one in its stable suite must not be defragmented
+#   patroni      Patroni and PostgreSQL, as a real client of etcd's JSON gateway
 #   release      the last release and its chart, built from git history
 #   lint, audit  shellcheck; cargo-deny
 #
@@ -187,6 +188,10 @@ for set; do
   newer)
     debian_mirror >/dev/null || continue
     [[ -x $tools/etcd-newer/bin/etcd ]] || unpack "$tools/etcd-newer/bin" sid etcd-server etcd-client
+    ;;
+  patroni)
+    beside patroni postgres postgresql=18 psycopg2 python=3.13 pip
+    [[ -x $tools/patroni/bin/patroni ]] || "$tools/patroni/bin/pip" install --quiet --root-user-action=ignore 'patroni[etcd3]==4.1.6'
     ;;
   release) build_release ;;
   stores)

@@ -22,6 +22,7 @@
 
 mod backup;
 mod cluster;
+pub mod company;
 mod credentials;
 pub mod full;
 pub mod gitops;

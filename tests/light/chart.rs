@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         puts_each_value_where_it_belongs,
         runs_confined_with_few_rights_and_leaves_its_crds_behind,
         is_accepted_with_every_option_on,
+        with_watch_namespaces_it_has_no_right_to_secrets_or_pods_elsewhere,
     ]
 }
 
@@ -52,6 +53,10 @@ async fn refuses_a_wrong_value_by_name(lab: Lab) -> Result {
     for (values, named) in [
         (json!({"member": ""}), "member is missing"),
         (json!({"member": "East"}), "/member"),
+        (
+            json!({"watchNamespaces": ["data,billing"]}),
+            "/watchNamespaces",
+        ),
         (json!({"replicas": 3}), "'replicas' not allowed"),
         (
             json!({"monitoring": {"enable": true}}),
@@ -211,13 +216,11 @@ async fn runs_confined_with_few_rights_and_leaves_its_crds_behind(lab: Lab) -> R
             false,
         ),
     ] {
-        let action =
-            json!({"namespace": namespace, "verb": verb, "group": group, "resource": resource});
-        let user = "system:serviceaccount:stretchplane:stretchplane";
-        let review = json!({"spec": {"user": user, "resourceAttributes": action}});
-        let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-        let answer = east.request(Method::POST, path, Some(&review)).await?;
-        assert_eq!(answer["status"]["allowed"], allowed, "{action}");
+        assert_eq!(
+            may(&east, namespace, verb, group, resource).await?,
+            allowed,
+            "{verb} {resource} in {namespace}"
+        );
     }
 
     let crd = async || {
@@ -231,6 +234,51 @@ async fn runs_confined_with_few_rights_and_leaves_its_crds_behind(lab: Lab) -> R
     install(&east, &json!({"member": "east"})).await?;
     assert_eq!(crd().await?["metadata"]["uid"], before["metadata"]["uid"]);
     Ok(())
+}
+
+async fn with_watch_namespaces_it_has_no_right_to_secrets_or_pods_elsewhere(lab: Lab) -> Result {
+    let east = lab.bare_cluster("east").await?;
+    for namespace in ["stretchplane", "data"] {
+        east.create_namespace(namespace).await?;
+    }
+    install(
+        &east,
+        &json!({"member": "east", "watchNamespaces": ["data", "data"]}),
+    )
+    .await?;
+    for (namespace, allowed) in [
+        ("data", true),
+        ("stretchplane", true),
+        ("kube-system", false),
+        ("", false),
+    ] {
+        for (group, resource) in [("", "secrets"), ("", "pods"), ("apps", "statefulsets")] {
+            for verb in ["get", "list", "create"] {
+                assert_eq!(
+                    may(&east, namespace, verb, group, resource).await?,
+                    allowed,
+                    "{verb} {resource} in {namespace}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether the operator's service account may do that.
+async fn may(
+    cluster: &Cluster,
+    namespace: &str,
+    verb: &str,
+    group: &str,
+    resource: &str,
+) -> Result<bool> {
+    let action =
+        json!({"namespace": namespace, "verb": verb, "group": group, "resource": resource});
+    let user = "system:serviceaccount:stretchplane:stretchplane";
+    let review = json!({"spec": {"user": user, "resourceAttributes": action}});
+    let path = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+    Ok(cluster.request(Method::POST, path, Some(&review)).await?["status"]["allowed"] == true)
 }
 
 async fn is_accepted_with_every_option_on(lab: Lab) -> Result {

@@ -27,7 +27,7 @@ const HARMLESS_ANNOTATIONS: [&str; 5] = [
     "volume.kubernetes.io/",
 ];
 /// Keys of our own Secrets whose values are all over the other objects.
-const NO_SECRETS: [&str; 3] = ["endpoints", "username", "fleet"];
+const NO_SECRETS: [&str; 4] = ["endpoints", "username", "fleet", "spec.json"];
 
 #[derive(Default)]
 pub struct Redactor {

@@ -42,10 +42,14 @@ fn repeat_status(stretch: &Stretch, name: &str, findings: &mut Findings) {
     if let Some((state, condition)) = fault {
         findings.told_fault(format!("{name} is {state}: {}", condition.message));
     } else if let Some(condition) = says(FaultTolerant, "False") {
-        findings.warning(
-            format!("{name} is at risk: {}", condition.message),
-            "use three members or more, and give each fewer than half of the brokers",
-        );
+        let what = format!("{name} is at risk: {}", condition.message);
+        match condition.reason == Reason::UnderReplicated.to_string() {
+            true => findings.told_warning(what),
+            false => findings.warning(
+                what,
+                "use three members or more, and give each fewer than half of the brokers",
+            ),
+        }
     }
     if let Some(condition) = says(BackedUp, "False") {
         let what = format!("{name} is not backed up: {}", condition.message);
@@ -53,6 +57,9 @@ fn repeat_status(stretch: &Stretch, name: &str, findings: &mut Findings) {
             true => findings.told_warning(what),
             false => findings.told_fault(what),
         }
+    }
+    if let Some(request) = stretch.request() {
+        findings.told_warning(format!("{name}: {request}"));
     }
     if let Some(condition) = says(SpecSynced, "False") {
         findings.told_warning(format!("the spec of {name}: {}", condition.message));

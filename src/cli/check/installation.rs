@@ -124,11 +124,10 @@ pub fn rights(sites: &[Site], findings: &mut Findings) {
             .into_iter()
             .flatten()
         {
-            let scope = if right.everywhere {
-                ""
-            } else {
-                " in its namespace"
-            };
+            let scope = right
+                .namespace
+                .as_ref()
+                .map_or(String::new(), |name| format!(" in {name}"));
             let resource = format!("{}{scope}", right.resource);
             // Two API groups have a resource of one name.
             let missing = verbs.entry(resource).or_default();

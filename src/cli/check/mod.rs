@@ -5,6 +5,7 @@
 
 mod certificates;
 mod conditions;
+mod consent;
 mod group;
 mod installation;
 mod rights;
@@ -38,7 +39,7 @@ pub struct Args {
 
 type Topic = fn(&[Site], &mut Findings);
 
-const TOPICS: [(&str, Topic); 12] = [
+const TOPICS: [(&str, Topic); 13] = [
     ("CRDs", installation::crds),
     ("Operators", installation::operators),
     ("RBAC", installation::rights),
@@ -47,6 +48,7 @@ const TOPICS: [(&str, Topic); 12] = [
     ("Connections", group::connections),
     ("Quorum", group::quorum),
     ("Namespaces", workloads::namespaces),
+    ("Consent", consent::check),
     ("Storage", workloads::storage),
     ("DNS", workloads::dns),
     ("Backups", workloads::backups),

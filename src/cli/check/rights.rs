@@ -1,5 +1,7 @@
 //! Whether the operator's service account may do all that the operator does.
 
+use std::collections::BTreeSet;
+
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
@@ -30,6 +32,16 @@ const IN_OUR_NAMESPACE: &[[&str; 3]] = &[
     ["stretchplane.dev", "operatorrequests", "create"],
 ];
 const EVERYWHERE: &[[&str; 3]] = &[
+    ["", "namespaces nodes", "list watch"],
+    ["apiextensions.k8s.io", "customresourcedefinitions", "get"],
+    [
+        "stretchplane.dev",
+        "stretchclusters",
+        "get list watch patch",
+    ],
+    ["stretchplane.dev", "stretchclusters/status", "update patch"],
+];
+const WHERE_IT_MANAGES: &[[&str; 3]] = &[
     [
         "stretchplane.dev",
         "stretchclusters nodepools",
@@ -57,42 +69,51 @@ const EVERYWHERE: &[[&str; 3]] = &[
         "get list watch patch delete",
     ],
     ["", "pods podtemplates persistentvolumeclaims", "create"],
-    ["", "namespaces", "list watch"],
-    ["apiextensions.k8s.io", "customresourcedefinitions", "get"],
     ["events.k8s.io", "events", "create patch"],
 ];
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Right {
     group: &'static str,
     pub resource: &'static str,
     pub verb: &'static str,
-    pub everywhere: bool,
+    /// `None` for the whole cluster.
+    pub namespace: Option<String>,
 }
 
 /// Asks the API server, so that whatever authorizes there has its say.
-pub async fn missing(client: &Client, account: &str) -> kube::Result<Vec<Right>> {
-    let needed = rights(IN_OUR_NAMESPACE, false).chain(rights(EVERYWHERE, true));
-    let review = async |right| Ok((!is_allowed(client, account, right).await?).then_some(right));
+pub async fn missing(
+    client: &Client,
+    account: &str,
+    watched: &BTreeSet<String>,
+) -> kube::Result<Vec<Right>> {
+    let managed = watched
+        .iter()
+        .map(|name| Some(&**name))
+        .chain(watched.is_empty().then_some(None));
+    let needed = rights(IN_OUR_NAMESPACE, Some(client.default_namespace()))
+        .chain(rights(EVERYWHERE, None))
+        .chain(managed.flat_map(|namespace| rights(WHERE_IT_MANAGES, namespace)));
+    let review = async |right| Ok((!is_allowed(client, account, &right).await?).then_some(right));
     let reviews = futures::stream::iter(needed).map(review).buffered(AT_ONCE);
     let missing: kube::Result<Vec<_>> = reviews.try_collect().await;
     Ok(missing?.into_iter().flatten().collect())
 }
 
-fn rights(rules: &'static [[&str; 3]], everywhere: bool) -> impl Iterator<Item = Right> {
+fn rights(rules: &'static [[&str; 3]], namespace: Option<&str>) -> impl Iterator<Item = Right> {
     rules.iter().flat_map(move |[group, resources, verbs]| {
         resources.split(' ').flat_map(move |resource| {
             verbs.split(' ').map(move |verb| Right {
                 group,
                 resource,
                 verb,
-                everywhere,
+                namespace: namespace.map(str::to_owned),
             })
         })
     })
 }
 
-async fn is_allowed(client: &Client, account: &str, right: Right) -> kube::Result<bool> {
+async fn is_allowed(client: &Client, account: &str, right: &Right) -> kube::Result<bool> {
     let namespace = client.default_namespace();
     let mut path = right.resource.split('/').map(str::to_owned);
     let spec = SubjectAccessReviewSpec {
@@ -107,7 +128,7 @@ async fn is_allowed(client: &Client, account: &str, right: Right) -> kube::Resul
             resource: path.next(),
             subresource: path.next(),
             verb: Some(right.verb.to_owned()),
-            namespace: (!right.everywhere).then(|| namespace.to_owned()),
+            namespace: right.namespace.clone(),
             ..ResourceAttributes::default()
         }),
         ..SubjectAccessReviewSpec::default()

@@ -11,10 +11,11 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ApiResource;
 use kube::{Api, Client, ResourceExt};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::rights::{self, Right};
-use crate::api::{self, Command};
+use crate::api::{self, Command, NamespaceConsent, Spec};
 use crate::archive::{KEY_FILE, Keyring};
 use crate::cli::contexts::{Presence, Reached};
 use crate::cli::listing::{items, list, text};
@@ -22,7 +23,7 @@ use crate::cli::request::{self, Forbidden};
 use crate::cli::{OPERATOR_LABEL, status, values};
 use crate::cluster::Kind;
 use crate::cluster::client::describe;
-use crate::names::MemberName;
+use crate::names::{ClusterKey, MemberName};
 use crate::operator::GroupView;
 use crate::pki::Certificate;
 use crate::transport::Peer;
@@ -50,7 +51,7 @@ pub struct Site {
     pub tls_secret: Fact<Option<Secret>>,
     pub missing_rights: Fact<Vec<Right>>,
     pub copies: Fact<Vec<Value>>,
-    pub namespaces: Fact<BTreeSet<String>>,
+    pub namespaces: Fact<BTreeMap<String, NamespaceConsent>>,
     pub storage_classes: Fact<Vec<Value>>,
     /// Its DNS is kube-dns itself, and not a CoreDNS that bears that label.
     pub runs_kube_dns: Fact<bool>,
@@ -65,6 +66,8 @@ pub struct Installation {
     pub member: Option<MemberName>,
     pub peers: Vec<Peer>,
     pub service_account: String,
+    /// The namespaces that it manages, its own among them. Empty for all.
+    pub watched: BTreeSet<String>,
     tls_secret: Option<String>,
 }
 
@@ -81,7 +84,8 @@ impl Site {
         let secrets = Api::<Secret>::default_namespaced(client.clone());
         let missing_rights = async {
             let installed = installed.ok_or("found no Deployment that names a service account")?;
-            let missing = rights::missing(client, &installed.service_account).await;
+            let missing =
+                rights::missing(client, &installed.service_account, &installed.watched).await;
             missing.map_err(cause)
         };
         let (namespaces, classes) = (
@@ -99,7 +103,12 @@ impl Site {
             list(client, &classes, None, ""),
         );
         let known = copies.as_deref().unwrap_or_default();
-        let name = |object: &Value| text(object, "/metadata/name").to_owned();
+        let consent = |it: &Value| {
+            (
+                text(it, "/metadata/name").to_owned(),
+                NamespaceConsent::of(it),
+            )
+        };
         Self {
             context: reached.context.clone(),
             namespace: namespace.to_owned(),
@@ -115,7 +124,7 @@ impl Site {
             missing_store_secrets: missing_store_secrets(client, known).await.map_err(cause),
             keyrings: keyrings(client, known).await.map_err(cause),
             copies,
-            namespaces: (namespaces.map(|all| all.iter().map(name).collect())).map_err(cause),
+            namespaces: (namespaces.map(|all| all.iter().map(consent).collect())).map_err(cause),
             storage_classes: classes.map_err(cause),
             runs_kube_dns: runs_kube_dns(client).await.map_err(cause),
         }
@@ -133,6 +142,20 @@ impl Site {
 
     pub fn is(&self, member: &MemberName) -> bool {
         self.member() == Some(member)
+    }
+
+    /// What its own copy says.
+    pub fn spec_of(&self, key: &ClusterKey) -> Option<Spec> {
+        let is_it = |copy: &&Value| {
+            *text(copy, "/metadata/namespace") == *key.namespace
+                && *text(copy, "/metadata/name") == *key.name
+        };
+        Spec::deserialize(&self.copies.iter().flatten().find(is_it)?["spec"]).ok()
+    }
+
+    pub fn watches(&self, namespace: &str) -> bool {
+        self.installed()
+            .is_none_or(|it| it.watched.is_empty() || it.watched.contains(namespace))
     }
 
     pub fn tls_file(&self, key: &str) -> Option<&[u8]> {
@@ -169,11 +192,20 @@ impl Installation {
             joined.chain(apart.map(|pair| pair[1]))
         };
         let peers = flag("--peer").filter_map(|text| values::peers(text).ok());
+        let listed = flag("--watch-namespace")
+            .flat_map(|names| names.split(','))
+            .map(str::trim);
+        let mut watched =
+            BTreeSet::from_iter(listed.filter(|name| !name.is_empty()).map(str::to_owned));
+        if !watched.is_empty() {
+            watched.insert(text(deployment, "/metadata/namespace").to_owned());
+        }
         let mut volumes = items(pod, "/volumes").iter();
         let tls = volumes.find(|volume| volume["name"] == "tls");
         Self {
             member: flag("--member").find_map(|text| values::member(text).ok()),
             peers: peers.flat_map(|flag| flag.0).collect(),
+            watched,
             service_account: (pod["serviceAccountName"].as_str())
                 .unwrap_or("default")
                 .to_owned(),

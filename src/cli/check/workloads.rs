@@ -26,10 +26,24 @@ pub fn namespaces(sites: &[Site], findings: &mut Findings) {
         let Some(present) = findings.known(site, &site.namespaces) else {
             continue;
         };
+        for (key, spec) in specs
+            .iter()
+            .filter(|(key, _)| !site.watches(&key.namespace))
+        {
+            let what = format!("the operator in {site} does not watch the namespace of {key}");
+            let remedy = format!(
+                "add {} to watchNamespaces there, and upgrade the chart",
+                key.namespace
+            );
+            match pools(spec, site).next().is_some() || site.spec_of(key).is_some() {
+                true => findings.fault(what, remedy),
+                false => findings.warning(what + ", and has no status or Service for it", remedy),
+            }
+        }
         let mut missing = BTreeMap::<_, bool>::new();
         for (key, spec) in specs
             .iter()
-            .filter(|it| !present.contains(&*it.0.namespace))
+            .filter(|it| site.watches(&it.0.namespace) && !present.contains_key(&*it.0.namespace))
         {
             *missing.entry(&key.namespace).or_default() |= pools(spec, site).next().is_some();
         }
@@ -40,10 +54,7 @@ pub fn namespaces(sites: &[Site], findings: &mut Findings) {
             if has_brokers {
                 findings.fault(what + ", where it is to run brokers", remedy);
             } else {
-                findings.warning(
-                    what + ", so it has no status, Service or Secret for it",
-                    remedy,
-                );
+                findings.warning(what + ", so it has no status or Service for it", remedy);
             }
         }
     }
@@ -185,7 +196,7 @@ fn backup_keys(sites: &[Site], findings: &mut Findings) {
 }
 
 /// Every copy in every member, since one that is not accepted yet may be next.
-fn specs(sites: &[Site], findings: &mut Findings) -> Vec<(ClusterKey, Spec)> {
+pub(super) fn specs(sites: &[Site], findings: &mut Findings) -> Vec<(ClusterKey, Spec)> {
     let mut specs = Vec::new();
     for site in sites {
         for copy in findings.known(site, &site.copies).into_iter().flatten() {

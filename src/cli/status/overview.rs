@@ -209,6 +209,10 @@ impl Overview {
             ));
         }
 
+        let requests = all
+            .iter()
+            .filter_map(|it| Some(format!("{}/{}: {}", it.namespace, it.name, it.request()?)));
+        self.warnings.extend(requests.take(20));
         let shown: BTreeSet<_> = all.iter().map(|it| (&*it.namespace, &*it.name)).collect();
         let recorded = seen.iter().flat_map(|seen| &seen.stretch_clusters);
         let elsewhere: Vec<_> = recorded

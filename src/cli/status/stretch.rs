@@ -58,6 +58,18 @@ impl Stretch {
         conditions.find(|condition| condition.type_ == kind && condition.status == status)
     }
 
+    /// What it asks of a person, though no state of it shows that.
+    pub fn request(&self) -> Option<&str> {
+        let reasons = [Reason::KeysExposed, Reason::NotManaged].map(|it| it.to_string());
+        let mut conditions = self
+            .status
+            .conditions
+            .iter()
+            .filter(|it| it.status != "True");
+        let request = conditions.find(|it| reasons.contains(&it.reason))?;
+        (self.state != State::Stalled).then_some(&request.message)
+    }
+
     fn judge(&self, is_of_this_spec: bool) -> State {
         use ConditionType::{
             Available, BackedUp, Degraded, Progressing, Ready, SpecSynced, Stalled,

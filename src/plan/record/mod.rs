@@ -9,6 +9,7 @@ pub mod fleet;
 pub mod group_recovery;
 pub mod job;
 pub mod journal;
+mod overlay;
 pub mod restore;
 mod stored;
 pub mod upkeep;

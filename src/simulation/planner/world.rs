@@ -336,6 +336,13 @@ impl World {
             _ => {
                 let command = plan::command(&self.key, last.map(|it| it.revision), record);
                 self.machine.apply(self.revision, &command).unwrap();
+                assert_eq!(
+                    self.records
+                        .get(&self.key)
+                        .as_ref()
+                        .map(|it| it.record().unwrap()),
+                    record
+                );
             }
         }
         if self.verbose {

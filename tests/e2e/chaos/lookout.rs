@@ -130,6 +130,24 @@ impl<'a> Lookout<'a> {
         try_join_all(members).await.map(drop)
     }
 
+    /// Keeps the addresses and the client's files current. A restore stops every broker by design.
+    pub async fn without_judging(self) -> Result {
+        self.0.sight.lock().voters.clear();
+        let members = self.0.world.nodes.iter().map(|node| async {
+            let reload = async {
+                loop {
+                    self.reload(node).await;
+                    sleep(PAUSE * 3).await;
+                }
+            };
+            tokio::select! {
+                ended = self.follow_pods(node) => ended,
+                never = reload => never,
+            }
+        });
+        try_join_all(members).await.map(drop)
+    }
+
     async fn follow_pods(&self, node: &Node) -> Result {
         loop {
             sleep(PAUSE).await;

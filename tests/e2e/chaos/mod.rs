@@ -1,12 +1,14 @@
 //! Random faults and changes on real clusters, under clients that never stop.
 //!
-//! `faults` and `changes` disturb, `clients` and `lookout` observe, and `judge` and `lookout` say
+//! `faults`, `changes` and `disasters` disturb, `clients` and `lookout` observe, and `judge`, `keys` and `lookout` say
 //! whether a promise was broken. A failure leaves `story.txt` in the test's folder.
 
 mod changes;
 mod clients;
+mod disasters;
 mod faults;
 mod judge;
+mod keys;
 mod lookout;
 mod messages;
 mod story;
@@ -50,7 +52,7 @@ pub fn tests() -> Vec<Test> {
     let test = Test::new(name, async move |lab| {
         no_promise_is_broken(lab, seed?, minutes.and(Ok(length))?).await
     });
-    vec![test.longer_by(length + TIME_TO_RECOVER)]
+    vec![test.longer_by(length * 2 + TIME_TO_RECOVER * 2)]
 }
 
 /// What all the parts of a run share.
@@ -62,7 +64,7 @@ struct Chaos<'a> {
     sight: Mutex<lookout::Sight>,
     seed: u64,
     /// No fault or change begins after this.
-    calm: Instant,
+    calm: Mutex<Instant>,
 }
 
 impl Chaos<'_> {
@@ -73,8 +75,9 @@ impl Chaos<'_> {
 
     /// False once it is time for calm.
     async fn pause(&self, seconds: u64) -> bool {
-        sleep_until(self.calm.min(Instant::now() + Duration::from_secs(seconds))).await;
-        Instant::now() < self.calm
+        let calm = *self.calm.lock();
+        sleep_until(calm.min(Instant::now() + Duration::from_secs(seconds))).await;
+        Instant::now() < calm
     }
 }
 
@@ -98,9 +101,18 @@ async fn no_promise_is_broken(lab: Lab, seed: u64, length: Duration) -> Result {
         story: Story::default(),
         sight: Mutex::default(),
         seed,
-        calm: Instant::now() + length,
+        calm: Mutex::new(Instant::now() + length),
     };
-    let outcome = run(&chaos).await;
+    let storms = async {
+        run(&chaos).await?;
+        *chaos.calm.lock() = Instant::now() + length / 2;
+        the_data_outlives_disasters(&chaos).await
+    };
+    let outcome = tokio::select! {
+        outcome = storms => outcome,
+        Err(broken) = keys::stay_shut_out(&chaos) => Err(broken),
+    };
+    eprintln!("{}", chaos.story.tally());
     chaos.story.write(&lab, &world.timeline)?;
     faults::end_all(&chaos).await?;
     outcome.with_context(|| format!("with the seed {seed}; read story.txt"))
@@ -129,8 +141,7 @@ async fn run(chaos: &Chaos<'_>) -> Result {
     judge::check(&history)?;
     judge::check_that_it_can_fail(&history)?;
     comes_to_rest(chaos).await?;
-    a_restore_equals_the_engine(chaos).await?;
-    eprintln!("{}; {}", chaos.story.tally(), history.tally());
+    eprintln!("{}", history.tally());
     Ok(())
 }
 
@@ -169,24 +180,31 @@ async fn comes_to_rest(chaos: &Chaos<'_>) -> Result {
     .await
 }
 
-async fn a_restore_equals_the_engine(chaos: &Chaos<'_>) -> Result {
+async fn the_data_outlives_disasters(chaos: &Chaos<'_>) -> Result {
     let (orders, east) = (&chaos.orders, &chaos.world["east"]);
-    let client = orders.named_client(east, CLIENT).await?;
-    let (live, revision) = client.dump("/").await?;
+    let (live, revision) = orders.named_client(east, CLIENT).await?.dump("/").await?;
     archived(orders, east, revision).await?;
-    chaos.story.tell("restoring from the backup");
-    let restore = [
-        "restore",
-        &orders.key(),
-        "--revision",
-        &revision.to_string(),
-        "--yes",
-    ];
-    east.stretchplane().args(restore).run().await?;
+    let storm = async {
+        tokio::try_join!(
+            faults::of_clusters(chaos),
+            faults::of_processes(chaos),
+            disasters::strike(chaos)
+        )?;
+        chaos.story.tell("the disasters have stopped");
+        becomes_ready(chaos).await?;
+        east.stretchplane()
+            .args(["restore", &orders.key(), "--latest", "--yes"])
+            .run()
+            .await
+    };
+    tokio::select! {
+        done = storm => done?,
+        Err(error) = Lookout::new(chaos).without_judging() => return Err(error),
+    };
     let (restored, _) = orders.named_client(east, CLIENT).await?.dump("/").await?;
     ensure!(
         restored == live,
-        "the engine had {live}, and the restore has {restored}"
+        "the engine had {live}, and now has {restored}"
     );
     Ok(())
 }

@@ -5,12 +5,15 @@
 mod certificates;
 mod clients;
 mod damage;
+mod gateway;
 mod gitops;
 mod outside;
+mod policy;
 mod previews;
 mod roll;
 mod scale;
 mod space;
+mod teams;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -27,11 +30,13 @@ pub fn tests() -> Vec<Test> {
     let topics = [
         clients::tests(),
         damage::tests(),
+        gateway::tests(),
         gitops::tests(),
         previews::tests(),
         roll::tests(),
         scale::tests(),
         space::tests(),
+        teams::tests(),
         upkeep::tests(),
     ];
     topics.into_iter().flatten().collect()

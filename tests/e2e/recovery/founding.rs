@@ -67,6 +67,16 @@ async fn a_new_group_that_knows_only_the_bucket_gets_keys_and_users_back(lab: La
     world.ensure_installed().await?;
     world.settled().await?;
 
+    // As GitOps would.
+    orders.apply(east).await?;
+    orders.reaches(east, "Stalled=True/BackupsFound").await?;
+    for node in &world.nodes {
+        ensure!(
+            node.list("persistentvolumeclaims", namespace, "")
+                .await?
+                .is_empty()
+        );
+    }
     orders.spec["source"] = json!({"backup": s3.at("orders")});
     orders.apply(east).await?;
     orders.ready().await?;

@@ -8,7 +8,7 @@ use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
 pub fn tests() -> Vec<Test> {
     lab::tests![
         backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down,
-        a_recovery_takes_the_directory_that_it_shows
+        a_recovered_group_adopts_a_restore_that_it_has_missed
     ]
 }
 
@@ -110,8 +110,8 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
         .map(drop)
 }
 
-/// East's record knows nothing of the restore, so it names the old directories of west and north.
-async fn a_recovery_takes_the_directory_that_it_shows(lab: Lab) -> Result {
+/// East's record names the old directories of west and north.
+async fn a_recovered_group_adopts_a_restore_that_it_has_missed(lab: Lab) -> Result {
     let world = lab.world().await?;
     let (s3, [east, west]) = (world.store().await?, ["east", "west"].map(|it| &world[it]));
     let orders = backed_up(&world, &s3).await?;
@@ -137,8 +137,6 @@ async fn a_recovery_takes_the_directory_that_it_shows(lab: Lab) -> Result {
     world.settled().await?;
     client.put("order", "shipped").await?;
 
-    tells(&orders, east, "Stalled", "stretchplane recover").await?;
-    says(&orders, east, "recover orders --yes", 0, "serves again").await?;
     orders.ready().await?;
     let client = orders.client(east).await?.only("east")?;
     assert_eq!(client.get("order").await?, "shipped");

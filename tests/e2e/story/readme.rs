@@ -34,7 +34,7 @@ pub async fn the_readme_leads_to_a_healthy_stretch_cluster(lab: Lab) -> Result {
     assert_eq!(installs.len(), world.nodes.len(), "{printed}");
     desk.run(&installs.join("\n")).await?;
 
-    let etcd = "gcr.io/etcd-development/etcd:v3.6.14".to_owned();
+    let etcd = "gcr.io/etcd-development/etcd:v3.5.30".to_owned();
     let ours = [(etcd, world.images.etcd.clone())];
     let shown = desk.follow("kind: StretchCluster", &ours).await?;
     ensure!(shown.contains("3/3 brokers ready"), "{shown}");

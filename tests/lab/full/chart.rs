@@ -43,7 +43,11 @@ impl World {
             let deployment = deployment.unwrap_or_default();
             let image = &deployment["spec"]["template"]["spec"]["containers"][0]["image"];
             let is_current = |image: &str| image.ends_with(&self.images.operator_tag);
-            if image.as_str().is_some_and(is_current) && deployment["spec"]["replicas"] != 0 {
+            let is_narrowed = deployment.to_string().contains("--watch-namespace");
+            if image.as_str().is_some_and(is_current)
+                && deployment["spec"]["replicas"] != 0
+                && !is_narrowed
+            {
                 node.operator_rolled_out().await
             } else {
                 self.install(node, &[]).await

@@ -27,7 +27,8 @@ pub struct EtcdClient {
 }
 
 impl EtcdClient {
-    pub(super) async fn new(node: &Node, namespace: &str, secret: &str) -> Result<Self> {
+    /// With the files that the Secret has now.
+    pub async fn new(node: &Node, namespace: &str, secret: &str) -> Result<Self> {
         let found = async || node.get("secrets", namespace, secret).await;
         let found: Secret = serde_json::from_value(eventually(secret, PATIENCE, found).await?)?;
         let version = found.metadata.resource_version.unwrap_or_default();

@@ -175,6 +175,19 @@ impl World {
         Ok(s3)
     }
 
+    /// One more namespace in every member, which ends with this test's own. Returns its name.
+    pub async fn add_namespace(&self, suffix: &str, annotations: Value) -> Result<String> {
+        let name = format!("{}-{suffix}", self.namespace);
+        let namespace = json!({"metadata": {"name": name, "labels": {TEST_LABEL: "true"}, "annotations": annotations}});
+        try_join_all(
+            self.nodes
+                .iter()
+                .map(|node| node.create("namespaces", "", &namespace)),
+        )
+        .await?;
+        Ok(name)
+    }
+
     /// Every member but this one.
     pub fn others(&self, node: &Node) -> Vec<&Node> {
         self.nodes

@@ -1,5 +1,6 @@
 //! One member of the full tier: a whole Kubernetes cluster on one node.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Deref;
 use std::path::PathBuf;
@@ -139,6 +140,19 @@ impl Node {
             .run()
             .await?;
         Ok(())
+    }
+
+    /// The TCP ports on which a pod listens.
+    pub async fn listening_ports(&self, pod: &Value) -> Result<BTreeSet<u64>> {
+        const SCRIPT: &str = r#"
+            process=$(ctr --namespace=k8s.io tasks list | awk -v id="$1" '$1 == id { print $2 }')
+            nsenter --target "$process" --net ss --no-header --numeric --listening --tcp | awk '{ sub(/.*:/, "", $4); print $4 }'"#;
+        let ports = self
+            .command("sh")
+            .args(["-euc", SCRIPT, "ports", container_id(pod)?])
+            .run()
+            .await?;
+        Ok(ports.lines().map(str::parse).collect::<Result<_, _>>()?)
     }
 
     /// The folder behind the first claim of a pod.

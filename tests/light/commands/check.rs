@@ -67,6 +67,7 @@ async fn each_fault_planted_in_a_sound_group_is_found(lab: Lab) -> Result {
     installed.wrong_certificates().await?;
     installed.unmet_needs_of_a_stretch_cluster().await?;
     installed.backup_keys_that_differ().await?;
+    installed.consent_that_is_lacking().await?;
     installed.dns_that_reads_no_slices().await?;
     installed.differing_crds().await?;
     installed.missing_rights().await
@@ -172,6 +173,25 @@ impl Installed {
             !said.contains("AGE-SECRET") && !said.contains("in north lacks"),
             "{said}"
         );
+        Ok(())
+    }
+
+    async fn consent_that_is_lacking(&self) -> Result {
+        let (east, west) = (&self.group["east"].cluster, &self.group["west"].cluster);
+        west.create_namespace("billing").await?;
+        let patch = json!({"spec": {
+            "podTemplate": {"serviceAccountName": "deployer"},
+            "clients": [{"name": "billing", "namespace": "billing", "admin": true}],
+        }});
+        east.patch("stretchclusters", "data", "orders", &patch)
+            .await?;
+        let findings = [
+            "FAULT Consent the pods of data/orders in west would get the service account deployer",
+            "in east, the client billing of data/orders gets no Secret, as the namespace billing is missing",
+            "in west, the client billing of data/orders gets no Secret, as the namespace billing has not consented",
+        ];
+        let said = self.finds(1, &findings).await?.stdout;
+        ensure!(!said.contains("orders in east would get"), "{said}");
         Ok(())
     }
 

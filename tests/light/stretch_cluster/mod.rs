@@ -2,6 +2,7 @@
 
 mod accidents;
 mod children;
+mod consent;
 mod copies;
 mod deletion;
 mod input;
@@ -27,6 +28,7 @@ pub fn tests() -> Vec<Test> {
     let modules = [
         accidents::tests(),
         children::tests(),
+        consent::tests(),
         copies::tests(),
         deletion::tests(),
         input::tests(),

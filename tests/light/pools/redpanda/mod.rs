@@ -13,7 +13,7 @@ use self::kubelet::Kubelet;
 use self::server::{Fault, Model};
 use super::repair::held;
 use super::{NAMESPACE, create, edit, reaches, spec, until};
-use crate::lab::{self, Cluster, Lab, PATIENCE, Result, Test, eventually};
+use crate::lab::{self, Cluster, Lab, PATIENCE, Result, Run, Test, eventually};
 
 const NAME: &str = "events";
 
@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
     let own = lab::tests![
         a_bad_property_stalls_and_one_that_needs_a_restart_rolls_once,
         brokers_are_decommissioned_recommissioned_and_replaced,
+        a_setting_follows_its_secret_and_a_rotation_replaces_both_passwords,
     ];
     let topics = [own, accidents::tests(), causes::tests()];
     topics.into_iter().flatten().collect()
@@ -166,6 +167,63 @@ async fn brokers_are_decommissioned_recommissioned_and_replaced(lab: Lab) -> Res
         ];
         assert_eq!(*changes, expected);
         Ok(())
+    })
+    .await
+}
+
+async fn a_setting_follows_its_secret_and_a_rotation_replaces_both_passwords(lab: Lab) -> Result {
+    const SETTING: &str = "cloud_storage_secret_key";
+    with_redpanda(&lab, async |east, kubelet| {
+        let from_secret = json!({"secretKeyRef": {"name": "bucket", "key": "key"}});
+        edit(east, NAME, json!({"config": {SETTING: from_secret}})).await?;
+        reaches(
+            east,
+            NAME,
+            "Stalled=True/EngineRefused",
+            "needs the Secret bucket",
+        )
+        .await?;
+        east.create(
+            "secrets",
+            NAMESPACE,
+            &json!({"metadata": {"name": "bucket"}}),
+        )
+        .await?;
+        for value in ["first word", "second word"] {
+            let patch = json!({"stringData": {"key": format!("{value}\r\n")}});
+            east.patch("secrets", NAMESPACE, "bucket", &patch).await?;
+            eventually("the setting to be given", PATIENCE, async || {
+                ensure!(kubelet.model.lock().properties.get(SETTING) == Some(&json!(value)));
+                Ok(())
+            })
+            .await?;
+        }
+        let seen = east
+            .kubectl(&[
+                "get",
+                "stretchclusters,nodepools,configmaps,events",
+                "-A",
+                "-o=json",
+            ])
+            .await?;
+        ensure!(!seen.contains("second word"), "a viewer can read it");
+
+        let before = kubelet.model.lock().passwords.clone();
+        east.stretchplane()
+            .args(["rotate", &format!("{NAMESPACE}/{NAME}"), "--client=client"])
+            .run()
+            .await?;
+        let after = kubelet.model.lock().passwords.clone();
+        ensure!(
+            before
+                .iter()
+                .all(|(user, password)| after[user] != *password)
+        );
+        assert_eq!(
+            held(east, "events-client", "password").await?,
+            after["admin"]
+        );
+        reaches(east, NAME, "Ready=True", "").await.map(drop)
     })
     .await
 }
