@@ -78,10 +78,16 @@ fn patroni_command(lab: &Lab, node: &Node, client: &EtcdClient) -> Result<std::p
             "authentication": {"superuser": {"username": "postgres"}, "replication": {"username": "replicator"}},
         },
     });
-    // PostgreSQL will not run as root.
+    // PostgreSQL will not run as root, and the node's /proc does not show this process.
     let mut command = node.command("unshare");
     command
-        .args(["--user", "--map-user=nobody", "--map-group=65534"])
+        .args([
+            "--mount-proc",
+            "unshare",
+            "--user",
+            "--map-user=nobody",
+            "--map-group=65534",
+        ])
         .arg(program);
     command.arg(lab.write("patroni.yaml", config.to_string())?);
     Ok(command)

@@ -30,7 +30,7 @@ pub async fn the_manuals_fit_the_real_pods(scene: &Scene<'_>) -> Result {
 
     let (policies, mut used) = (documents(&example)?, BTreeSet::new());
     for node in &scene.world.nodes {
-        for pod in scene.orders.pods(node).await? {
+        for pod in node.list("pods", &scene.world.namespace, "").await? {
             let role = pod["metadata"]["labels"]["stretchplane.dev/agent"].as_str();
             let its = Vec::from_iter(
                 policies
