@@ -50,7 +50,7 @@ impl NamespaceConsent {
         }
         let sources = Vec::from_iter(self.secrets_from.iter().map(String::as_str).chain([home]));
         Err(format!(
-            "the namespace {name} has not consented; there, run `kubectl annotate --overwrite namespace {name} {}={}`",
+            "no namespace {name} has consented; there, run `kubectl annotate --overwrite namespace {name} {}={}`",
             labels::SECRETS_FROM,
             sources.join(",")
         ))

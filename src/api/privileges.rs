@@ -91,12 +91,18 @@ impl PodTemplate {
                 && !["", "runtime/default"].contains(&profile.as_str())
                 && !profile.starts_with("localhost/")
         });
+        // Every cluster has these, and a pod with one evicts any other.
+        let priority = self
+            .priority_class_name
+            .iter()
+            .filter(|name| name.starts_with("system-"));
         let contexts = [
             json!(self.security_context),
             json!(self.container_security_context),
         ];
         (contexts.iter().flat_map(above_baseline))
             .chain(account.map(service_account))
+            .chain(priority.map(|name| format!("the priority class {name}")))
             .chain(sources.map(|it| secret(&it.name)))
             .chain(profiles.map(|(_, profile)| format!("the AppArmor profile {profile}")))
             .collect()
@@ -163,6 +169,10 @@ mod tests {
             (
                 container(json!({"capabilities": {"add": ["SYS_ADMIN"]}})),
                 "the capability SYS_ADMIN",
+            ),
+            (
+                json!({"podTemplate": {"priorityClassName": "system-node-critical"}}),
+                "the priority class system-node-critical",
             ),
             (container(json!({"privileged": true})), "privileged: true"),
             (

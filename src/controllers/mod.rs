@@ -29,6 +29,7 @@ use tokio::sync::{mpsc, watch};
 
 pub use self::previews::{Forecaster, Proposals, propose};
 use self::projection::Projection;
+pub use self::reporter::foresee_authority;
 use self::reporter::{Outbox, Reporter, Sender};
 use self::scout::Scout;
 use self::standing::Standing;

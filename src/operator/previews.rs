@@ -112,6 +112,18 @@ impl Previews {
             .relay
             .ask_leader(question, || self.foresee(here, &proposal))
             .await?;
+        if let Some(spec) = proposal
+            .copy
+            .spec
+            .as_ref()
+            .and_then(|it| it.parse().ok())
+            .filter(|_| preview.refusal.is_none())
+        {
+            let unusable =
+                controllers::foresee_authority(&self.client, &proposal.key, &spec, &self.records)
+                    .await;
+            preview.dead_end = preview.dead_end.or(unusable);
+        }
         if tried_in != namespace {
             preview
                 .notes

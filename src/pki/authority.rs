@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyPair, KeyUsagePurpose, SigningKey,
 };
 use rustls::pki_types::ServerName;
 use time::OffsetDateTime;
@@ -19,6 +19,9 @@ const BACKDATE: Duration = Duration::from_secs(300);
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     certificate_pem: String,
+    key_pem: String,
+    /// Its subject, as DER.
+    name: Vec<u8>,
 }
 
 /// What to put in a leaf certificate.
@@ -54,15 +57,16 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let key = fresh_key()?;
-        Ok(Self {
-            certificate_pem: params.self_signed(&key)?.pem(),
-            issuer: Issuer::new(params, key),
-        })
+        Self::from_pem(
+            params.self_signed(&key)?.pem().as_bytes(),
+            key.serialize_pem().as_bytes(),
+        )
     }
 
     /// Opens an existing authority. In a bundle, it is the certificate that the key belongs to.
     pub fn from_pem(certificate_pem: &[u8], key_pem: &[u8]) -> Result<Self, Error> {
-        let key = KeyPair::try_from(&pem::private_key(key_pem)?).map_err(|_| Error::UnusableKey)?;
+        let key_der = pem::private_key(key_pem)?;
+        let key = KeyPair::try_from(&key_der).map_err(|_| Error::UnusableKey)?;
         for der in pem::certificates(certificate_pem)? {
             let certificate = Certificate::from_der(&der)?;
             if certificate.public_key != key.public_key_raw() {
@@ -73,6 +77,8 @@ impl Authority {
             }
             return Ok(Self {
                 issuer: Issuer::from_ca_cert_der(&der, key)?,
+                key_pem: pem::encode_key(&key_der),
+                name: certificate.subject,
                 certificate_pem: String::from_utf8_lossy(certificate_pem).into_owned(),
             });
         }
@@ -89,7 +95,7 @@ impl Authority {
     }
 
     pub fn key_pem(&self) -> String {
-        self.issuer.key().serialize_pem()
+        self.key_pem.clone()
     }
 
     pub fn issue(&self, leaf: &Leaf, now: Timestamp) -> Result<Issued, Error> {
@@ -106,9 +112,39 @@ impl Authority {
         }
         let key = fresh_key()?;
         Ok(Issued {
-            certificate_pem: params.signed_by(&key, &self.issuer)?.pem(),
+            certificate_pem: pem::encode_certificate(
+                &self.under_own_name(params.signed_by(&key, &self.issuer)?.der())?,
+            ),
             key_pem: key.serialize_pem(),
         })
+    }
+
+    /// rcgen keeps one value for each attribute of an issuer's name, so `DC=com, DC=acme` would lose one.
+    fn under_own_name(&self, certificate: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
+        const ISSUER: usize = 3;
+        let open = |der: &[u8]| {
+            let fields =
+                yasna::parse_der(der, |reader| reader.collect_sequence_of(|it| it.read_der()));
+            fields.map_err(|_| rcgen::Error::CouldNotParseCertificate)
+        };
+        let close = |fields: &[Vec<u8>]| {
+            yasna::construct_der(|writer| {
+                writer.write_sequence(|sequence| {
+                    fields.iter().for_each(|it| sequence.next().write_der(it))
+                })
+            })
+        };
+        let mut parts = open(certificate)?;
+        let mut fields = open(&parts[0])?;
+        if fields[ISSUER] != self.name {
+            fields[ISSUER].clone_from(&self.name);
+            parts[0] = close(&fields);
+            let signature = self.issuer.key().sign(&parts[0])?;
+            parts[2] = yasna::construct_der(|writer| {
+                writer.write_bitvec_bytes(&signature, signature.len() * 8)
+            });
+        }
+        Ok(close(&parts))
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Certificate {
     pub is_authority: bool,
     /// The subject's public key, as the certificate's bit string holds it.
     pub(super) public_key: Vec<u8>,
+    /// As DER.
+    pub(super) subject: Vec<u8>,
 }
 
 impl Certificate {
@@ -43,6 +45,7 @@ impl Certificate {
                 .filter_map(name)
                 .collect(),
             is_authority: parsed.is_ca(),
+            subject: parsed.subject().as_raw().to_vec(),
             public_key: parsed.public_key().subject_public_key.data.to_vec(),
         })
     }

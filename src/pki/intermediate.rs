@@ -1,6 +1,5 @@
 //! A CA that a user gives us, set apart from the certificates above it.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 
@@ -42,11 +41,19 @@ impl Intermediate {
         chain.dedup();
 
         let intermediate = Self {
-            certificate: encode(own),
+            certificate: pem::encode_certificate(own),
             key: authority.key_pem(),
-            chain: chain.iter().map(encode).collect(),
+            chain: chain
+                .iter()
+                .map(|der| pem::encode_certificate(der))
+                .collect(),
         };
-        let issued = authority.issue(leaf, now)?;
+        // As every member will open it.
+        let kept = Authority::from_pem(
+            intermediate.certificate.as_bytes(),
+            intermediate.key.as_bytes(),
+        )?;
+        let issued = kept.issue(leaf, now)?;
         let trial =
             Identity::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes())?;
         let trust = Trust::from_pem(intermediate.certificate.as_bytes())?;
@@ -77,17 +84,6 @@ fn check_can_issue(der: &[u8], now: Timestamp) -> Result<(), Error> {
             })
     });
     is_allowed.then_some(()).ok_or(Error::WrongUsage)
-}
-
-fn encode(der: &CertificateDer<'_>) -> String {
-    // So many bytes make a line of 64 characters.
-    let lines = der
-        .chunks(48)
-        .map(|line| BASE64_STANDARD.encode(line) + "\n");
-    format!(
-        "-----BEGIN CERTIFICATE-----\n{}-----END CERTIFICATE-----\n",
-        String::from_iter(lines)
-    )
 }
 
 #[cfg(test)]
@@ -144,6 +140,38 @@ mod tests {
         ] {
             let read = read(tls_crt, &key, ca_crt).unwrap();
             assert_eq!((read.certificate, read.chain), (team.clone(), root.clone()));
+        }
+    }
+
+    #[test]
+    fn keys_and_names_as_openssl_writes_them_can_issue() {
+        let openssl = |line: String, input: &str| {
+            let mut shell = std::process::Command::new("sh");
+            let output = shell
+                .args(["-c", &format!("printf %s \"$0\" | openssl {line}"), input])
+                .output()
+                .unwrap();
+            assert!(
+                output.status.success(),
+                "{output:?}; `make tools` installs openssl"
+            );
+            String::from_utf8(output.stdout).unwrap()
+        };
+        for generate in [
+            "genrsa -traditional 2048",
+            "genrsa 2048",
+            "ecparam -genkey -name secp384r1",
+            "genpkey -algorithm ed25519",
+        ] {
+            let key = openssl(generate.to_owned(), "");
+            let subject = "/DC=com/DC=acme/OU=a/OU=b/CN=issuing";
+            let certificate = openssl(
+                format!(
+                    "req -x509 -key /dev/stdin -subj {subject} -addext basicConstraints=critical,CA:TRUE -config /dev/null"
+                ),
+                &key,
+            );
+            assert!(read(&certificate, &key, "").is_ok(), "{generate}");
         }
     }
 

@@ -1,9 +1,12 @@
 //! Keeps the clients' CA as `tls.authoritySecretName` says. Each change of it is an ordinary rotation.
 
+use std::ops::Range;
+
 use jiff::{SignedDuration, Timestamp};
 
 use super::editor::Editor;
-use super::secrets::{Authority, Rotation, RotationStage};
+use super::report::Offer;
+use super::secrets::{Authorities, Authority, Rotation, RotationStage, Secrets};
 use super::situation::Situation;
 use crate::api::{Problem, Reason};
 use crate::pki::Certificate;
@@ -21,10 +24,10 @@ pub fn offered<'a>(
             .filter_map(|(member, report)| Some((member, report.authority.as_deref()?)));
         offers.filter(|(_, offer)| offer.secret == secret)
     };
-    let usable = offers().filter_map(|(_, offer)| offer.authority.as_ref().ok());
-    let best = usable.max_by_key(|it| (validity(it).map(|(_, until)| until), Some(*it) == present));
+    let usable = offers().filter_map(|(_, offer)| check(offer, now.time).ok());
+    let best = usable.max_by_key(|it| (expiry(it), Some(*it) == present));
     let complaint =
-        offers().find_map(|(member, offer)| Some((member, offer.authority.as_ref().err()?)));
+        offers().find_map(|(member, offer)| Some((member, check(offer, now.time).err()?)));
     match (best, complaint) {
         (None, Some((member, why))) => Err(Problem::new(
             Reason::AuthorityUnusable,
@@ -36,10 +39,28 @@ pub fn offered<'a>(
     }
 }
 
+fn check(offer: &Offer, time: Timestamp) -> Result<&Authority, String> {
+    let authority = offer.authority.as_ref().map_err(String::clone)?;
+    match expiry(authority).filter(|_| is_expiring(authority, time)) {
+        Some(expiry) => Err(format!("the CA expires at {expiry}; have it issued again")),
+        None => Ok(authority),
+    }
+}
+
 impl Editor<'_> {
+    /// Until it issues certificates, a rotation can begin anew with another CA.
     pub fn follow_authority(&mut self) {
         let Some(present) = self.secrets.authorities.as_ref().map(|it| &it.clients) else {
             return;
+        };
+        let planned = match self.secrets.rotation.as_deref() {
+            None => present,
+            Some(Rotation {
+                stage: RotationStage::Trusting,
+                next,
+                ..
+            }) => &next.clients,
+            Some(_) => return,
         };
         // A member that cannot be seen may have a better one, and a rotation would wait for it anyway.
         let are_all_seen = || {
@@ -48,69 +69,123 @@ impl Editor<'_> {
                 .keys()
                 .all(|member| self.now.is_seen(member))
         };
-        if self.secrets.rotation.is_some() || !self.fleet.is_open() || !are_all_seen() {
-            return;
+        if let Some((next, why)) = self
+            .successors(planned)
+            .filter(|_| self.fleet.is_open() && are_all_seen())
+        {
+            let (id, stage) = (self.now.read, RotationStage::Trusting);
+            self.secrets.rotation = Some(Box::new(Rotation { id, next, stage }));
+            self.journal
+                .decide(self.decision("replacing the CAs").because(why));
         }
+    }
+
+    /// New CAs, if the spec calls for another than the clients' `present` one; and why it does.
+    fn successors(&self, present: &Authority) -> Option<(Authorities, String)> {
         let (theirs, why) = match self.spec.authority_secret() {
-            Some(secret) => match offered(secret, Some(present), self.now) {
-                Ok(Some(best)) if best != present => {
-                    (Some(best), format!("the Secret {secret} holds another"))
-                }
-                _ => return,
-            },
+            Some(secret) => {
+                let best = offered(secret, Some(present), self.now)
+                    .ok()?
+                    .filter(|best| *best != present)?;
+                (Some(best), format!("the Secret {secret} holds another"))
+            }
             None if present.is_the_users() => {
                 (None, "the spec names no CA of the user's".to_owned())
             }
-            None => return,
+            None => return None,
         };
-        let Some(mut next) =
-            (self.now.fresh_secrets)(self.fleet.shape).and_then(|it| it.authorities)
-        else {
-            return;
-        };
+        let mut next = (self.now.fresh_secrets)(self.fleet.shape)?.authorities?;
         next.clients = theirs.cloned().unwrap_or(next.clients);
-        let (id, stage) = (self.now.read, RotationStage::Trusting);
-        self.secrets.rotation = Some(Box::new(Rotation { id, next, stage }));
-        self.journal
-            .decide(self.decision("replacing the CAs").because(why));
+        Some((next, why))
     }
 
-    /// Moves a rotation on that a CA of the user's would not outlast.
+    /// Ends a rotation that a CA of the user's would not outlast, in favour of one that lasts.
     pub fn outrun_expiry(&mut self) {
-        let (Some(old), Some(rotation)) = (&self.secrets.authorities, &mut self.secrets.rotation)
-        else {
+        let (Some(mut old), Some(mut rotation)) = (
+            self.secrets.authorities.clone(),
+            self.secrets.rotation.clone(),
+        ) else {
             return;
         };
-        let (time, both) = (self.now.time, [&old.clients, &rotation.next.clients]);
-        let why = match rotation.stage {
-            // No client of the old CA gets in, the operator among them, so there is nothing left to spare.
-            RotationStage::Trusting
-                if validity(&old.clients).is_some_and(|(_, until)| until < time) =>
-            {
-                rotation.next.peers = old.peers.clone();
-                "the old one has expired"
+        let (time, next) = (self.now.time, &rotation.next.clients);
+        let lasts_longer = expiry(&old.clients).is_none_or(|it| Some(it) > expiry(next));
+        let (what, why) = match rotation.stage {
+            RotationStage::Dropping => {
+                let Some((fresh, _)) = self.successors(next).filter(|_| has_expired(next, time))
+                else {
+                    return;
+                };
+                old.clients = std::mem::replace(&mut rotation.next.clients, fresh.clients);
+                ("taking another CA for clients", "the new one has expired")
             }
-            RotationStage::Awaiting if both.into_iter().any(|it| is_about_to_expire(it, time)) => {
-                "one of the two is about to expire"
+            // No client of the old CA gets in, the operator among them, so there is nothing left to spare.
+            RotationStage::Trusting if has_expired(&old.clients, time) => {
+                rotation.next.peers = old.peers.clone();
+                ("dropping the clients' old CA", "it has expired")
+            }
+            RotationStage::Trusting => return,
+            _ if is_expiring(next, time) && lasts_longer => {
+                rotation.next.clients = old.clients.clone();
+                (
+                    "going back to the clients' old CA",
+                    "the new one is about to expire",
+                )
+            }
+            RotationStage::Issuing if !has_expired(&old.clients, time) => return,
+            _ if is_expiring(&old.clients, time) => {
+                ("dropping the clients' old CA", "it is about to expire")
             }
             _ => return,
         };
         rotation.stage = RotationStage::Dropping;
-        self.journal
-            .decide(self.decision("dropping the clients' old CA").because(why));
+        (self.secrets.authorities, self.secrets.rotation) = (Some(old), Some(rotation));
+        self.journal.decide(self.decision(what).because(why));
     }
 }
 
-fn is_about_to_expire(authority: &Authority, time: Timestamp) -> bool {
-    validity(authority).is_some_and(|(from, until)| {
-        let margin = (until.duration_since(from) / 10).min(SignedDuration::from_hours(7 * 24));
-        until.duration_since(time) < margin
-    })
+impl Secrets {
+    /// The next moment at which a CA of the user's begins to expire, or has.
+    pub fn next_time(&self, now: Timestamp) -> Option<Timestamp> {
+        let times = self
+            .clients_authorities()
+            .filter_map(last_stretch)
+            .flat_map(|it| [it.start, it.end]);
+        times.filter(|it| *it > now).min()
+    }
+
+    /// Brokers read their CAs only when they start, and no step can restart one that lets the operator in no more.
+    pub fn has_dropped_an_expired_authority(&self, now: Timestamp) -> bool {
+        self.rotation
+            .as_ref()
+            .is_some_and(|it| it.stage == RotationStage::Dropping)
+            && self
+                .authorities
+                .as_ref()
+                .is_some_and(|it| has_expired(&it.clients, now))
+    }
 }
 
-/// Of a CA of the user's. Ours outlast their engines.
-fn validity(authority: &Authority) -> Option<(Timestamp, Timestamp)> {
+fn is_expiring(authority: &Authority, time: Timestamp) -> bool {
+    last_stretch(authority).is_some_and(|it| it.start <= time)
+}
+
+fn has_expired(authority: &Authority, time: Timestamp) -> bool {
+    expiry(authority).is_some_and(|it| it <= time)
+}
+
+fn expiry(authority: &Authority) -> Option<Timestamp> {
+    last_stretch(authority).map(|it| it.end)
+}
+
+/// The last tenth of the life of a CA of the user's, and a week at most. Ours outlast their engines.
+fn last_stretch(authority: &Authority) -> Option<Range<Timestamp>> {
     authority.chain.as_ref()?;
-    let certificate = Certificate::from_pem(authority.certificate.as_bytes()).ok()?;
-    Some((certificate.not_before, certificate.not_after))
+    let Certificate {
+        not_before,
+        not_after,
+        ..
+    } = Certificate::from_pem(authority.certificate.as_bytes()).ok()?;
+    let margin =
+        (not_after.duration_since(not_before) / 10).min(SignedDuration::from_hours(7 * 24));
+    Some(not_after.checked_sub(margin).ok()?..not_after)
 }

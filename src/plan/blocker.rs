@@ -78,7 +78,7 @@ impl fmt::Display for Blocker<'_> {
             Self::Unseen(member) => write!(f, "{member} cannot be seen"),
             Self::Unheard(member) => write!(
                 f,
-                "{member} has not been heard since `member recover`, and may know of later decisions; \
+                "this group has yet to take in what {member} did before `member recover`; \
                  if it is lost for good, take its pools out of the spec"
             ),
             Self::NoPod => write!(f, "it has no pod"),

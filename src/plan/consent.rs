@@ -118,7 +118,10 @@ pub fn foresee_secrets(
         consent.map_err(|why| {
             Problem::new(
                 Reason::NoConsent,
-                format!("the client {} gets no Secret, as {why}", client.name),
+                format!(
+                    "the client {} gets no Secret, as {why}, after creating it if need be",
+                    client.name
+                ),
             )
         })
     })

@@ -27,7 +27,11 @@ impl LocalCopy<'_> {
             .copies
             .get(self.member)
             .filter(|copy| copy.digest == self.digest);
-        if noted.is_none() && !(self.is_mirror && is_in_force) {
+        // The record takes no note of a member that is ahead of it, and its status must say why.
+        let recovery = record.fleet().and_then(|it| it.group_recovery.as_ref());
+        let is_unheard = recovery.is_some_and(|it| it.unheard.contains(self.member))
+            && !record.summary.holds(ConditionType::Ready);
+        if noted.is_none() && !(self.is_mirror && is_in_force) && !is_unheard {
             return None;
         }
 

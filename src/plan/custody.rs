@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::editor::Editor;
+use super::record::Engine;
 use super::record::custody::Custody;
 use crate::api::Spec;
 use crate::names::ClusterKey;
@@ -36,6 +37,20 @@ impl Editor<'_> {
         (custody.left_with_authorities).retain(|member, _| !now.members.contains_key(member));
         (custody.left_with_passwords)
             .retain(|member, left| !now.members.contains_key(member) && Some(*left) >= issued);
+    }
+}
+
+impl Engine {
+    /// What a person will have to do once the rotation that is under way has ended.
+    pub fn request_after_rotation(&self, key: &ClusterKey, spec: &Spec) -> Option<String> {
+        let (mut custody, began) = (
+            self.fleet.custody.clone(),
+            self.secrets.rotation.as_ref()?.id,
+        );
+        custody
+            .left_with_authorities
+            .retain(|_, left| *left >= began);
+        custody.request(key, spec)
     }
 }
 

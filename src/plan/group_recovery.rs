@@ -3,7 +3,8 @@
 //! Say that east is cut off, west and north shut a key out, and a person then runs `member recover`
 //! in east. East's record still has that key. So it takes no step until every member with a pool has
 //! been heard, and a member whose shared Secret is newer than the record reports it and leaves it as
-//! it is. What only one of the two groups has changed is kept. If both have, a person must choose.
+//! it is. What only one of the two groups has changed is kept, and so is all that either has shut out.
+//! If both have changed the data, the CAs or the spec, a person must choose.
 
 use super::mixed;
 use super::record::group_recovery::GroupRecovery;
@@ -91,10 +92,12 @@ fn merge(
     let their_spec = their_spec.filter(|it| {
         it.parse().is_ok() && ![&recovery.spec, &spec.digest()].contains(&&it.digest())
     });
+    let ours = engine.clone();
+    keep_shut_out(engine, theirs, &recovery, now.read);
     let [we_changed_it, they_changed_it] =
         [&**engine, theirs].map(|it| essence(it) != recovery.engine);
     let conflict = if they_changed_it && (we_changed_it || !theirs.fleet.is_whole()) {
-        Some("its data or its keys")
+        Some("its data or its CAs")
     } else {
         (their_spec.is_some() && spec.digest() != recovery.spec).then_some("its spec")
     };
@@ -102,7 +105,8 @@ fn merge(
         let message = format!(
             "since `member recover`, both this group and the old one have changed {what}, so {member} is \
              left as it is. To go on with this group's, delete the Secret {}-shared in {member}, and repeat \
-             what was done there, above all the shutting out of any key. Its data stays on its volumes",
+             what was done there, above all `rotate --ca`. Its data stays on its volumes, and the clients' keys that \
+ either group has shut out stay out",
             now.key.name
         );
         return Err(Problem::new(Reason::SplitEngine, message));
@@ -113,6 +117,7 @@ fn merge(
         recovery.engine = essence(theirs);
         **engine = theirs.clone();
         engine.fleet.abandoned = false;
+        keep_shut_out(engine, &ours, &recovery, now.read);
     }
     if let Some(theirs) = their_spec {
         (*spec, recovery.spec) = (theirs.clone(), theirs.digest());
@@ -130,6 +135,48 @@ fn merge(
         "{member} holds decisions from after `member recover`'s log ends"
     )));
     Ok(())
+}
+
+/// Replaces each key from before the groups parted that the `other` no longer has.
+fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, read: Revision) {
+    let Some(others) = &other.fleet.clients else {
+        return;
+    };
+    let clients = engine.fleet.clients.get_or_insert_default();
+    let is_new = |key: Revision| {
+        key.epoch > recovery.last_epoch()
+            || recovery
+                .known
+                .iter()
+                .any(|it| it.epoch == key.epoch && *it <= key)
+    };
+    // The revision of the record itself may be of the old group's epoch.
+    let fresh = read.max(Revision {
+        epoch: recovery.last_epoch().next(),
+        index: 0,
+    });
+    for (name, key) in &mut clients.keys {
+        if others.keys.get(name) != Some(key) && !is_new(*key) {
+            (*key, clients.is_revoking) = (fresh, true);
+        }
+    }
+    let has_lost_shared = others.shared_key != clients.shared_key || others.is_shared_retired;
+    if has_lost_shared && !clients.is_shared_retired && !clients.shared_key.is_some_and(is_new) {
+        (clients.shared_key, clients.is_revoking) = (Some(fresh), true);
+    }
+    // The engine has whatever either group gave it last.
+    let passwords = &mut engine.secrets.operator_passwords;
+    let missing = other
+        .secrets
+        .operator_passwords
+        .iter()
+        .filter(|it| !passwords.contains(it));
+    passwords.splice(..0, Vec::from_iter(missing.cloned()));
+    if clients.given != others.given {
+        clients.given = None;
+    }
+    clients.is_revoking |= others.is_revoking && clients.given.is_none();
+    clients.revoked = clients.revoked.max(others.revoked);
 }
 
 fn note_heard(record: &mut Record, now: &Situation<'_>) {
@@ -162,16 +209,13 @@ fn note_heard(record: &mut Record, now: &Situation<'_>) {
     fleet.group_recovery.take_if(|it| it.unheard.is_empty());
 }
 
-/// What cannot be found again by looking at the brokers.
+/// What can neither be found again by looking at the brokers, nor be taken from both groups.
 fn essence(Engine { secrets, fleet }: &Engine) -> Digest {
-    let keys = fleet.clients.as_ref().map(|it| (&it.keys, it.shared_key));
-    let keys = keys.filter(|(keys, shared)| !keys.is_empty() || shared.is_some());
     let restore = fleet.pending_restore().map(|it| it.id);
     Digest::of(&(
         &secrets.token,
         &secrets.authorities,
         &secrets.rotation,
-        keys,
         restore,
     ))
 }

@@ -39,7 +39,8 @@ pub fn next_deadline(record: &Record, idle: Duration, time: Timestamp) -> Option
         .upkeep
         .next_time(time)
         .into_iter()
-        .chain(for_job.filter(|it| *it > time));
+        .chain(for_job.filter(|it| *it > time))
+        .chain(record.engine().and_then(|it| it.secrets.next_time(time)));
     let is_joining =
         (record.fleet()).is_some_and(|fleet| fleet.brokers.values().any(|it| it.is_joining()));
     let for_join = jobs::SLOW_JOIN

@@ -182,7 +182,14 @@ fn stall(record: &Record) -> Option<&Verdict> {
 /// Why work is left in a record that the planner no longer changes.
 fn hindrance(record: &Record) -> Option<String> {
     let progressing = record.summary.verdicts.get(&ConditionType::Progressing)?;
-    let refusal = stall(record).filter(|it| it.reason == Reason::NoConsent);
+    let refusal = stall(record).filter(|it| {
+        [
+            Reason::NoConsent,
+            Reason::NotManaged,
+            Reason::AuthorityUnusable,
+        ]
+        .contains(&it.reason)
+    });
     let work = summary::leaves_work(progressing).then(|| stall(record).unwrap_or(progressing));
     Some(work.or(refusal)?.message.clone())
 }

@@ -252,7 +252,11 @@ impl<'a> Rehearsal<'a> {
             unread: real.unread,
             store_secrets: real.store_secrets.clone(),
             archiving: real.archiving.clone(),
-            jobs: self.answers(),
+            jobs: self
+                .answers()
+                .into_iter()
+                .chain(real.jobs.clone())
+                .collect(),
             seeding: self.seeding(),
             strayed_accounts: real.strayed_accounts,
             expired: real.expired,
@@ -277,7 +281,7 @@ impl<'a> Rehearsal<'a> {
         other.map(|(_, problem)| problem.clone()).or(refusal)
     }
 
-    /// Only an agent could tell, so a store is taken to be empty, and an image to have the version that runs.
+    /// Unless an agent has told already, a store is taken to be empty, and an image to have the version that runs.
     fn answers(&self) -> BTreeMap<Digest, JobState> {
         let running = || {
             self.record

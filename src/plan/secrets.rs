@@ -62,7 +62,11 @@ impl Secrets {
 
     pub fn stage_of_rotation(&self) -> Option<Digest> {
         let rotation = self.rotation.as_ref()?;
-        Some(Digest::of(&(rotation.id, rotation.stage)))
+        Some(Digest::of(&(
+            rotation.id,
+            rotation.stage,
+            &rotation.next.clients.certificate,
+        )))
     }
 
     /// The key that signs a holder's certificate. Its own certificate comes first, and is followed

@@ -245,7 +245,7 @@ impl Overview {
 
 fn member(seen: &GroupView, leader: Option<&Description>, name: &MemberName) -> Member {
     let said = said_by(seen, name);
-    let group = seen.here.group.as_ref();
+    let group = (seen.here.group.as_ref()).or(said.and_then(|it| it.group.as_ref()));
     let votes = group.is_some_and(|group| group.voters.contains(name));
     let role = match said.map(|said| &*said.role) {
         _ if group.is_some_and(|group| group.removed.contains(name)) => Some("removed"),

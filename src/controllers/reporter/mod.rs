@@ -31,6 +31,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::agents::{Agents, Sources};
 pub use self::answering::Answering;
 use self::offers::Offers;
+pub use self::offers::foresee_authority;
 pub use self::outbox::Outbox;
 use self::probes::{Answers, Probes};
 pub use self::reprieves::Reprieves;

@@ -96,6 +96,23 @@ impl Offers {
     }
 }
 
+/// Why the CA that a spec names could not be used, as far as this member can tell.
+pub async fn foresee_authority(
+    client: &kube::Client,
+    key: &ClusterKey,
+    spec: &Spec,
+    records: &Records,
+) -> Option<String> {
+    let name = spec.authority_secret()?;
+    let files = UserSecrets::of(client, key).read(name).await.ok()?;
+    let why = open(&files, spec, key)
+        .and_then(|it| check_unshared(it, key, records))
+        .err()?;
+    Some(format!(
+        "the Secret {name} of tls.authoritySecretName cannot be used here: {why}"
+    ))
+}
+
 /// Its key goes to every member with a pool. So a member offers it only if an author here has named it,
 /// or if it has a pool and trusts the others' authors.
 fn may_offer(secret: &str, report: &Report, spec: &Spec, from: &Sources<'_>) -> bool {

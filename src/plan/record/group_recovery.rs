@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::api::Digest;
-use crate::names::{MemberName, Revision};
+use crate::names::{Epoch, MemberName, Revision};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -25,6 +25,10 @@ impl GroupRecovery {
     /// Whether an earlier group wrote something at that revision which this record does not know of.
     pub fn has_missed(&self, written: Revision) -> bool {
         (self.known.iter()).any(|known| known.epoch == written.epoch && *known < written)
+    }
+
+    pub fn last_epoch(&self) -> Epoch {
+        self.known.last().copied().unwrap_or_default().epoch
     }
 
     /// A member for which all steps wait.

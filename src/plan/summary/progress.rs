@@ -48,14 +48,23 @@ impl Facts<'_> {
         let goes_on =
             self.record.step.is_some() || self.record.fleet().is_some_and(Fleet::is_stopped);
         match work {
-            None if self.rotation().is_some() => Verdict::no(
-                Reason::RotatingCertificates,
-                format!(
-                    "both CAs are trusted; once every application has reloaded its Secret, run \
-                     `stretchplane rotate {} --ca --drop-old`",
-                    self.now.key
-                ),
-            ),
+            None if self.rotation().is_some() => {
+                let then = self
+                    .record
+                    .engine()
+                    .and_then(|it| it.request_after_rotation(self.now.key, spec));
+                let then = then
+                    .map(|request| format!(". That is not enough, since {request}"))
+                    .unwrap_or_default();
+                Verdict::no(
+                    Reason::RotatingCertificates,
+                    format!(
+                        "both CAs are trusted; once every application has reloaded its Secret, run \
+                         `stretchplane rotate {} --ca --drop-old`{then}",
+                        self.now.key
+                    ),
+                )
+            }
             None if let Some(request) = self
                 .record
                 .fleet()

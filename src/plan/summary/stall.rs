@@ -98,6 +98,22 @@ fn adverse_finding(facts: &Facts<'_>) -> Option<Verdict> {
 }
 
 fn unusable_authority(facts: &Facts<'_>) -> Option<Verdict> {
+    let has_expired = facts
+        .record
+        .engine()
+        .is_some_and(|it| it.secrets.has_dropped_an_expired_authority(facts.now.time));
+    let silent = facts
+        .survey
+        .iter()
+        .flat_map(|it| it.those(|look| look.has_worked() && look.answer().is_none()));
+    let silent = list(silent.map(|look| look.name));
+    if has_expired && !silent.is_empty() {
+        let message = format!(
+            "the clients' CA has expired, and is all that {silent} trust; delete those pods, and they will start with the new one"
+        );
+        return Some(Verdict::yes(Reason::AuthorityUnusable, message));
+    }
+
     let offered = authority::offered(facts.spec?.authority_secret()?, None, facts.now);
     offered.err().as_ref().map(verdict)
 }

@@ -1,13 +1,17 @@
 //! Passwords, a CA of the user's, and the keys with which a member leaves.
 
+use std::time::Duration;
+
 use serde_json::json;
 
+use super::member::Link;
 use super::operate::clients;
 use super::world::World;
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Reason, Rotate};
+use crate::pki;
 use crate::plan::{Authority, Offer, RotationStage, Secrets};
 
 impl World {
@@ -139,4 +143,59 @@ fn status_asks_for_a_rotation_until_a_removed_members_keys_are_useless() {
     world.rotate(Rotate::Authorities).unwrap();
     world.finish_rotation();
     world.until_reason(Progressing, Reason::Converged);
+}
+
+impl World {
+    /// A real CA that is valid from now.
+    fn offer_for(&mut self, seconds: u64) -> String {
+        let issued =
+            pki::Authority::generate("team", self.moment().time, Duration::from_secs(seconds))
+                .unwrap();
+        let authority = Authority {
+            certificate: issued.certificate_pem().to_owned(),
+            key: issued.key_pem(),
+            chain: Some(String::new()),
+        };
+        self.members[EAST].offer = Some(Box::new(Offer {
+            secret: "team".to_owned(),
+            authority: Ok(authority),
+        }));
+        issued.key_pem()
+    }
+
+    fn until_it_keeps(&mut self, key: &str) {
+        self.until("that CA alone", |it| {
+            it.stage().is_none() && it.secrets().authorities.unwrap().clients.key == key
+        });
+    }
+}
+
+#[test]
+fn of_two_cas_the_one_that_lasts_is_kept_and_none_that_has_expired_is_a_dead_end() {
+    let mut world = World::running(Etcd, &[1, 1, 1]);
+    let ours = world.secrets().authorities.unwrap().clients.key;
+    world.set("tls", json!({"authoritySecretName": "team"}));
+    world.offer_for(600);
+    world.until("awaiting", |it| it.stage() == Some(RotationStage::Awaiting));
+    world.until_it_keeps(&ours);
+    assert!(
+        world
+            .until_reason(Stalled, Reason::AuthorityUnusable)
+            .contains("expires at")
+    );
+
+    world.offer_for(900);
+    world.finish_rotation();
+    let renewed = world.offer_for(1500);
+    world.until_it_keeps(&renewed);
+
+    // A member that is dark holds the last stage up until the new CA has expired.
+    world.offer_for(1400);
+    world.until("awaiting", |it| it.stage() == Some(RotationStage::Awaiting));
+    world.set_link(NORTH, Link::CutOff);
+    world.drop_old_authorities().unwrap();
+    world.run(1500);
+    let last = world.offer_for(100_000);
+    world.set_link(NORTH, Link::Up);
+    world.until_it_keeps(&last);
 }

@@ -43,10 +43,7 @@ fn a_key_that_the_old_group_shut_out_stays_out() {
         let mut world = recovered_after(deed);
         assert_eq!(world.engine.keys.shut_out.len(), 1);
         let message = world.verdict(Progressing).message;
-        assert!(
-            message.contains("has not been heard since `member recover`"),
-            "{message}"
-        );
+        assert!(message.contains("did before `member recover`"), "{message}");
         heal(&mut world);
         world.settle();
         world.check_upkeep_is_done();
@@ -65,9 +62,21 @@ fn a_restore_by_the_old_group_is_adopted() {
 }
 
 #[test]
-fn when_both_groups_have_changed_the_keys_a_person_must_choose() {
+fn what_each_group_has_shut_out_stays_out() {
     let mut world = recovered_after(|it| it.rotate(Rotate::Client("a".to_owned())).unwrap());
     world.rotate(Rotate::Client("b".to_owned())).unwrap();
+    heal(&mut world);
+    world.settle();
+    assert_eq!(world.engine.keys.shut_out.len(), 2);
+    world.assert_at_rest();
+}
+
+#[test]
+fn when_both_groups_have_changed_the_spec_every_copy_says_so_and_no_key_comes_back() {
+    let mut world = recovered_after(|it| it.set("clients", clients(&["b"])));
+    world.manifest["clients"] = clients(&["a", "b", "c"]);
+    world.apply(EAST);
+    world.run(20);
     heal(&mut world);
     let message = world.until_reason(Stalled, Reason::SplitEngine);
     assert!(
@@ -75,7 +84,16 @@ fn when_both_groups_have_changed_the_keys_a_person_must_choose() {
         "{message}"
     );
     world.run(300);
-    assert!(!world.is_ready());
+    assert!(
+        [EAST, WEST, NORTH]
+            .iter()
+            .all(|it| world.copy(*it).says(Stalled))
+    );
+
+    world.apply(WEST);
+    world.choose_this_group();
+    world.settle();
+    assert_eq!(world.engine.keys.shut_out.len(), 1);
 }
 
 #[test]

@@ -31,6 +31,7 @@ fn lose_all_but_the_store() -> World {
     );
     world.run(300);
     assert_eq!(world.pods_made, 3);
+    assert_eq!(world.preview("backup", store()).dead_end, Some(message));
     world
 }
 

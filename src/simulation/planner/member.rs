@@ -204,7 +204,7 @@ impl World {
         if let Some(copy) = &mut member.copy {
             copy.has_finalizer |= !copy.is_mirror;
         }
-        let may_act = member.caught_up && member.record().is_some_and(|it| !member.is_ahead(it));
+        let may_act = member.caught_up && member.record().is_some();
         let Some(stored) = member.known.clone().filter(|_| may_act) else {
             return;
         };
@@ -215,6 +215,9 @@ impl World {
         if !member.has_namespace {
             member.written = Some(revision);
             return;
+        }
+        if member.is_ahead(record) {
+            return self.publish(index, revision, record);
         }
         member.keep_copy(record);
         self.publish(index, revision, record);

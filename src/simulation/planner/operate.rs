@@ -182,7 +182,7 @@ impl World {
         }
     }
 
-    /// Does as status advises when two groups have changed the engine. It warns that keys may come back.
+    /// Does as status advises when two groups have changed the engine.
     pub fn choose_this_group(&mut self) {
         let record = self.record();
         let stalled = record.summary.verdicts.get(&ConditionType::Stalled);
@@ -191,7 +191,6 @@ impl World {
                 .iter_mut()
                 .filter(|it| it.is_ahead(&record))
                 .for_each(|it| it.shared = None);
-            self.engine.keys = Default::default();
         }
     }
 

@@ -85,6 +85,7 @@ struct Inputs {
     minute: Option<u64>,
     consents: Vec<Arc<Consents>>,
     next_upkeep: Option<Timestamp>,
+    next_expiry: Option<Timestamp>,
 }
 
 pub struct Heard {
@@ -255,6 +256,7 @@ impl World {
             minute,
             consents: self.members.iter().map(|it| it.consents.clone()).collect(),
             next_upkeep: last.and_then(|it| it.upkeep.next_time(time)),
+            next_expiry: last.and_then(|it| it.engine()?.secrets.next_time(time)),
         });
         if leader.planned_from == inputs {
             return;

@@ -188,7 +188,7 @@ impl Installed {
         let findings = [
             "FAULT Consent the pods of data/orders in west would get the service account deployer",
             "in east, the client billing of data/orders gets no Secret, as the namespace billing is missing",
-            "in west, the client billing of data/orders gets no Secret, as the namespace billing has not consented",
+            "in west, the client billing of data/orders gets no Secret, as no namespace billing has consented",
         ];
         let said = self.finds(1, &findings).await?.stdout;
         ensure!(!said.contains("orders in east would get"), "{said}");
