@@ -77,21 +77,26 @@ async fn lose_the_quorum(chaos: &Chaos<'_>, survivor: &Node) -> Result {
     }
     eventually("the engine to serve again", TIME_TO_RECOVER, async || {
         sleep(Duration::from_secs(5)).await;
-        let copy = chaos.orders.copy(survivor).await?;
-        if is_in_state(&copy["status"], "Available=False Stalled=True") {
-            chaos.ask("recovery", survivor, "recover NAME --yes").await;
-        }
+        let status = &chaos.orders.copy(survivor).await?["status"];
         ensure!(
-            is_in_state(
-                &copy["status"],
-                "Available=True Stalled=False Degraded=False"
-            ),
-            "it is {}",
-            copy["status"]
+            is_in_state(status, "Available=True Stalled=False Degraded=False"),
+            "it is {status}"
         );
         Ok(())
     })
     .await
+}
+
+/// Does what status asks of a person. A loss can show late, as when an operator is killed just then.
+pub async fn recover_when_stalled(chaos: &Chaos<'_>) {
+    for node in chaos.world.nodes.iter().cycle() {
+        sleep(Duration::from_secs(3)).await;
+        if let Ok(Ok(copy)) = timeout(Duration::from_secs(5), chaos.orders.copy(node)).await
+            && is_in_state(&copy["status"], "Available=False Stalled=True")
+        {
+            chaos.ask("recovery", node, "recover NAME --yes").await;
+        }
+    }
 }
 
 impl Chaos<'_> {
