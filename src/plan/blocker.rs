@@ -9,7 +9,7 @@ use std::fmt;
 use crate::names::MemberName;
 use crate::text::list;
 
-/// A `&str` in here is a broker's name.
+/// A `&str` in here is a broker's name, unless its variant says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker<'a> {
     Paused,
@@ -21,12 +21,10 @@ pub enum Blocker<'a> {
     NoPod,
     PodIsStopping,
     NoId,
-    /// Its pod is ready and silent. So it votes, and we cannot tell as which identity.
-    UnknownIdentity,
     /// It may have joined, or may yet, with the permit that was withdrawn.
     MayHaveJoined,
-    /// This broker has the new template, and has yet to show that it works.
-    TemplateOnTrial(&'a str),
+    /// This pool has yet to show that the template which it took works.
+    Canary(&'a str),
     /// This broker was started or restarted, and is not yet healthy.
     Returning(&'a str),
     Defragmenting(&'a str),
@@ -84,10 +82,9 @@ impl fmt::Display for Blocker<'_> {
             Self::NoPod => write!(f, "it has no pod"),
             Self::PodIsStopping => write!(f, "its pod is still stopping"),
             Self::NoId => write!(f, "the engine has not said which id it has"),
-            Self::UnknownIdentity => write!(f, "it may be voting, and does not say as whom"),
             Self::MayHaveJoined => write!(f, "it may have joined before that was called off"),
-            Self::TemplateOnTrial(broker) => {
-                write!(f, "{broker} has yet to show that the new template works")
+            Self::Canary(pool) => {
+                write!(f, "pool {pool} has yet to show that the new template works")
             }
             Self::Returning(broker) => write!(f, "{broker} has yet to be healthy after its start"),
             Self::Defragmenting(broker) => {

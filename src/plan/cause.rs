@@ -45,7 +45,10 @@ impl Cause {
                 Self::NewTemplate,
                 template.is_some_and(|it| *it != look.pool.target),
             ),
-            (Self::Requested, is_requested),
+            (
+                Self::Requested,
+                is_requested || (look.broker.is_giving_way() && look.has_worked()),
+            ),
             (
                 Self::RolloutRestart,
                 look.pod.is_some_and(|pod| pod.restart_asked),

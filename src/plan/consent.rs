@@ -86,7 +86,7 @@ fn check(
 
 fn privileges_in(fleet: &Fleet, member: &MemberName) -> BTreeSet<String> {
     let pools = fleet.pools.values().filter(|pool| pool.member == *member);
-    let digests = pools.flat_map(|pool| pool.outgoing.iter().chain([&pool.template, &pool.target]));
+    let digests = pools.flat_map(|pool| pool.canary.iter().chain([&pool.template, &pool.target]));
     let templates = digests.filter_map(|digest| fleet.templates.get(digest));
     templates
         .flat_map(|it| it.pod_template.privileges())

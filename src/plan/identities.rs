@@ -27,7 +27,7 @@ impl Editor<'_> {
                     _ => return None,
                 };
                 let broker = Broker {
-                    // Its pod stays for as long as the identity before it may run there.
+                    // Its pod stays while the engine still counts an identity at its address.
                     replacing: survey.fleet.has_predecessor_of(look.name),
                     ..Broker::new(pool, *ordinal, incarnation, phase)
                 };
@@ -65,7 +65,10 @@ impl Editor<'_> {
         }
     }
 
-    /// Gives up every identity whose data is gone, or else one that a person wants replaced.
+    /// Gives up every identity whose data is gone, or else begins with one that a person wants replaced.
+    ///
+    /// That one only gets an empty directory, and is then restarted in its turn and found to be `Lost`.
+    /// So no identity that has been given up is still running.
     pub fn give_up_identities(&mut self) {
         let survey = self.survey();
         let (lost, mut asked): (Vec<_>, Vec<_>) = survey
@@ -74,14 +77,27 @@ impl Editor<'_> {
             .partition(|look| look.broker.phase == Phase::Lost);
         asked.truncate(self.step.is_none().into());
         let decisions = lost.into_iter().chain(asked).map(|look| {
-            let entry = self.decision(format!("giving up the identity of {}", look.name));
-            let entry = self.explain(entry.about(look.name), cause_to_leave(look), Some(look));
-            (look.name.to_owned(), look.broker.id.clone(), entry)
+            let what = match look.broker.phase {
+                Phase::Lost => format!("giving up the identity of {}", look.name),
+                _ => format!("giving {} an empty directory", look.name),
+            };
+            let entry = self.explain(
+                self.decision(what).about(look.name),
+                cause_to_leave(look),
+                Some(look),
+            );
+            (look.name.to_owned(), look.broker.clone(), entry)
         });
-        for (name, id, entry) in Vec::from_iter(decisions) {
-            let read = self.now.read;
-            self.edit_broker(&name, |broker| broker.renew(read));
-            self.fleet.retired.extend(id.map(|id| (id, name)));
+        for (name, mut broker, entry) in Vec::from_iter(decisions) {
+            if broker.phase == Phase::Lost {
+                self.fleet
+                    .retired
+                    .extend(broker.id.take().map(|id| (id, name.clone())));
+                broker.renew(self.now.read);
+            } else {
+                (broker.incarnation, broker.replacing) = (self.now.read, true);
+            }
+            self.fleet.brokers.insert(name, broker);
             self.journal.decide(entry);
         }
     }

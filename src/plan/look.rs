@@ -128,22 +128,9 @@ impl<'a> Look<'a> {
         self.broker.phase == Phase::CalledOff && may_hold_permit && !self.claims_health()
     }
 
-    /// Its *predecessor* is the identity that it had before, and has given up.
-    pub fn answers_as_predecessor(&self) -> bool {
-        (self.answer()).is_some_and(|view| self.fleet.retired.contains_key(&view.id))
-    }
-
-    pub fn runs_predecessor(&self) -> bool {
-        self.answers_as_predecessor() && self.claims_health()
-    }
-
     /// Its pod is the one that came after our restart.
-    pub fn has_restarted_pod(&self) -> bool {
-        self.pod.is_some_and(|pod| match &self.broker.absence {
-            Some(Absence::Restarted { pod: deleted }) => pod.uid != *deleted,
-            Some(Absence::Podless) => true,
-            Some(Absence::Starting | Absence::Defragmenting) | None => false,
-        })
+    fn has_restarted_pod(&self) -> bool {
+        matches!((&self.broker.absence, self.pod), (Some(Absence::Restarted { pod: deleted }), Some(pod)) if pod.uid != *deleted)
     }
 
     /// Its pod was made from that template.

@@ -5,7 +5,7 @@
 //!
 //! To read it, start with `record`, which is what is decided, and `situation`, which is what it is
 //! decided from. `planner` then shows one pass in order. `wants` lists what is left to do, `safety`
-//! and `trial` say what must wait and why, and `steps` starts and ends one step at a time.
+//! and `canary` say what must wait and why, and `steps` starts and ends one step at a time.
 //! `clients`, `space`, `checkpoint` and `leadership` add wants of their own, and `rotation` causes rollouts.
 //! `backups`, `restore`, `jobs` and `inquiry` work beside the steps, and give their `orders` to agents.
 //! `consent`, `custody`, `allowance` and `group_recovery` say what one member may do to another.
@@ -16,6 +16,7 @@ mod allowance;
 mod authority;
 mod backups;
 mod blocker;
+mod canary;
 mod cause;
 mod checkpoint;
 mod clients;
@@ -59,7 +60,6 @@ mod summary;
 mod survey;
 mod teardown;
 mod template;
-mod trial;
 mod view;
 mod want;
 mod wants;

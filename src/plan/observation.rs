@@ -51,7 +51,7 @@ impl Editor<'_> {
             self.fleet.stage = Stage::Open { cluster_id };
         }
         for (name, before, broker) in changed {
-            if broker.phase == Phase::Lost && before != Phase::Lost {
+            if broker.phase == Phase::Lost && before != Phase::Lost && !broker.replacing {
                 let entry = Entry::new(
                     moment,
                     Kind::Disruption,
@@ -187,6 +187,7 @@ fn note_phase(broker: &mut Broker, look: &Look<'_>, survey: &Survey<'_>) {
         // With a permit, that is only a start from before the permit had reached the pod.
         Some(Exit::NoData) => broker.permit().is_none(),
         Some(Exit::IdentitySpent) => !look.has_stale_pod(),
+        None if broker.is_giving_way() => look.is_fresh() && look.pod.is_none(),
         None => holds_another_identity(look, survey),
     };
     if let Some(view) = look.view {
@@ -201,7 +202,9 @@ fn note_phase(broker: &mut Broker, look: &Look<'_>, survey: &Survey<'_>) {
         } else {
             Phase::Voter
         };
-        broker.replacing &= is_learner;
+        broker.replacing &= is_learner
+            || look.broker.is_giving_way()
+            || (look.broker.phase == Phase::Lost && broker.is_to_be_replaced());
     } else if has_lost_data {
         (broker.phase, broker.absence) = (Phase::Lost, None);
     }

@@ -115,7 +115,8 @@ impl Editor<'_> {
         self.observe();
         self.follow_clients();
         self.follow_spec();
-        self.take_back_untried_templates();
+        self.release_canaries();
+        self.revert_idle_canary();
         if !self.spec.is_paused() && self.fleet.awaited_member().is_none() {
             self.replace_unreadable_broker();
             self.call_off_joins();
@@ -128,7 +129,7 @@ impl Editor<'_> {
         self.tend_space();
         self.tend_leadership();
         self.steer();
-        self.confirm_templates();
+
         self.prune();
         if !self.journal.is_confirmed() && self.survey().brokers.iter().all(Look::is_fresh) {
             self.journal.confirm();

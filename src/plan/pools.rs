@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::editor::Editor;
-use super::look::Look;
-use super::record::fleet::{Absence, Broker, Phase, PoolState};
+use super::record::fleet::{Broker, Phase, PoolState};
 use super::rotation::trust_mark;
 use super::template::{start_settings, template_of};
-use super::want::Goal;
 use crate::api::{BrokerTemplate, Digest, labels};
 
 impl Editor<'_> {
@@ -61,7 +59,7 @@ impl Editor<'_> {
                     Some(before) if spec.is_paused() => before.storage.clone(),
                     _ => spec.storage_of(pool),
                 },
-                outgoing: before.as_ref().and_then(|before| before.outgoing.clone()),
+                canary: before.as_ref().and_then(|before| before.canary.clone()),
                 template: before.map_or_else(|| target.clone(), |before| before.template),
                 target,
                 wanted: pool.replicas,
@@ -87,54 +85,18 @@ impl Editor<'_> {
             !pool.has_moved()
                 && looks().all(|look| look.is_fresh())
                 && (looks().all(|it| it.has(&pool.target)) || looks().any(|it| it.pod.is_none()))
-                && survey.may_try_target(pool, None).is_ok()
+                && survey.may_take_target(pool).is_ok()
         });
-        let Some((name, _)) = movable else { return };
-        let first_to_try = survey.with_pods_in(name).filter(|look| {
-            look.pod.is_none() && look.broker.phase == Phase::Voter && !look.broker.is_restarted()
-        });
-        let name = name.clone();
-        for broker in Vec::from_iter(first_to_try.map(|look| look.name.to_owned())) {
-            self.edit_broker(&broker, |broker| broker.absence = Some(Absence::Podless));
-        }
-        self.edit_pool(&name, |pool| pool.take(pool.target.clone()));
-        self.journal.raise_barrier(self.now.read);
-    }
-
-    /// Gives a pool its former template back if no pod has come of the new one.
-    ///
-    /// Say that east takes a bad image for a restart which never happens, and west is then rolled
-    /// first. A node drain in east would give the bad image to a second pool.
-    pub fn take_back_untried_templates(&mut self) {
-        let survey = self.survey();
-        let untried = survey.fleet.pools.keys().filter_map(|name| {
-            let looks = || survey.with_pods_in(name);
-            let former = looks().find_map(|look| survey.template_to_go_back_to(look))?;
-            let is_at_rest = |look: &Look<'_>| look.is_fresh() && self.in_step() != Some(look.name);
-            (looks().all(is_at_rest)).then(|| (name.clone(), former.clone()))
-        });
-        for (name, former) in Vec::from_iter(untried) {
-            self.edit_pool(&name, |pool| pool.take(former));
-            let entry = self.decision(format!("giving pool {name} its former template back"));
-            self.journal
-                .decide(entry.because("none of its brokers has tried the new one"));
-        }
-    }
-
-    /// A pool's outgoing template can reach no pod once its member has acted on the change.
-    pub fn confirm_templates(&mut self) {
-        // A restart moves its pool when it starts, and raises the barrier only when it ends.
-        let restart = (self.step.as_ref()).filter(|step| Goal::of(step.action()) == Goal::Restart);
-        let restarting = restart.map(|step| &step.pool);
-        for (name, pool) in &mut self.fleet.pools {
-            let is_fresh = (self.now.report_after(&pool.member, self.journal.barrier())).is_some();
-            pool.outgoing
-                .take_if(|_| is_fresh && restarting != Some(name));
+        if let Some(name) = movable.map(|(name, _)| name.clone()) {
+            self.edit_pool(&name, PoolState::take_target);
+            self.journal.raise_barrier(self.now.read);
         }
     }
 
     /// Forgets the brokers that are neither wanted nor in the engine, and what only they used.
     pub fn prune(&mut self) {
+        // Until a member has looked, it may have made a pod from a template that its pool has left.
+        let knows_all_pods = self.survey().check_fresh().is_ok();
         let (fleet, step) = (&mut *self.fleet, self.step.as_ref());
         fleet.brokers.retain(|name, broker| {
             let is_wanted =
@@ -155,10 +117,11 @@ impl Editor<'_> {
         });
         (self.sightings).retain(|name, _| fleet.brokers.get(name).is_some_and(Broker::has_pod));
 
-        let of_pools = (fleet.pools.values())
-            .flat_map(|pool| pool.outgoing.iter().chain([&pool.template, &pool.target]));
+        let of_pools = (fleet.pools.values()).flat_map(|pool| [&pool.template, &pool.target]);
         let of_pods = (self.sightings.values()).flat_map(|sighting| &sighting.template);
         let in_use = BTreeSet::from_iter(of_pools.chain(of_pods));
-        fleet.templates.retain(|digest, _| in_use.contains(digest));
+        fleet
+            .templates
+            .retain(|digest, _| in_use.contains(digest) || !knows_all_pods);
     }
 }

@@ -213,7 +213,7 @@ fn margin(action: &Action, survey: &Survey<'_>) -> Margin {
         _ => false,
     };
     let working = survey
-        .those(|look| (look.is_healthy_voter() || look.runs_predecessor()) && !goes(look))
+        .those(|look| look.is_healthy_voter() && !goes(look))
         .count();
     let spare = match action {
         Action::Remove { .. } => survey.quorum().with_fewer(1).margin(working),

@@ -38,30 +38,6 @@ impl<'a> Survey<'a> {
         self.require(!target.broker.votes() || can_be_spared)
     }
 
-    /// Whether the identity that `target` replaces may be stopped.
-    ///
-    /// This cannot wait for calm as [`Self::may_stop`] does. Say that east-0 and west-0 both have
-    /// new identities to join, and their old ones still run. Each would wait for the other to join.
-    /// So instead, every newcomer is counted as a voter that does not work.
-    pub fn may_stop_predecessor(&self, target: &Look<'_>) -> Consent<'a> {
-        let may_return = |it: &&Look<'_>| it.broker.votes() && it.sight != Sight::Gone;
-        let restarted =
-            (self.others(target).filter(may_return)).find(|it| it.broker.is_restarted());
-        unless(restarted, |look| Blocker::Returning(look.name))?;
-        let newcomers = self.others(target).filter(|look| {
-            look.is_seen() && look.broker.may_be_taking_an_id() && !look.answers_as_predecessor()
-        });
-        let quorum = self.quorum().with_more(newcomers.count());
-        // A decommission can end at any moment, and take a vote with it.
-        let leaving = (self.others(target)).filter(|it| it.broker.is_on_its_way_out() && works(it));
-        let leaving = leaving.count();
-        self.require(
-            quorum
-                .with_fewer(leaving)
-                .holds_with(self.working_besides(target) - leaving),
-        )
-    }
-
     /// A voter that works may leave if the rest are a majority of the smaller group. Removing one
     /// that is down only makes a quorum easier to find, so any quorum will do for that, as long as
     /// some broker is left.
@@ -103,9 +79,11 @@ impl<'a> Survey<'a> {
             && (!self.traits.adds_before_removing || self.quorum().needs_everyone())
     }
 
-    /// Whether its identity is to be given up, and removed from the engine later.
+    /// Whether it is to give up its identity, or as a first stage of that its directory.
     pub fn is_to_be_given_up(&self, look: &Look<'_>) -> bool {
-        let is_asked = look.broker.is_to_be_replaced() && !look.broker.is_on_its_way_out();
+        let is_asked = look.broker.is_to_be_replaced()
+            && look.broker.phase == Phase::Voter
+            && !look.broker.is_giving_way();
         look.broker.phase == Phase::Lost || (is_asked && !self.is_replaced_by_removal(look))
     }
 
@@ -118,12 +96,12 @@ impl<'a> Survey<'a> {
         if target.broker.phase == Phase::Lost {
             return Ok(());
         }
-        let lost = self.those(|look| look.broker.phase == Phase::Lost).next();
+        let lost = self
+            .those(|look| look.broker.phase == Phase::Lost || look.broker.is_giving_way())
+            .next();
         unless(lost, |look| Blocker::RemovalFirst(look.name))?;
         self.check_no_predecessor()?;
         match target {
-            // The id that it takes would stay in the engine, and nobody would know to remove it.
-            _ if target.broker.may_be_taking_an_id() => Err(Blocker::NoId),
             _ if target.is_seen() && !target.is_running() => Ok(()),
             _ => self.may_stop(target),
         }
@@ -202,5 +180,5 @@ impl<'a> Survey<'a> {
 }
 
 fn works(look: &Look<'_>) -> bool {
-    look.is_fresh() && (look.is_healthy_voter() || look.runs_predecessor())
+    look.is_fresh() && look.is_healthy_voter()
 }

@@ -284,7 +284,7 @@ impl Editor<'_> {
         ) {
             (Action::Restart { pod, .. }, Some(broker)) => {
                 if let Some(pool) = fleet.pools.get_mut(&broker.pool).filter(|_| moves_pool) {
-                    pool.take(pool.target.clone());
+                    pool.take_target();
                 }
                 broker.absence = Some(Absence::Restarted { pod: pod.clone() });
             }

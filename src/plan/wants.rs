@@ -13,7 +13,6 @@ use super::safety::Consent;
 use super::survey::Survey;
 use super::want::{Goal, Want, by_id, want};
 use crate::api::{Action, Spec};
-use crate::names::BrokerId;
 
 /// `current` is the action of the step that is under way.
 pub fn wants<'a>(survey: &Survey<'a>, spec: &Spec, current: Option<&Action>) -> Vec<Want<'a>> {
@@ -86,6 +85,16 @@ impl<'a> Survey<'a> {
         Cause::to_restart(look).filter(|_| can_run && self.takes_target(look))
     }
 
+    /// Whether a restart gives that broker its pool's target.
+    ///
+    /// A replacement joins as its pool is now, and takes its turn in a rollout later. A broker whose
+    /// joining was called off is about to go. But it may have joined an engine of one unseen, which
+    /// then has no quorum until that broker runs, so it is mended whenever there is none.
+    pub fn takes_target(&self, look: &Look<'_>) -> bool {
+        let may_be_needed = || !self.has_quorum() && self.may_take_target(look.pool).is_ok();
+        !look.has_stale_pod() && (look.broker.phase != Phase::CalledOff || may_be_needed())
+    }
+
     fn due_for_restart(&self) -> impl Iterator<Item = (&Look<'a>, Cause)> {
         (self.brokers.iter()).filter_map(|look| Some((look, self.cause_to_restart(look)?)))
     }
@@ -95,14 +104,8 @@ impl<'a> Survey<'a> {
         let due = self.due_for_restart();
         let mut due = Vec::from_iter(due.filter(|(it, _)| it.pod.is_some() && self.is_broken(it)));
         due.sort_by_key(|(look, _)| !look.broker.votes());
-        due.into_iter().map(|(look, cause)| {
-            restart(
-                look,
-                cause,
-                true,
-                self.may_try_target(look.pool, Some(look.name)),
-            )
-        })
+        due.into_iter()
+            .map(|(look, cause)| restart(look, cause, true, self.may_take_target(look.pool)))
     }
 
     /// The engine's leader is last, so that leadership moves once. A pool that has begun is
@@ -118,33 +121,15 @@ impl<'a> Survey<'a> {
         due.into_iter().map(|(look, cause)| {
             let consent = self
                 .may_stop(look)
-                .and_then(|()| match look.pool.has_moved() {
-                    true => Ok(()),
-                    false => self.may_try_target(look.pool, Some(look.name)),
-                });
+                .and_then(|()| self.may_take_target(look.pool));
             restart(look, cause, false, consent)
         })
     }
 
-    /// A broker takes up a new identity only by starting again. If the engine adds before it
-    /// removes, the old identity may still be voting in that pod. Those where it is not go first.
+    /// A broker takes up a new identity only by starting again. Whatever still runs in that pod has no vote.
     fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Want<'a>> {
-        let mut due = Vec::from_iter(self.those(Look::has_stale_pod));
-        due.sort_by_key(|look| look.answers_as_predecessor());
-        due.into_iter().map(|look| {
-            let is_removed = look.answer().is_some_and(|it| self.is_outside(&it.id));
-            if !look.runs_predecessor() && (is_removed || !look.has_worked()) {
-                return restart(look, Cause::StalePod, !look.claims_health(), Ok(()));
-            }
-            let consent =
-                check_identity_is_known(look).and_then(|()| self.may_stop_predecessor(look));
-            restart(
-                look,
-                Cause::StalePod,
-                !look.answers_as_predecessor(),
-                consent,
-            )
-        })
+        self.those(Look::has_stale_pod)
+            .map(|look| restart(look, Cause::StalePod, !look.claims_health(), Ok(())))
     }
 
     /// A process that started with a permit may yet join, though the permit has been withdrawn.
@@ -152,12 +137,7 @@ impl<'a> Survey<'a> {
         self.those(|look| look.broker.phase == Phase::CalledOff)
             .map(|look| {
                 if look.may_still_join() && self.shows_no_membership(look) {
-                    return restart(
-                        look,
-                        Cause::JoinCalledOff,
-                        true,
-                        check_identity_is_known(look),
-                    );
+                    return restart(look, Cause::JoinCalledOff, true, Ok(()));
                 }
                 let goal = if look.is_surplus() {
                     Goal::Remove
@@ -278,16 +258,14 @@ impl<'a> Survey<'a> {
             self.check_no_predecessor()?;
             self.check_none_is_leaving()?;
         }
-        // One whose predecessor still runs may be waiting for the vote that this one would bring,
-        // or for the room that it would give to the data of a broker that is leaving.
-        let without_predecessor = || self.those(|look| !look.runs_predecessor());
-        let joining = without_predecessor().find(|look| look.broker.is_joining());
+        let joining = self.those(|look| look.broker.is_joining()).next();
         unless(joining.filter(|_| !self.is_expected(target)), |look| {
             Blocker::Joining(look.name)
         })?;
         // A new broker gets the new template, which a restarted one has yet to prove.
-        let restarted = without_predecessor()
-            .find(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus())
+        let restarted = self
+            .those(|it| it.is_seen() && it.broker.is_restarted() && !it.is_surplus())
+            .next()
             .filter(|_| !target.broker.replacing);
         unless(restarted, |look| Blocker::Returning(look.name))
     }
@@ -327,7 +305,7 @@ impl<'a> Survey<'a> {
         let retired = self.fleet.retired.iter().map(|(id, name)| {
             let successor = (self.look(name)).filter(|look| {
                 let is_awaited = !look.is_surplus() && !look.broker.votes();
-                self.traits.adds_before_removing && is_awaited && !self.is_dead_weight(id, look)
+                self.traits.adds_before_removing && is_awaited
             });
             let (broker, id) = (name.clone(), id.clone());
             Want {
@@ -341,12 +319,6 @@ impl<'a> Survey<'a> {
         let leaving =
             self.those(|it| it.broker.phase == Phase::Leaving && !self.is_reinstatable(it));
         retired.chain(leaving.map(|look| removal(look, cause_to_leave(look), Ok(()))))
-    }
-
-    /// A broker that was wiped twice can have several predecessors, each with a vote. While one still
-    /// runs, the others need not wait for its successor, and their votes may be what keeps it out.
-    fn is_dead_weight(&self, predecessor: &BrokerId, look: &Look<'_>) -> bool {
-        look.runs_predecessor() && look.answer().is_some_and(|it| it.id != *predecessor)
     }
 
     fn replacements(&self) -> impl Iterator<Item = Want<'a>> {
@@ -401,16 +373,10 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// A pod that has worked, is still ready and is silent may be where a predecessor votes.
-fn check_identity_is_known<'a>(look: &Look<'_>) -> Consent<'a> {
-    let is_silent = look.has_worked() && look.is_ready() && look.answer().is_none();
-    unless(is_silent.then_some(()), |()| Blocker::UnknownIdentity)
-}
-
 pub fn cause_to_leave(look: &Look<'_>) -> Cause {
     match look.broker {
         _ if look.is_surplus() => Cause::PoolSize,
-        broker if broker.phase == Phase::Lost => Cause::DataLost,
+        broker if broker.phase == Phase::Lost && !broker.is_to_be_replaced() => Cause::DataLost,
         _ if look.cannot_read() => Cause::CannotRead,
         broker if broker.is_to_be_replaced() => Cause::Requested,
         _ => Cause::GivenUp,

@@ -225,9 +225,9 @@ pub struct PoolState {
     /// What new pods are made from. It moves to `target` when the pool's turn comes, so that a
     /// node drain cannot spread a bad image.
     pub template: Digest,
-    /// What `template` was, until the pool's member confirms the change. A pod may yet come of it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub outgoing: Option<Digest>,
+    /// A template that it has taken, until that is proven or can no longer reach its data.
+    #[serde(rename = "outgoing", default, skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Digest>,
     /// What the spec in force asks for.
     pub target: Digest,
     /// The brokers that the spec in force asks for.
@@ -240,9 +240,10 @@ impl PoolState {
         self.template == self.target
     }
 
-    pub fn take(&mut self, template: Digest) {
-        if template != self.template {
-            self.outgoing = Some(std::mem::replace(&mut self.template, template));
+    pub fn take_target(&mut self) {
+        if !self.has_moved() {
+            self.template = self.target.clone();
+            self.canary = Some(self.target.clone());
         }
     }
 }
@@ -255,7 +256,7 @@ pub struct Broker {
     pub incarnation: Revision,
     pub id: Option<BrokerId>,
     pub phase: Phase,
-    /// It takes the place of an earlier identity, until it votes.
+    /// Its directory is no longer that of its last identity. This holds until a new one votes.
     pub replacing: bool,
     /// Why it may be down by our doing. Cleared only by a fresh report that it is healthy.
     pub absence: Option<Absence>,
@@ -334,12 +335,14 @@ impl Broker {
         self.request == Some(Request::Replace)
     }
 
-    /// We have had it restarted, or given its missing pod a new template, and await the result.
+    /// It has been given an empty directory, so its identity ends with its present process.
+    pub fn is_giving_way(&self) -> bool {
+        self.replacing && self.phase == Phase::Voter
+    }
+
+    /// We have had it restarted, and await the result.
     pub fn is_restarted(&self) -> bool {
-        matches!(
-            self.absence,
-            Some(Absence::Restarted { .. } | Absence::Podless)
-        )
+        matches!(self.absence, Some(Absence::Restarted { .. }))
     }
 
     pub fn is_defragmenting(&self) -> bool {
@@ -369,15 +372,14 @@ pub enum Phase {
     Leaving,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub enum Absence {
     /// It has answered for the first time, and has yet to be healthy.
     Starting,
     /// This pod was to be deleted. That holds after the step was called off, too, since a member
     /// that is cut off may still do it.
     Restarted { pod: String },
-    /// It had no pod when its pool took a new template, so it is the first to try that.
-    Podless,
     /// It was to be defragmented. As with a restart, that holds after the step was called off.
     Defragmenting,
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::clients::Clients;
 use super::custody::Custody;
-use super::fleet::{self, LiveSettings, PoolState, Request, Stage};
+use super::fleet::{self, Absence, LiveSettings, PoolState, Request, Stage};
 use super::group_recovery::GroupRecovery;
 use super::job::{Inquiry, Job};
 use super::journal::{EndedStep, Entry, Journal};
@@ -291,17 +291,6 @@ enum Phase {
     Leaving,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-enum Absence {
-    Starting,
-    /// With an empty UID, this is `Podless`.
-    Restarted {
-        pod: String,
-    },
-    Defragmenting,
-}
-
 impl Broker {
     fn of(broker: &fleet::Broker) -> Self {
         let broker = broker.clone();
@@ -320,12 +309,7 @@ impl Broker {
                 fleet::Phase::Leaving | fleet::Phase::CalledOff => Phase::Leaving,
             },
             replacing: broker.replacing,
-            absence: broker.absence.map(|absence| match absence {
-                fleet::Absence::Starting => Absence::Starting,
-                fleet::Absence::Restarted { pod } => Absence::Restarted { pod },
-                fleet::Absence::Podless => Absence::Restarted { pod: String::new() },
-                fleet::Absence::Defragmenting => Absence::Defragmenting,
-            }),
+            absence: broker.absence,
             request: broker.request,
         }
     }
@@ -347,12 +331,7 @@ impl Broker {
             },
             id: self.id,
             replacing: self.replacing,
-            absence: self.absence.map(|absence| match absence {
-                Absence::Starting => fleet::Absence::Starting,
-                Absence::Restarted { pod } if pod.is_empty() => fleet::Absence::Podless,
-                Absence::Restarted { pod } => fleet::Absence::Restarted { pod },
-                Absence::Defragmenting => fleet::Absence::Defragmenting,
-            }),
+            absence: self.absence,
             request: self.request,
         })
     }

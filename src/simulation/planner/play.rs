@@ -11,6 +11,7 @@ use super::world::{MEMBERS, World};
 use crate::api::{ConditionType, EngineKind, Plea, RawSpec, Rotate};
 use crate::consensus::Format;
 use crate::names::BrokerId;
+use crate::plan::Fleet;
 use crate::plan::request::RequestKind;
 
 const LONGEST_RECOVERY: u64 = 1500;
@@ -386,12 +387,16 @@ impl Play {
         let engine = &world.engine;
         let has_lost_quorum = |index: usize| {
             let voters = || engine.clusters[index].voters();
-            // A broker that gives way to its replacement at the same address is as good as wiped.
+            // A broker that has been given an empty directory is as good as wiped.
             let is_given_up = |id: &BrokerId, node: &Node| {
-                let retired = record.engine().map(|engine| &engine.fleet.retired);
-                engine.kind == EngineKind::Redpanda
-                    && world.ledger.to_replace.contains(&node.broker)
-                    && retired.is_some_and(|retired| retired.contains_key(id))
+                let fleet = record
+                    .fleet()
+                    .filter(|_| world.ledger.to_replace.contains(&node.broker));
+                let gives_way = |it: &Fleet| {
+                    it.retired.contains_key(id)
+                        || it.brokers.get(&node.broker).is_some_and(|it| it.replacing)
+                };
+                engine.kind == EngineKind::Redpanda && fleet.is_some_and(gives_way)
             };
             let whole = voters()
                 .filter(|(id, node)| engine.holds_data(index, id) && !is_given_up(id, node));

@@ -118,9 +118,9 @@ fn a_newcomer_that_cannot_join_does_not_keep_a_good_image_from_the_quorum() {
 }
 
 #[test]
-fn a_pool_whose_restart_is_called_off_does_not_keep_the_untried_image() {
+fn a_canary_whose_restart_is_called_off_makes_way_for_a_broker_that_needs_mending() {
     let mut world = World::running(Etcd, &[1, 1, 1]);
-    world.set("image", world.image(1) + CRASHING);
+    world.set("image", world.image(1));
     world.until("a restart", |world| world.record().step.is_some());
     let pool = world.record().step.unwrap().pool;
     let member = MEMBERS.iter().position(|name| *name == pool).unwrap();
@@ -134,10 +134,13 @@ fn a_pool_whose_restart_is_called_off_does_not_keep_the_untried_image() {
     world.run(60);
     assert!(world.ledger.deeds.is_empty());
 
-    let broker = format!("db-{pool}-0");
-    world.evict(&broker);
-    world.run(20);
-    assert!(world.engine.is_healthy(&broker));
+    let other = (member + 1) % 3;
+    let broken = format!("db-{}-0", MEMBERS[other]);
+    world.members[other].pods.get_mut(&broken).unwrap().image += CRASHING;
+    world.engine.stop(&broken);
+    world.ledger.last_fault = world.now;
+    world.set("paused", false);
+    assert_eq!(world.settle()[0], format!("restart {broken}"));
 }
 
 #[test]

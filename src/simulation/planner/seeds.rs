@@ -62,15 +62,18 @@ fn scripts_that_found_faults_pass() {
     let files = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
     assert!(!files.is_empty());
     let play_all = |offset: u64| {
+        let mut failed = Vec::new();
         for file in &files {
             let text = fs::read_to_string(file).unwrap();
             let mut script: Script = serde_saphyr::from_str(&text).unwrap();
             script.schedule += offset;
             if fails(&script) {
                 println!("{}, with the schedule {}", file.display(), script.schedule);
-                play(&script, true);
+                drop(catch_unwind(|| play(&script, true).now));
+                failed.push(file.file_name().unwrap());
             }
         }
+        assert!(failed.is_empty(), "{failed:?}");
     };
     thread::scope(|scope| {
         scope.spawn(|| play_all(1));
