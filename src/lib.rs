@@ -80,11 +80,11 @@
 //! k8s-openapi's Kubernetes version stays yours.
 
 #[cfg(feature = "operator")]
-mod agent;
-#[cfg(feature = "operator")]
 mod api;
 #[cfg(feature = "operator")]
-mod archive;
+mod backoff;
+#[cfg(feature = "operator")]
+mod backup;
 #[cfg(feature = "operator")]
 mod cli;
 #[cfg(feature = "operator")]
@@ -93,6 +93,8 @@ mod cluster;
 mod consensus;
 #[cfg(feature = "operator")]
 mod controllers;
+#[cfg(feature = "operator")]
+mod credentials;
 #[cfg(feature = "operator")]
 mod engine;
 #[cfg(feature = "operator")]

@@ -121,6 +121,71 @@ fn no_files_of_a_folder_import_each_other_in_a_circle() {
     }
 }
 
+/// Each file of the product, by its path under `src/`, without its comments and its tests.
+fn product_code() -> Vec<(String, String)> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let code_of = |file: PathBuf| {
+        let path = file.strip_prefix(&root).unwrap().display().to_string();
+        let source = fs::read_to_string(&file).unwrap();
+        let code = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let lines = code
+            .lines()
+            .filter(|line| !line.trim_start().starts_with("//"));
+        (path, Vec::from_iter(lines).join("\n"))
+    };
+    let is_test = |path: &str| {
+        ["simulation/", "tests", "testing.rs", "vocabulary.rs"]
+            .iter()
+            .any(|part| path.contains(part))
+    };
+    let files = sources(root.clone()).into_iter().map(code_of);
+    files.filter(|(path, _)| !is_test(path)).collect()
+}
+
+#[test]
+fn shared_code_names_no_engine() {
+    let folders = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("src/engine")).unwrap();
+    let folders = folders
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir());
+    let engines =
+        Vec::from_iter(folders.map(|path| path.file_name().unwrap().display().to_string()));
+    assert!(engines.len() >= 2, "{engines:?}");
+    let mut named = Vec::new();
+    for (path, code) in product_code() {
+        // A stored name stays as it was released.
+        let lines = code.lines().filter(|line| !line.contains("#[serde(rename"));
+        let code = Vec::from_iter(lines).join("\n").to_lowercase();
+        let is_its_own = engines
+            .iter()
+            .any(|engine| path.starts_with(&format!("engine/{engine}/")));
+        if !is_its_own && engines.iter().any(|engine| code.contains(engine)) {
+            named.push(path);
+        }
+    }
+    named.sort();
+    assert_eq!(
+        named,
+        ["api/engine.rs", "engine/mod.rs", "engine/registry.rs"]
+    );
+}
+
+#[test]
+fn one_place_changes_a_record() {
+    let mut changers = Vec::from_iter(
+        product_code()
+            .into_iter()
+            .filter(|(_, code)| code.contains("&mut Record"))
+            .map(|(path, _)| path),
+    );
+    changers.sort();
+    assert_eq!(
+        changers,
+        ["plan/pass.rs"],
+        "return changes, for Record::apply"
+    );
+}
+
 #[test]
 fn a_circle_is_found() {
     let imports = [("a", "b"), ("b", "a"), ("c", "elsewhere")];

@@ -24,9 +24,10 @@ const PANICS: &str = "controller_runtime_reconcile_panics_total";
 const TIMED: &str = "controller_runtime_reconcile_time_seconds_count";
 
 type Outcome = Result<Action, &'static str>;
-type Entrance = fn(&ControllerHealth, Outcome) -> Poll<Outcome>;
+type ExternalAddress = fn(&ControllerHealth, Outcome) -> Poll<Outcome>;
 
-const ENTRANCES: [(&str, Entrance); 2] = [("wrap", through_wrap), ("layer", through_layer)];
+const EXTERNAL_ADDRESSES: [(&str, ExternalAddress); 2] =
+    [("wrap", through_wrap), ("layer", through_layer)];
 
 #[test]
 fn only_no_requeue_and_the_period_are_steady_and_every_result_passes_through() {
@@ -45,8 +46,8 @@ fn only_no_requeue_and_the_period_are_steady_and_every_result_passes_through() {
         (None, Err("refused"), "error", false),
         (Some(zero), after(zero), "requeue", false),
     ] {
-        for (entrance, pass) in ENTRANCES {
-            let case = format!("{outcome:?} with period {period:?} through {entrance}");
+        for (external_address, pass) in EXTERNAL_ADDRESSES {
+            let case = format!("{outcome:?} with period {period:?} through {external_address}");
             let (page, _, mut widgets) = widgets();
             if let Some(period) = period {
                 widgets = widgets.period(period);

@@ -83,7 +83,7 @@ pub async fn histories(lab: &Lab, s3: &S3, targets: &mut Targets) -> Result {
 /// The time until a new etcd serves the newest backup, and the seeder's memory.
 async fn restore(agent: &Agent, original: &Etcd) -> Result<(Duration, u64)> {
     let began = Instant::now();
-    let seed = agent.seed(agent.stock_for(json!("Latest"))).await?;
+    let seed = agent.seed(agent.source_for(json!("Latest"))).await?;
     let restored = agent.open(&seed).await?;
     let took = began.elapsed();
     let count = async |etcd: &Etcd| {

@@ -198,7 +198,7 @@ async fn replay(
     );
     let seed = async || {
         agent
-            .seed(agent.stock_for(json!({"Revision": revision})))
+            .seed(agent.source_for(json!({"Revision": revision})))
             .await
     };
     let log = eventually("a replay", PATIENCE * 3, seed).await?.ended.log;

@@ -46,7 +46,7 @@ pub struct Backup {
 /// What a [`Backup`] asks for, with its defaults.
 pub struct Policy {
     pub snapshots: Schedule,
-    pub trials: Option<Schedule>,
+    pub verifications: Option<Schedule>,
     pub continuous: bool,
     pub retention: Duration,
 }
@@ -59,14 +59,15 @@ impl Backup {
         let schedule = |field: &str, text: &str| {
             Schedule::parse(text, zone.clone()).map_err(|why| format!("{field} {why}"))
         };
-        let trials = self.verify_schedule.as_deref().unwrap_or("0 3 * * *");
-        let trials = Some(trials).filter(|text| !text.trim().is_empty());
+        let verifications = self.verify_schedule.as_deref().unwrap_or("0 3 * * *");
+        let verifications = Some(verifications).filter(|text| !text.trim().is_empty());
         Ok(Policy {
             snapshots: schedule(
                 "schedule",
                 self.schedule.as_deref().unwrap_or("0 */6 * * *"),
             )?,
-            trials: (trials.map(|text| schedule("verifySchedule", text))).transpose()?,
+            verifications: (verifications.map(|text| schedule("verifySchedule", text)))
+                .transpose()?,
             continuous: self.continuous.unwrap_or(true),
             retention: retention(self.retention.as_deref().unwrap_or("7d"))?,
         })

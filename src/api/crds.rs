@@ -3,15 +3,20 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Client, Command, NodePool, OperatorQuery, OperatorRequest, StretchCluster};
+use super::{
+    Client, Command, EngineKind, Feature, NodePool, OperatorQuery, OperatorRequest, StretchCluster,
+};
 
 /// CEL's own `format.qualifiedName()` came only with Kubernetes 1.32.
 const QUALIFIED_NAME: &str =
     "^([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
-pub fn crds() -> [Value; 4] {
+/// Refuses a field, by the name that it is given, in an engine that lacks its feature.
+pub type CheckFeature = fn(EngineKind, Feature, &str) -> Result<(), String>;
+
+pub fn crds(check: CheckFeature) -> [Value; 4] {
     [
-        stretch_cluster(),
+        stretch_cluster(check),
         json!(NodePool::crd()),
         json!(OperatorRequest::crd()),
         query(),
@@ -19,8 +24,8 @@ pub fn crds() -> [Value; 4] {
 }
 
 /// Every CRD, as YAML documents.
-pub fn crds_yaml() -> String {
-    crds()
+pub fn crds_yaml(check: CheckFeature) -> String {
+    crds(check)
         .iter()
         .map(|crd| serde_saphyr::to_string(crd).expect("a CRD serializes as YAML"))
         .collect::<Vec<_>>()
@@ -38,7 +43,7 @@ fn query() -> Value {
     crd
 }
 
-fn stretch_cluster() -> Value {
+fn stretch_cluster(check: CheckFeature) -> Value {
     let mut crd = json!(StretchCluster::crd());
     let root = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
     root["properties"]["metadata"] =
@@ -55,8 +60,7 @@ fn stretch_cluster() -> Value {
         "the name and a pool's name make a StatefulSet's name: together they may have 51 characters",
     );
 
-    constrain_spec(&mut root["properties"]["spec"]);
-
+    constrain_spec(&mut root["properties"]["spec"], check);
     // Without a default, tools take an object that no operator has seen yet for a healthy one.
     let status = &mut root["properties"]["status"];
     status["default"] = json!({"observedGeneration": -1});
@@ -65,7 +69,7 @@ fn stretch_cluster() -> Value {
     crd
 }
 
-fn constrain_spec(spec: &mut Value) {
+fn constrain_spec(spec: &mut Value, check: CheckFeature) {
     for (value, field) in [
         ("SELF.engine", "engine"),
         (
@@ -84,14 +88,16 @@ fn constrain_spec(spec: &mut Value) {
             &format!("{field} cannot be changed; make a new StretchCluster and move the data"),
         );
     }
-    for field in ["backup", "source"] {
-        validate(
-            spec,
-            &format!("self.engine == 'etcd' || !has(self.{field})"),
-            &format!(
-                "{field} is for etcd only; Redpanda has its own Tiered Storage, set in config"
-            ),
-        );
+    for engine in EngineKind::ALL {
+        for field in ["backup", "source"] {
+            if let Err(message) = check(engine, Feature::Backups, field) {
+                validate(
+                    spec,
+                    &format!("self.engine != {} || !has(self.{field})", json!(engine)),
+                    &message,
+                );
+            }
+        }
     }
     constrain_clients(spec);
     validate(

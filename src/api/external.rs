@@ -38,6 +38,12 @@ pub enum ServiceType {
     LoadBalancer,
 }
 
+impl std::fmt::Display for ServiceType {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl ExternalService {
     /// Charts write an empty name for none.
     pub fn class(&self) -> Option<&str> {

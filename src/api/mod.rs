@@ -10,6 +10,7 @@ mod clients;
 mod condition;
 mod consent;
 mod crds;
+mod engine;
 mod external;
 mod jobs;
 pub mod labels;
@@ -32,6 +33,7 @@ pub use clients::{Access, Account, Accounts, Client, Grant};
 pub use condition::{ConditionType, Reason, Verdict};
 pub use consent::{Consents, NamespaceConsent};
 pub use crds::{crds, crds_yaml};
+pub use engine::{EngineKind, Feature};
 pub use external::ExternalService;
 pub use jobs::{Directory, JobOrder, JobResult, Lineage, PrefixOrder, PrefixResult, Task, Volume};
 pub use moment::moment;
@@ -39,17 +41,16 @@ pub use node_pool::{
     Action, BrokerTemplate, NodePool, NodePoolSpec, NodePoolStatus, Outcome, Permit, PoolBroker,
     Problem, StepOrder, StepStatus,
 };
-pub use orders::{ArchiveOrder, Point, SeedOrder, Seeded, Stock, Timeline};
+pub use orders::{ArchiveOrder, Point, RestoreSource, SeedOrder, Seeded, Timeline};
 pub use pod_template::PodTemplate;
 pub use quantity::{Quantity, Resources};
 pub use raw_spec::{Difference, Digest, RawSpec};
 pub use request::{
-    BrokerName, ClusterName, Command, Form, OperatorQuery, OperatorRequest, OperatorRequestSpec,
-    OperatorRequestStatus, Plea, RequestPhase, Rotate, Way,
+    BrokerName, ClusterCommand, ClusterName, Command, Form, OperatorQuery, OperatorRequest,
+    OperatorRequestSpec, OperatorRequestStatus, RequestPhase, Rotate, Way,
 };
 pub use spec::{
-    DeletionPolicy, EngineKind, NetworkMode, Pool, SecretKey, Settings, Shape, Spec, Storage,
-    StretchCluster,
+    DeletionPolicy, NetworkMode, Pool, SecretKey, Settings, Shape, Spec, Storage, StretchCluster,
 };
 pub use status::{BackupStatus, BrokerStatus, DatabaseStatus, MemberStatus, Status};
 pub use store::{Location, Provider, Store};

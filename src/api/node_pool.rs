@@ -66,7 +66,8 @@ pub struct NodePoolSpec {
     pub step: Option<StepOrder>,
     /// Brokers that a rollout is done with. The step first lets one of them lead the engine.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub heirs: Vec<String>,
+    #[serde(rename = "heirs")]
+    pub transferees: Vec<String>,
     /// The backups that an agent beside this pool is to take.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "free_form::<ArchiveOrder>")]
@@ -225,6 +226,12 @@ impl Action {
     /// Whether it restarts a broken broker, which does not wait for its turn.
     pub fn mends(&self) -> bool {
         matches!(self, Self::Restart { broken: true, .. })
+    }
+
+    /// The broker that answers nothing while this is done.
+    pub fn takes_down(&self) -> Option<&str> {
+        self.broker()
+            .filter(|_| matches!(self, Self::Restart { .. } | Self::Defragment { .. }))
     }
 
     pub fn broker(&self) -> Option<&str> {

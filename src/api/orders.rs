@@ -56,7 +56,8 @@ pub struct SeedOrder {
     pub incarnation: Revision,
     /// The new cluster id follows from it.
     pub token: String,
-    pub stock: Stock,
+    #[serde(rename = "stock")]
+    pub source: RestoreSource,
     /// Only find out whether it could be done.
     pub check_only: bool,
     /// The engine is known to have been at this revision, so the new one must begin above it.
@@ -74,7 +75,8 @@ pub struct SeedOrder {
 /// Where a seed's data comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub enum Stock {
+#[serde(rename = "Stock")]
+pub enum RestoreSource {
     /// A point that was found already, for a restore in place.
     Point { store: Store, point: Point },
     /// `spec.source.backup`.
@@ -100,7 +102,7 @@ pub enum Stock {
     },
 }
 
-impl Stock {
+impl RestoreSource {
     pub fn store(&self) -> Option<&Store> {
         match self {
             Self::Point { store, .. } | Self::Backup { store, .. } | Self::File { store } => {
@@ -123,7 +125,7 @@ impl Stock {
     }
 }
 
-impl fmt::Display for Stock {
+impl fmt::Display for RestoreSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Point { store, point } => {

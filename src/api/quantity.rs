@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use k8s_openapi::apimachinery::pkg::api::resource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +130,28 @@ pub struct Resources {
     /// As in a container.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub limits: BTreeMap<String, Quantity>,
+}
+
+impl From<&Resources> for ResourceRequirements {
+    fn from(resources: &Resources) -> Self {
+        let amounts = |asked: &BTreeMap<String, Quantity>| {
+            let amounts = asked
+                .iter()
+                .map(|(name, amount)| (name.clone(), amount.into()));
+            Some(BTreeMap::from_iter(amounts)).filter(|amounts| !amounts.is_empty())
+        };
+        Self {
+            requests: amounts(&resources.requests),
+            limits: amounts(&resources.limits),
+            claims: None,
+        }
+    }
+}
+
+impl From<&Quantity> for resource::Quantity {
+    fn from(quantity: &Quantity) -> Self {
+        Self(quantity.to_string())
+    }
 }
 
 #[cfg(test)]

@@ -203,7 +203,8 @@ pub enum Command {
     /// The result is the id under which the plea was noted. A dry run only fails as it would.
     Plead {
         cluster: ClusterKey,
-        plea: Plea,
+        #[serde(rename = "plea")]
+        command: ClusterCommand,
         dry_run: bool,
     },
 }
@@ -211,7 +212,8 @@ pub enum Command {
 /// What a person asks for a whole engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all_fields = "camelCase", deny_unknown_fields)]
-pub enum Plea {
+#[serde(rename = "Plea")]
+pub enum ClusterCommand {
     BackUp,
     Restore {
         /// That of the engine which the person was shown, so that a repeat does nothing.

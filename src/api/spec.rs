@@ -11,7 +11,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::schema::free_form;
-use super::{Backup, Client, ExternalService, PodTemplate, Quantity, Resources, Source, Status};
+use super::{
+    Backup, Client, EngineKind, ExternalService, Feature, PodTemplate, Quantity, Resources, Source,
+    Status,
+};
 use crate::names::MemberName;
 
 /// An engine's own settings, by name.
@@ -300,20 +303,42 @@ impl Spec {
         })
     }
 
-    /// The first field that it sets, of those that not every engine has.
-    pub fn field_for_etcd(&self) -> Option<&'static str> {
+    /// The fields that it sets, of those that not every engine has.
+    pub fn features(&self) -> impl Iterator<Item = (&'static str, Feature)> {
         let mut external = self.pools.iter().map(|pool| self.external_service_of(pool));
         let fields = [
-            ("backup", self.backup.is_some()),
-            ("source", self.source.is_some()),
-            ("clients", !self.clients.is_empty()),
-            ("sharedClient", self.shared_client.is_some()),
-            ("externalService", external.any(|it| it.is_some())),
-            ("preferredLeaders", !self.preferred_leaders.is_empty()),
-            ("maintenance", self.maintenance.is_some()),
-            ("tls.authoritySecretName", self.authority_secret().is_some()),
+            ("backup", Feature::Backups, self.backup.is_some()),
+            ("source", Feature::Backups, self.source.is_some()),
+            ("clients", Feature::Clients, !self.clients.is_empty()),
+            (
+                "sharedClient",
+                Feature::Clients,
+                self.shared_client.is_some(),
+            ),
+            (
+                "externalService",
+                Feature::ExternalService,
+                external.any(|it| it.is_some()),
+            ),
+            (
+                "preferredLeaders",
+                Feature::PreferredLeaders,
+                !self.preferred_leaders.is_empty(),
+            ),
+            (
+                "maintenance",
+                Feature::Defragmentation,
+                self.maintenance.is_some(),
+            ),
+            (
+                "tls.authoritySecretName",
+                Feature::OwnAuthority,
+                self.authority_secret().is_some(),
+            ),
         ];
-        (fields.into_iter()).find_map(|(field, is_set)| is_set.then_some(field))
+        fields
+            .into_iter()
+            .filter_map(|(field, feature, is_set)| is_set.then_some((field, feature)))
     }
 }
 
@@ -324,13 +349,6 @@ pub struct Shape {
     pub engine: EngineKind,
     pub networking: NetworkMode,
     pub tls: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum EngineKind {
-    Etcd,
-    Redpanda,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

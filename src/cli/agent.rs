@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{self, Exit, Plot, Setup};
-use crate::api::{ArchiveOrder, JobOrder, SeedOrder};
+use crate::api::{ArchiveOrder, EngineKind, JobOrder, SeedOrder};
+use crate::backup::agent::{self, Exit, Placement, Setup};
+use crate::engine::{self, Agent};
 
 #[derive(clap::Subcommand)]
 pub enum Args {
@@ -33,7 +34,7 @@ pub enum Args {
         #[command(flatten)]
         places: Places,
     },
-    /// Make one trial restore
+    /// Prove that the newest backup comes back
     Verify {
         #[arg(long, value_parser = json::<ArchiveOrder>)]
         order: Box<ArchiveOrder>,
@@ -63,6 +64,8 @@ pub enum Args {
 
 #[derive(clap::Args)]
 pub struct Places {
+    #[arg(long, value_parser = str::parse::<EngineKind>)]
+    engine: EngineKind,
     #[arg(long)]
     stretch_cluster: String,
     #[arg(long)]
@@ -129,11 +132,14 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         } => {
             // Its buffers come and go so fast that, kept for the usual second, they would double its memory.
             mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-            agent::archive(places.setup(), *order, SocketAddr::new(address, port), stop).await
+            places
+                .agent()?
+                .archive(places.setup(), *order, SocketAddr::new(address, port), stop)
+                .await
         }
         Args::Verify { order, places } => {
             places
-                .report(&stop, agent::verify(&places.setup(), &order))
+                .report(&stop, places.agent()?.verify(&places.setup(), &order))
                 .await
         }
         Args::Seed {
@@ -142,24 +148,33 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
             quota,
             places,
         } => {
-            let plot = Plot {
+            let placement = Placement {
                 has_tls: peer_url.starts_with("https:"),
                 peer_url,
                 quota,
             };
             places
-                .report(&stop, agent::seed(&places.setup(), &order, &plot))
+                .report(
+                    &stop,
+                    places.agent()?.seed(&places.setup(), &order, &placement),
+                )
                 .await
         }
         Args::Job { order, places } => {
             places
-                .report(&stop, agent::do_job(&places.setup(), &order.task))
+                .report(&stop, places.agent()?.do_job(&places.setup(), &order.task))
                 .await
         }
     }
 }
 
 impl Places {
+    fn agent(&self) -> anyhow::Result<&'static dyn Agent> {
+        engine::of(self.engine)
+            .agent()
+            .with_context(|| format!("{} has no agent", self.engine))
+    }
+
     fn setup(&self) -> Setup {
         Setup {
             stretch_cluster: self.stretch_cluster.clone(),

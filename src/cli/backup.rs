@@ -14,8 +14,10 @@ use super::screen::{
 use super::subject::{Commentary, Subject, until_interrupted};
 use super::waiting::{announced, interruptible};
 use super::{WrongUsage, say, values};
-use crate::api::{ClusterName, Plea, Reason, Store};
-use crate::archive::{Bucket, Catalogue, History, Keyring, Keys, Snapshot, Unwatched, Window};
+use crate::api::{ClusterCommand, ClusterName, Reason, Store};
+use crate::backup::store::{
+    Bucket, Catalogue, History, Keyring, Keys, Snapshot, Unwatched, Window,
+};
 use crate::text::{self, list, size};
 
 const LIST_EXAMPLES: &str = "\
@@ -85,18 +87,21 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 
 async fn now(name: ClusterName, target: &Target) -> anyhow::Result<()> {
     let mut subject = Subject::find(target, name).await?;
-    let (id, began) = (subject.plead(Plea::BackUp).await?, Instant::now());
+    let (id, began) = (
+        subject.submit(ClusterCommand::BackUp).await?,
+        Instant::now(),
+    );
     let mut commentary = Commentary::default();
     loop {
-        let outlook = subject.look_again(id).await?;
-        let verdict = outlook
+        let progress = subject.look_again(id).await?;
+        let verdict = progress
             .backed_up
             .as_ref()
             .context("spec.backup has been taken out meanwhile")?;
-        if outlook.asked.is_none() {
+        if progress.asked.is_none() {
             return say(format!(
                 "A new snapshot of {} is in the store.",
-                outlook.cluster
+                progress.cluster
             ));
         }
         ensure!(
@@ -202,17 +207,17 @@ fn timeline(history: &History) -> String {
     }
     text += &unwatched(&history.unwatched);
     let row = |snapshot: &Snapshot| {
-        let trial = history
-            .trials
+        let verification = history
+            .verifications
             .iter()
-            .rfind(|trial| trial.point.snapshot == snapshot.name);
+            .rfind(|verification| verification.point.snapshot == snapshot.name);
         vec![
             time(snapshot.time),
             snapshot.revision.to_string(),
             size(snapshot.database_bytes),
             size(snapshot.stored_bytes),
-            paint(PLAIN, &snapshot.etcd_version),
-            match trial.map(|trial| &trial.failure) {
+            paint(PLAIN, &snapshot.engine_version),
+            match verification.map(|verification| &verification.failure) {
                 None => paint(DIM, "-"),
                 Some(None) => paint(GOOD, "passed"),
                 Some(Some(why)) => paint(BAD, format!("failed: {why}")),
@@ -224,8 +229,8 @@ fn timeline(history: &History) -> String {
         "REVISION",
         "SIZE",
         "STORED",
-        "ETCD",
-        "TRIAL RESTORE",
+        "VERSION",
+        "VERIFICATION",
     ]);
     text += &table(
         "  ",

@@ -100,7 +100,7 @@ async fn recover(client: &kube::Client, yes: bool) -> anyhow::Result<()> {
     say(answer.message)?;
     say(
         "The other members join it when they return, or when their clusters are rebuilt.\n\
-         If an etcd has lost its quorum too, go on with `stretchplane recover NAME --lost MEMBER...`.",
+         If an engine has lost its quorum too, go on with `stretchplane recover NAME --lost MEMBER...`.",
     )
 }
 

@@ -8,9 +8,9 @@ use super::kubeconfig::Target;
 use super::screen::{self, DIM, DOUBTFUL, PLAIN, count, hanging, heading, paint, table};
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{ClusterName, Directory, Plea, Volume};
+use crate::api::{ClusterCommand, ClusterName, Directory, Volume};
 use crate::names::Revision;
-use crate::operator::Outlook;
+use crate::operator::ClusterProgress;
 use crate::text::{list, size};
 
 /// Delete the old data directories on an etcd's volumes
@@ -44,9 +44,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 
 async fn prune(args: Args) -> anyhow::Result<()> {
     let mut subject = Subject::find(&args.target, args.name).await?;
-    subject.try_out(Plea::Prune(BTreeMap::new())).await?;
-    let volumes = subject.volumes(Plea::InspectVolumes).await?;
-    let mut old = old_directories(&subject.outlook, &volumes);
+    subject
+        .try_out(ClusterCommand::Prune(BTreeMap::new()))
+        .await?;
+    let volumes = subject.volumes(ClusterCommand::InspectVolumes).await?;
+    let mut old = old_directories(&subject.progress, &volumes);
     let kept = old.extract_if(.., |it| it.is_last && args.keep_last);
     let kept: u64 = kept.map(|it| it.directory.bytes).sum();
     screen::show(&render(&old, &volumes))?;
@@ -87,7 +89,7 @@ async fn prune(args: Args) -> anyhow::Result<()> {
             .or_default()
             .insert(directory.incarnation);
     }
-    let pruned = subject.volumes(Plea::Prune(named)).await?;
+    let pruned = subject.volumes(ClusterCommand::Prune(named)).await?;
     let failures = list(
         pruned
             .iter()
@@ -101,13 +103,13 @@ async fn prune(args: Args) -> anyhow::Result<()> {
 }
 
 fn old_directories(
-    outlook: &Outlook,
+    progress: &ClusterProgress,
     volumes: &BTreeMap<String, Result<Volume, String>>,
 ) -> Vec<Old> {
     let mut old = Vec::new();
     for (broker, volume) in volumes {
-        let in_use = outlook.brokers.get(broker).map(|it| it.incarnation);
-        let last = outlook
+        let in_use = progress.brokers.get(broker).map(|it| it.incarnation);
+        let last = progress
             .ancestry
             .as_ref()
             .and_then(|it| it.directories.get(broker));
@@ -130,7 +132,7 @@ async fn cost_to_undo(subject: &Subject, old: &[Old]) -> Option<String> {
         .filter(|it| it.is_last)
         .filter_map(|it| it.directory.revision)
         .max()?;
-    let replaced = subject.outlook.ancestry.as_ref()?.replaced.as_ref()?;
+    let replaced = subject.progress.ancestry.as_ref()?.replaced.as_ref()?;
     let catalogue = subject.catalogue().await.ok();
     let fate = match catalogue.and_then(|it| it.last_point_of(&replaced.id)) {
         Some(point) if point.revision >= last => return None,

@@ -6,7 +6,7 @@ use super::kubeconfig::Target;
 use super::screen::{self, BOLD, PLAIN, heading, paint, table};
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{ClusterName, Command, Directory, Goal, Plea, Way};
+use crate::api::{ClusterCommand, ClusterName, Command, Directory, Goal, Way};
 use crate::names::MemberName;
 use crate::operator::Survivors;
 use crate::text::list;
@@ -53,14 +53,14 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 
 async fn recover(args: Args) -> anyhow::Result<()> {
     let mut subject = Subject::find(&args.target, args.name).await?;
-    let (key, cluster_id) = (subject.key(), subject.outlook.cluster_id.clone());
-    let plea = |way| Plea::Restore {
+    let (key, cluster_id) = (subject.key(), subject.progress.cluster_id.clone());
+    let command = |way| ClusterCommand::Restore {
         cluster_id: cluster_id.clone(),
         way,
         recovery: true,
         lost: args.lost.iter().cloned().collect(),
     };
-    subject.try_out(plea(None)).await?;
+    subject.try_out(command(None)).await?;
 
     let from = args.from.as_deref().map(str::trim);
     let candidates = candidates(&mut subject, from.is_none_or(|from| from == STORE)).await?;
@@ -89,7 +89,7 @@ async fn recover(args: Args) -> anyhow::Result<()> {
         },
     ))?;
     subject.warn_and_ask(args.yes).await?;
-    let id = subject.plead(plea(Some(way))).await?;
+    let id = subject.submit(command(Some(way))).await?;
     subject.follow_restore(id).await?;
     say(format!(
         "{key} serves again. The pools of lost members fill when those return; to have copies \
@@ -100,7 +100,7 @@ async fn recover(args: Args) -> anyhow::Result<()> {
 async fn candidates(subject: &mut Subject, with_store: bool) -> anyhow::Result<Vec<Candidate>> {
     let mut all = Vec::new();
     // The store comes first, so that of two with one revision the broker is chosen.
-    if with_store && subject.outlook.backed_up.is_some() {
+    if with_store && subject.progress.backed_up.is_some() {
         let point = subject
             .find_point(Goal::Latest)
             .await
@@ -111,7 +111,7 @@ async fn candidates(subject: &mut Subject, with_store: bool) -> anyhow::Result<V
             revision: match &point {
                 Ok(point)
                     if subject
-                        .outlook
+                        .progress
                         .cluster_id
                         .as_ref()
                         .is_none_or(|id| *id == point.timeline) =>
@@ -124,20 +124,22 @@ async fn candidates(subject: &mut Subject, with_store: bool) -> anyhow::Result<V
             way: point.ok().map(Way::Backup),
         });
     }
-    all.extend(match subject.try_out(Plea::InspectVolumes).await {
-        Ok(()) => on_the_volumes(subject).await?,
-        // Some member runs the last release, which cannot look there.
-        Err(_) => by_their_metrics(subject).await?,
-    });
+    all.extend(
+        match subject.try_out(ClusterCommand::InspectVolumes).await {
+            Ok(()) => on_the_volumes(subject).await?,
+            // Some member runs the last release, which cannot look there.
+            Err(_) => by_their_metrics(subject).await?,
+        },
+    );
     Ok(all)
 }
 
 /// A broker can run on another directory than the record gives it, as after a restore that this group
 /// has not heard of. What it runs on has its clients' writes, and is what is shown and taken.
 async fn on_the_volumes(subject: &mut Subject) -> anyhow::Result<Vec<Candidate>> {
-    let volumes = subject.volumes(Plea::InspectVolumes).await?;
+    let volumes = subject.volumes(ClusterCommand::InspectVolumes).await?;
     let candidates = volumes.into_iter().filter_map(|(broker, volume)| {
-        let known = subject.outlook.brokers.get(&broker)?;
+        let known = subject.progress.brokers.get(&broker)?;
         let directory = volume.and_then(|volume| {
             let usable = |it: &Directory| {
                 it.is_running || (known.has_data && it.incarnation == known.incarnation)

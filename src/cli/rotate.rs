@@ -5,8 +5,8 @@ use anyhow::Context;
 use super::kubeconfig::Target;
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{Client, ClusterName, Plea, Rotate};
-use crate::operator::Outlook;
+use crate::api::{Client, ClusterCommand, ClusterName, Rotate};
+use crate::operator::ClusterProgress;
 use crate::plan::RotationStage;
 
 const EXAMPLES: &str = "\
@@ -58,10 +58,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 }
 
 async fn renew_key(mut subject: Subject, client: String) -> anyhow::Result<()> {
-    let id = (subject.plead(Plea::Rotate(Rotate::Client(client.clone())))).await?;
+    let id = (subject.submit(ClusterCommand::Rotate(Rotate::Client(client.clone())))).await?;
     // A client that is taken out of the spec meanwhile is shut out too.
-    let is_done =
-        |it: &Outlook| it.keys.get(&client).is_none_or(|key| *key >= id) && !it.has_revoked_watches;
+    let is_done = |it: &ClusterProgress| {
+        it.keys.get(&client).is_none_or(|key| *key >= id) && !it.has_revoked_watches
+    };
     subject.follow(id, is_done).await?;
     let secret = match &*client {
         Client::SHARED => subject.key().shared_client_secret_name(),
@@ -73,9 +74,13 @@ async fn renew_key(mut subject: Subject, client: String) -> anyhow::Result<()> {
 }
 
 async fn bring_in_new(mut subject: Subject) -> anyhow::Result<()> {
-    let id = match subject.outlook.rotation {
+    let id = match subject.progress.rotation {
         Some((id, _)) => id,
-        None => subject.plead(Plea::Rotate(Rotate::Authorities)).await?,
+        None => {
+            subject
+                .submit(ClusterCommand::Rotate(Rotate::Authorities))
+                .await?
+        }
     };
     subject
         .follow(id, |it| {
@@ -83,7 +88,7 @@ async fn bring_in_new(mut subject: Subject) -> anyhow::Result<()> {
         })
         .await?;
     let key = subject.key();
-    say(match subject.outlook.rotation {
+    say(match subject.progress.rotation {
         None => format!("The CAs of {key} are replaced."),
         Some(_) => format!(
             "{key} trusts the old CAs and the new, and every member's Secrets have new certificates.\n\
@@ -95,18 +100,18 @@ async fn bring_in_new(mut subject: Subject) -> anyhow::Result<()> {
 
 async fn drop_old(mut subject: Subject, yes: bool) -> anyhow::Result<()> {
     let key = subject.key();
-    let (rotation, _) = subject.outlook.rotation.with_context(|| {
+    let (rotation, _) = subject.progress.rotation.with_context(|| {
         format!("{key} has no old CAs to drop; bring in new ones first, with `rotate --ca`")
     })?;
-    let plea = Plea::Rotate(Rotate::DropOld(rotation));
-    subject.try_out(plea.clone()).await?;
+    let command = ClusterCommand::Rotate(Rotate::DropOld(rotation));
+    subject.try_out(command.clone()).await?;
     say(format!(
         "{key} would drop its old CAs, and restart every broker in turn.\n\
          An application that has not reloaded its Secret since `rotate --ca` ended is then shut out.\n"
     ))?;
     subject.ask(yes).await?;
-    subject.plead(plea).await?;
-    let is_over = |it: &Outlook| it.rotation.is_none_or(|(id, _)| id != rotation);
+    subject.submit(command).await?;
+    let is_over = |it: &ClusterProgress| it.rotation.is_none_or(|(id, _)| id != rotation);
     subject.follow(rotation, is_over).await?;
     say(format!(
         "The CAs of {key} are replaced, and the old ones are refused."

@@ -13,11 +13,11 @@ use super::kubeconfig::Target;
 use super::screen::{PLAIN, paint, unstyled};
 use super::waiting::announced;
 use super::{confirm, request, say};
-use crate::agent::{Found, Lookup};
-use crate::api::{ClusterName, Command, Goal, JobResult, Plea, Volume};
-use crate::archive::Catalogue;
+use crate::api::{ClusterCommand, ClusterName, Command, Goal, JobResult, Volume};
+use crate::backup::agent::{Found, Lookup};
+use crate::backup::store::Catalogue;
 use crate::names::{ClusterKey, Revision};
-use crate::operator::{Noted, Outlook, UNKNOWN};
+use crate::operator::{ClusterProgress, Noted, UNKNOWN};
 use crate::plan::JobState;
 
 const LOOK_AGAIN: Duration = Duration::from_millis(400);
@@ -28,7 +28,7 @@ const TIME_WITHOUT_NEWS: Duration = Duration::from_mins(2);
 
 pub struct Subject {
     client: kube::Client,
-    pub outlook: Outlook,
+    pub progress: ClusterProgress,
 }
 
 /// Says on standard error what is going on, each time that changes.
@@ -47,12 +47,12 @@ impl Commentary {
 impl Subject {
     pub async fn find(target: &Target, name: ClusterName) -> anyhow::Result<Self> {
         let client = target.client(None).await?;
-        let outlook = request::look_up(&client, &Command::Outlook(name)).await?;
-        Ok(Self { client, outlook })
+        let progress = request::look_up(&client, &Command::Outlook(name)).await?;
+        Ok(Self { client, progress })
     }
 
     pub fn key(&self) -> ClusterKey {
-        self.outlook.cluster.clone()
+        self.progress.cluster.clone()
     }
 
     pub async fn look_up<T: DeserializeOwned>(&self, command: &Command) -> anyhow::Result<T> {
@@ -60,19 +60,19 @@ impl Subject {
     }
 
     /// Fails as the plea would, and does nothing.
-    pub async fn try_out(&self, plea: Plea) -> anyhow::Result<()> {
-        self.send(plea, true).await.map(drop)
+    pub async fn try_out(&self, command: ClusterCommand) -> anyhow::Result<()> {
+        self.send(command, true).await.map(drop)
     }
 
     /// Returns the id under which it was noted.
-    pub async fn plead(&self, plea: Plea) -> anyhow::Result<Revision> {
-        Ok(self.send(plea, false).await?.id)
+    pub async fn submit(&self, command: ClusterCommand) -> anyhow::Result<Revision> {
+        Ok(self.send(command, false).await?.id)
     }
 
-    async fn send(&self, plea: Plea, dry_run: bool) -> anyhow::Result<Noted> {
+    async fn send(&self, command: ClusterCommand, dry_run: bool) -> anyhow::Result<Noted> {
         self.look_up(&Command::Plead {
             cluster: self.key(),
-            plea,
+            command,
             dry_run,
         })
         .await
@@ -124,9 +124,9 @@ impl Subject {
     /// Returns how each broker's part has ended.
     pub async fn run_job(
         &mut self,
-        plea: Plea,
+        command: ClusterCommand,
     ) -> anyhow::Result<BTreeMap<String, Result<JobResult, String>>> {
-        let (id, mut commentary) = (self.plead(plea).await?, Commentary::default());
+        let (id, mut commentary) = (self.submit(command).await?, Commentary::default());
         loop {
             let job = self
                 .look_again(id)
@@ -153,9 +153,9 @@ impl Subject {
     /// `plea` is to inspect or to prune. Returns what each broker's volume then holds, or why that is not known.
     pub async fn volumes(
         &mut self,
-        plea: Plea,
+        command: ClusterCommand,
     ) -> anyhow::Result<BTreeMap<String, Result<Volume, String>>> {
-        let ends = announced("the volumes", self.run_job(plea)).await?;
+        let ends = announced("the volumes", self.run_job(command)).await?;
         let volumes = ends.into_iter().map(|(broker, end)| match end {
             Ok(JobResult::Volume(volume)) => (broker, Ok(volume)),
             Ok(_) => (
@@ -168,7 +168,7 @@ impl Subject {
     }
 
     /// Waits for the next outlook from a record that has the plea `id` in it.
-    pub async fn look_again(&mut self, id: Revision) -> anyhow::Result<&Outlook> {
+    pub async fn look_again(&mut self, id: Revision) -> anyhow::Result<&ClusterProgress> {
         let (key, began) = (self.key(), Instant::now());
         let question = Command::Outlook(ClusterName {
             namespace: Some(key.namespace.to_string()),
@@ -176,8 +176,8 @@ impl Subject {
         });
         loop {
             sleep(LOOK_AGAIN).await;
-            let cause = match self.look_up::<Outlook>(&question).await {
-                Ok(outlook) if outlook.is_deleting => {
+            let cause = match self.look_up::<ClusterProgress>(&question).await {
+                Ok(progress) if progress.is_deleting => {
                     bail!("{key} is being deleted, so this will not be done")
                 }
                 Err(error) if error.to_string().contains(UNKNOWN) => {
@@ -185,9 +185,9 @@ impl Subject {
                         "{key} has been deleted, or the group has lost its record, so this will not be done"
                     )
                 }
-                Ok(outlook) if outlook.revision > id => {
-                    self.outlook = outlook;
-                    return Ok(&self.outlook);
+                Ok(progress) if progress.revision > id => {
+                    self.progress = progress;
+                    return Ok(&self.progress);
                 }
                 Ok(_) => "this member has not caught up with the leader".to_owned(),
                 Err(error) => format!("{error:#}"),
@@ -203,16 +203,16 @@ impl Subject {
     pub async fn follow(
         &mut self,
         id: Revision,
-        is_done: impl Fn(&Outlook) -> bool,
+        is_done: impl Fn(&ClusterProgress) -> bool,
     ) -> anyhow::Result<()> {
         let mut commentary = Commentary::default();
         while !is_done(self.look_again(id).await?) {
             let stall = self
-                .outlook
+                .progress
                 .stall
                 .as_ref()
                 .map(|why| format!("stalled: {why}"));
-            if let Some(news) = stall.or(self.outlook.progress.clone()) {
+            if let Some(news) = stall.or(self.progress.progress.clone()) {
                 commentary.tell(format!("  {news}"));
             }
         }
@@ -221,10 +221,10 @@ impl Subject {
 
     /// Returns once the restore `id` is done.
     pub async fn follow_restore(&mut self, id: Revision) -> anyhow::Result<()> {
-        self.follow(id, |outlook| outlook.restore != Some(id))
+        self.follow(id, |progress| progress.restore != Some(id))
             .await?;
         match self
-            .outlook
+            .progress
             .last_restore
             .as_ref()
             .filter(|last| last.id == id)
@@ -255,7 +255,7 @@ impl Subject {
             io::stdin().is_terminal(),
             "nothing was done, as there is no terminal to ask on; pass --yes"
         );
-        confirm(&self.outlook.cluster.name, "the StretchCluster's name").await
+        confirm(&self.progress.cluster.name, "the StretchCluster's name").await
     }
 }
 

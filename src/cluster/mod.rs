@@ -5,6 +5,7 @@ mod cache;
 mod cascade;
 pub mod client;
 mod covers;
+pub mod dry_run;
 pub mod fence;
 pub mod json;
 mod kind;
@@ -15,7 +16,6 @@ mod packed;
 mod rewrites;
 mod scope;
 mod storage;
-pub mod trial;
 mod troubles;
 pub mod watch;
 

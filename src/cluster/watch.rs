@@ -19,6 +19,7 @@ use tokio::time::{sleep, timeout};
 use super::client::{describe, retry_after};
 use super::scope::Feed;
 use super::{Cache, Kind, Object, json};
+use crate::backoff::backoff;
 
 const WATCH_SECONDS: u32 = 20;
 const WATCH_DEADLINE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
@@ -102,7 +103,10 @@ impl Watch<'_> {
                 tracing::warn!("cannot watch {kind} objects, and will keep trying: {complaint}");
                 progress.last_complaint = complaint;
             }
-            sleep(backoff(progress.failures).max(asked_for.unwrap_or_default())).await;
+            // Up to half is left out by chance, so that the kinds spread out.
+            let pause = backoff(SOONEST_RETRY, LATEST_RETRY, progress.failures)
+                .mul_f64(rand::random_range(0.5..=1.0));
+            sleep(pause.max(asked_for.unwrap_or_default())).await;
             progress.failures += 1;
         }
     }
@@ -172,14 +176,6 @@ impl Watch<'_> {
     }
 }
 
-/// Doubles with each failure. Up to half is left out by chance, so that the kinds spread out.
-fn backoff(failures: u32) -> Duration {
-    let longest = SOONEST_RETRY.saturating_mul(2_u32.saturating_pow(failures));
-    longest
-        .min(LATEST_RETRY)
-        .mul_f64(rand::random_range(0.5..=1.0))
-}
-
 /// Hands over every object of a kind that concerns us, and returns the list's version.
 pub(super) async fn list(
     client: &Client,
@@ -192,20 +188,4 @@ pub(super) async fn list(
     };
     let each = |value| each(Object::new(*kind, value));
     json::list(client, &kind.requests(namespace.as_deref()), params, each).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_pause_doubles_up_to_a_limit() {
-        for (failures, longest) in [(0, 1.0), (1, 2.0), (3, 8.0), (4, 10.0), (u32::MAX, 10.0)] {
-            let pause = backoff(failures).as_secs_f64();
-            assert!(
-                (longest / 2.0..=longest).contains(&pause),
-                "{failures}: {pause}"
-            );
-        }
-    }
 }

@@ -83,7 +83,7 @@ fn backup(record: &Record) -> Option<BackupSample> {
         .last_snapshot_time
         .map(|last| policy.snapshots.next_after(last));
     // The first trial is due as soon as there is something to try.
-    let trial_due = policy.trials.and_then(|schedule| {
+    let verification_due = policy.verifications.and_then(|schedule| {
         (known
             .last_verified_time
             .map(|last| schedule.next_after(last)))
@@ -94,7 +94,7 @@ fn backup(record: &Record) -> Option<BackupSample> {
         last_snapshot: known.last_snapshot_time.map(Timestamp::as_second),
         snapshot_due: snapshot_due.map(Timestamp::as_second),
         last_verified: known.last_verified_time.map(Timestamp::as_second),
-        trial_due: trial_due.map(Timestamp::as_second),
+        verification_due: verification_due.map(Timestamp::as_second),
         recoverable_from: known.recoverable_from.map(Timestamp::as_second),
     })
 }

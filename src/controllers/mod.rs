@@ -6,12 +6,12 @@
 mod claims;
 mod copy;
 mod expiries;
+mod failure_detector;
 mod gauges;
 mod nodepool;
 mod previews;
 mod projection;
 mod reporter;
-mod scout;
 mod shared;
 mod standing;
 mod stretchcluster;
@@ -27,17 +27,17 @@ use anyhow::bail;
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
 
+use self::failure_detector::FailureDetector;
 pub use self::previews::{Forecaster, Proposals, propose};
 use self::projection::Projection;
 pub use self::reporter::foresee_authority;
 use self::reporter::{Outbox, Reporter, Sender};
-use self::scout::Scout;
 use self::standing::Standing;
 use self::stretchcluster::Leader;
 #[cfg(test)]
 pub use self::wire::{Batch, Reply};
 use crate::api::NamespaceConsent;
-use crate::cluster::trial::Trials;
+use crate::cluster::dry_run::DryRunner;
 use crate::cluster::{self, ApiHealth, Cache, Fence, Kind, Object, Ownership, Scope, fence};
 use crate::consensus::Handle;
 use crate::names::{ClusterKey, MemberName};
@@ -97,7 +97,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         current_standing.clone(),
     )?;
 
-    let scout = Arc::new(Scout::new(
+    let failure_detector = Arc::new(FailureDetector::new(
         parts.queues,
         records.clone(),
         parts.election_timeout,
@@ -106,17 +106,17 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
     let leader = Arc::new(Leader::new(
         consensus.clone(),
         records.clone(),
-        scout.clone(),
+        failure_detector.clone(),
         Queue::new(settings("stretchcluster", 32), &metrics),
     ));
-    let trials = Trials(client.clone());
+    let dry_runner = DryRunner(client.clone());
     let outbox = Arc::new(Outbox::default());
     let reporter = Reporter::new(
         member.clone(),
         cache.clone(),
         records.clone(),
         outbox.clone(),
-        trials.clone(),
+        dry_runner.clone(),
     );
     let sender = Sender {
         member: &member,
@@ -142,7 +142,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
     let nodepool = nodepool::Controller::new(
         cache.clone(),
         fence.clone(),
-        trials,
+        dry_runner,
         &reporter,
         Box::new(ordered),
         parts.agent_image,
@@ -227,7 +227,7 @@ pub async fn run(parts: Parts) -> anyhow::Result<Infallible> {
         never = pools.run(|key| nodepool.reconcile(key)) => match never {},
         never = follow_records => never,
         never = follow_answers => never,
-        never = scout.run(consensus.status()) => match never {},
+        never = failure_detector.run(consensus.status()) => match never {},
         error = reporter.run() => Err(error),
         () = leader.run() => bail!("consensus has ended"),
         never = leader.serve(parts.inbox) => match never {},

@@ -9,14 +9,14 @@ use tokio::sync::{mpsc, oneshot};
 use super::copy::CopyObject;
 use super::reporter::vet;
 use super::stretchcluster::Leader;
-use crate::cluster::trial::Trials;
+use crate::cluster::dry_run::DryRunner;
 use crate::cluster::{Kind, Object};
 use crate::names::ClusterKey;
 use crate::plan::{CopyReport, Preview, Proposal, Record};
 
 /// As this member would report an authored copy with that spec.
 pub async fn propose(
-    trials: &Trials,
+    dry_runner: &DryRunner,
     key: &ClusterKey,
     spec: Value,
     record: Option<&Record>,
@@ -26,7 +26,7 @@ pub async fn propose(
         .report()
         .context("the copy is being deleted")?;
     if let Some(spec) = &copy.spec {
-        copy.refusal = vet(trials, key, spec, record).await;
+        copy.refusal = vet(dry_runner, key, spec, record).await;
     }
     Ok(copy)
 }

@@ -16,7 +16,8 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::{Error, Site, open_authority, operators_certificate};
+use super::{Error, Site};
+use crate::credentials::{open_authority, operators_certificate};
 use crate::pki::{self, Identity, Trust};
 use crate::plan::{Holder, Secrets};
 

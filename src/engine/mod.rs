@@ -3,44 +3,42 @@
 //! No other module branches on an engine's name.
 
 mod etcd;
+mod http1;
 mod link;
+mod majority;
 mod poll;
 mod redpanda;
-mod secrets;
+mod registry;
 mod site;
 #[cfg(test)]
 mod testing;
 mod version;
 mod workload;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
 
-pub use self::etcd::{accounts as etcd_accounts, peer_url as etcd_peer_url, proto as etcd_api};
 use self::link::Link;
 pub use self::link::Reach;
-pub use self::secrets::{LEAF_LIFETIME, fresh_secrets, open_authority, operators_certificate};
+#[cfg(test)]
+pub use self::registry::internals;
+pub use self::registry::of;
 pub use self::site::Site;
 pub use self::version::Version;
 pub use self::workload::{
-    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, Workload, credential,
+    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, Workload,
 };
 use crate::api::{
-    Accounts, Action, BrokerTemplate, EngineKind, NodePoolSpec, Resources, Settings, Shape,
+    Accounts, Action, ArchiveOrder, BrokerTemplate, EngineKind, Feature, JobResult, NodePoolSpec,
+    Resources, SeedOrder, Seeded, Settings, Shape, Task,
 };
+use crate::backup::agent::{Placement, Setup};
 use crate::names::{BrokerId, ClusterKey};
 use crate::pki;
 use crate::plan::{BrokerView, Exit, Identity, Rules, Secrets};
-
-/// What the simulation needs to run each engine's steps against a model.
-#[cfg(test)]
-pub mod internals {
-    pub use super::etcd::steps as etcd;
-    pub use super::redpanda::http::Reply;
-    pub use super::redpanda::steps as redpanda;
-}
 
 /// All that is particular to one kind of engine.
 #[async_trait]
@@ -72,6 +70,26 @@ pub trait Adapter: Rules {
         false
     }
 
+    /// How much of the history these settings keep. `None` for all of it.
+    fn retention(&self, _settings: &Settings) -> Option<Retention> {
+        None
+    }
+
+    /// What an agent must be told in order to make that broker's data directory.
+    fn seed_arguments(&self, _site: &Site, _broker: &str, _settings: &Settings) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// For an engine with [`Feature::Backups`].
+    fn agent(&self) -> Option<&'static dyn Agent> {
+        None
+    }
+
+    /// How far a broker's data has got, for choosing the survivor to recover from.
+    async fn revision(&self, _metrics_url: &str) -> Option<i64> {
+        None
+    }
+
     fn admin(&self, link: Link) -> Box<dyn Admin>;
 
     /// Does the engine's part of a step, and gives the id of a broker that it has added.
@@ -82,15 +100,49 @@ pub trait Adapter: Rules {
         action: &Action,
         reach: &Reach,
         pool: &NodePoolSpec,
-        mandate: &dyn Mandate,
+        fence: &dyn Fencing,
     ) -> Result<Option<BrokerId>, Halt>;
 }
 
-pub fn of(kind: EngineKind) -> &'static dyn Adapter {
-    match kind {
-        EngineKind::Etcd => &etcd::Etcd,
-        EngineKind::Redpanda => &redpanda::Redpanda,
-    }
+/// An engine's side of a backup, which runs in an agent's pod.
+#[async_trait(?Send)]
+pub trait Agent: Sync {
+    /// Keeps the store up to date, and answers the operator at `listen`, until it is stopped.
+    async fn archive(
+        &self,
+        setup: Setup,
+        order: ArchiveOrder,
+        listen: SocketAddr,
+        stop: CancellationToken,
+    ) -> anyhow::Result<()>;
+
+    /// Proves that the newest backup comes back, and notes the result in the store.
+    async fn verify(&self, setup: &Setup, order: &ArchiveOrder) -> anyhow::Result<()>;
+
+    /// Makes the directory from which one broker starts a restored engine.
+    async fn seed(
+        &self,
+        setup: &Setup,
+        order: &SeedOrder,
+        placement: &Placement,
+    ) -> anyhow::Result<Seeded>;
+
+    async fn do_job(&self, setup: &Setup, task: &Task) -> anyhow::Result<JobResult>;
+}
+
+/// How much of its history an engine keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    Time(Duration),
+    Revisions(i64),
+}
+
+pub fn rules(kind: EngineKind) -> &'static dyn Rules {
+    of(kind)
+}
+
+pub fn check_feature(kind: EngineKind, feature: Feature, what: &str) -> Result<(), String> {
+    crate::plan::rules::check_feature(rules, kind, feature, what)
 }
 
 /// A connection to one broker, by its name unless its pod's address is given. It is opened when
@@ -141,7 +193,7 @@ pub struct Probe {
 
 /// Our right to change an engine, which knows nothing of revisions and cannot refuse a stale one.
 #[async_trait]
-pub trait Mandate: Sync {
+pub trait Fencing: Sync {
     async fn verify(&self) -> anyhow::Result<()>;
 }
 
@@ -155,7 +207,7 @@ pub enum Halt {
 }
 
 /// Why one call to one broker failed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot reach the broker: {0}")]
     Unreachable(String),
@@ -185,6 +237,6 @@ impl From<Error> for Halt {
     }
 }
 
-async fn verify(mandate: &dyn Mandate) -> Result<(), Halt> {
-    mandate.verify().await.map_err(Halt::NotAsked)
+async fn verify(fence: &dyn Fencing) -> Result<(), Halt> {
+    fence.verify().await.map_err(Halt::NotAsked)
 }

@@ -9,8 +9,9 @@ use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 
 use super::{Admin, Halt};
+use crate::engine::majority::Quorum;
 use crate::names::BrokerId;
-use crate::plan::{BrokerView, Identity, Quorum};
+use crate::plan::{BrokerView, Identity};
 
 /// Long enough for a handshake and a quorum read between continents.
 const PATIENCE: Duration = Duration::from_secs(3);

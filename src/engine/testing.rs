@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use super::{CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, Halt, Mandate, Reach, Site};
+use super::{CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Fencing, GUARD_DIRECTORY, Halt, Reach, Site};
 use crate::api::{
     Action, BrokerTemplate, EngineKind, NetworkMode, NodePoolSpec, Permit, PoolBroker, Shape,
 };
@@ -50,7 +50,7 @@ impl Bench {
         let template = json!({"image": "i", "config": {}, "resources": {}, "podTemplate": {}});
         let mut bench = Self {
             site: Site::without_dns(shape),
-            secrets: super::fresh_secrets(shape).unwrap(),
+            secrets: crate::credentials::fresh_secrets(shape).unwrap(),
             pool: serde_json::from_value(pool).unwrap(),
             template: serde_json::from_value(template).unwrap(),
             root: TempDir::new().unwrap(),
@@ -148,17 +148,17 @@ impl Bench {
     }
 
     pub async fn attempt(&self, action: &Action) -> Result<Option<BrokerId>, Halt> {
-        self.attempt_with(action, &Mandated(true)).await
+        self.attempt_with(action, &FixedFence(true)).await
     }
 
     pub async fn attempt_with(
         &self,
         action: &Action,
-        mandate: &Mandated,
+        fence: &FixedFence,
     ) -> Result<Option<BrokerId>, Halt> {
         let engine = super::of(self.site.shape.engine);
         let reach = self.reach();
-        engine.perform(action, &reach, &self.pool, mandate).await
+        engine.perform(action, &reach, &self.pool, fence).await
     }
 
     pub fn restart(&self, index: usize) -> Action {
@@ -179,7 +179,7 @@ impl Bench {
             broken: true,
         };
         let (engine, reach) = (super::of(self.site.shape.engine), self.reach());
-        (engine.perform(&action, &reach, &pool, &Mandated(true))).await
+        (engine.perform(&action, &reach, &pool, &FixedFence(true))).await
     }
 
     fn relocate(&self, index: usize, text: &str) -> String {
@@ -191,10 +191,10 @@ impl Bench {
     }
 }
 
-pub struct Mandated(pub bool);
+pub struct FixedFence(pub bool);
 
 #[async_trait]
-impl Mandate for Mandated {
+impl Fencing for FixedFence {
     async fn verify(&self) -> anyhow::Result<()> {
         anyhow::ensure!(self.0, "another replica has taken over");
         Ok(())

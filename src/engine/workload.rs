@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::Probe;
+
 /// Holds [`super::Adapter::files`]. It is a whole ConfigMap, so that a running pod sees edits.
 pub const CONFIG_DIRECTORY: &str = "/etc/stretchplane/config";
 /// The same files are mounted again at `NAMESPACE` under this, and a broker's command finds them by
 /// the namespace that its pod is in now. So a pod that a backup tool restores into `data-copy`
 /// looks in `data-copy`, finds only `data`, and cannot join the engine that it was copied from.
 pub const GUARD_DIRECTORY: &str = "/etc/stretchplane/only-in";
-/// Holds the files named in [`credential`].
+/// Holds the files named in [`crate::credentials::credential`].
 pub const CREDENTIALS_DIRECTORY: &str = "/etc/stretchplane/credentials";
 
 /// Text by file name.
@@ -25,7 +27,7 @@ pub struct Workload {
     /// If it is not the client port.
     pub admin_port: Option<u16>,
     /// Looks at this broker alone, so that the loss of a quorum leaves it ready.
-    pub readiness: fn() -> serde_json::Value,
+    pub readiness: fn() -> Probe,
     /// The numeric user and group.
     pub user: u32,
     /// Where its volume is mounted.
@@ -49,31 +51,6 @@ impl Workload {
     }
 }
 
-/// The keys of a Secret with credentials.
-pub mod credential {
-    /// The keys of one leaf certificate.
-    #[derive(Clone, Copy)]
-    pub struct Keys {
-        pub authority: &'static str,
-        pub certificate: &'static str,
-        pub key: &'static str,
-    }
-
-    /// Between clients and brokers, at either end.
-    pub const CLIENT_FACING: Keys = Keys {
-        authority: "ca.crt",
-        certificate: "tls.crt",
-        key: "tls.key",
-    };
-    pub const PEER: Keys = Keys {
-        authority: "peer-ca.crt",
-        certificate: "peer.crt",
-        key: "peer.key",
-    };
-    pub const USERNAME: &str = "username";
-    pub const PASSWORD: &str = "password";
-
-    pub(in crate::engine) fn path(file: &str) -> String {
-        format!("{}/{file}", super::CREDENTIALS_DIRECTORY)
-    }
+pub(super) fn credential_path(file: &str) -> String {
+    format!("{CREDENTIALS_DIRECTORY}/{file}")
 }

@@ -32,7 +32,7 @@ pub struct BackupSample {
     pub last_snapshot: Option<i64>,
     pub snapshot_due: Option<i64>,
     pub last_verified: Option<i64>,
-    pub trial_due: Option<i64>,
+    pub verification_due: Option<i64>,
     pub recoverable_from: Option<i64>,
 }
 
@@ -173,7 +173,7 @@ pub fn register_stretch_clusters(
                         backup.last_snapshot,
                         backup.snapshot_due,
                         backup.last_verified,
-                        backup.trial_due,
+                        backup.verification_due,
                         backup.recoverable_from,
                     ];
                     for (gauge, time) in times.iter_mut().zip(known) {

@@ -12,9 +12,9 @@ use tracing::info;
 use super::agents::Agents;
 use super::answers::Answerer;
 use super::brokers::Brokers;
+use super::cluster_commands::ClusterCommands;
 use super::commands::Commands;
 use super::description::Describer;
-use super::pleas::Pleas;
 use super::previews::Previews;
 use super::relay::Relay;
 use super::tasks::Tasks;
@@ -97,7 +97,7 @@ impl Active {
             records: records.clone(),
             forecaster,
         };
-        let pleas = Pleas {
+        let cluster_commands = ClusterCommands {
             relay: relay.clone(),
             records: records.clone(),
         };
@@ -107,7 +107,7 @@ impl Active {
             records: records.clone(),
         };
         let answerer = Answerer {
-            pleas: pleas.clone(),
+            cluster_commands: cluster_commands.clone(),
             agents: agents.clone(),
             describer: self.describer.clone(),
             brokers: brokers.clone(),
@@ -116,7 +116,7 @@ impl Active {
         workers.spawn("answering peers", answerer.serve(ends.inbound_questions));
         let commands = Commands {
             scope: self.scope.clone(),
-            pleas,
+            cluster_commands,
             agents,
             brokers,
             previews,

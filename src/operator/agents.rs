@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 use super::named;
 use super::relay::{Question, Receipt, Relay};
-use crate::agent::{self, Ask, Line, Lookup};
 use crate::api::{ConditionType, labels};
+use crate::backup::agent::{Ask, Line, Lookup};
 use crate::engine;
 use crate::names::{ClusterKey, MemberName};
-use crate::plan::{Records, plea};
+use crate::plan::{Records, commands};
 use crate::render::agent::{ARCHIVE, cluster_label};
 
 #[derive(Clone)]
@@ -110,7 +110,7 @@ impl Agents {
 
     pub async fn survivors(&self, cluster: &ClusterKey) -> anyhow::Result<Vec<Survivor>> {
         let stored = named::get(&self.records, cluster)?;
-        let candidates = plea::survivors(named::readable(&stored)?);
+        let candidates = commands::survivors(named::readable(&stored)?);
         let members = BTreeSet::from_iter(candidates.iter().map(|(_, member)| *member));
         let (here, question) = (&self.relay.member, Question::Revisions(cluster.clone()));
         let ask = async |member: &MemberName| match member == here {
@@ -143,14 +143,14 @@ impl Agents {
             let fleet = named::readable(&stored)?
                 .fleet()
                 .context("it has no engine")?;
-            let port = engine::of(fleet.shape.engine).workload().metrics_port;
+            let engine = engine::of(fleet.shape.engine);
+            let port = engine.workload().metrics_port;
             let brokers = self
                 .addresses(cluster, &format!("{}={}", labels::CLUSTER, cluster.name))
                 .await?;
             let answers = brokers.into_iter().map(|(broker, address)| async move {
                 let page = format!("http://{}/metrics", SocketAddr::new(address, port));
-                let revision = agent::metric(&page, "etcd_debugging_mvcc_current_revision").await;
-                Some((broker, revision.ok()?.try_into().ok()?))
+                Some((broker, engine.revision(&page).await?))
             });
             Ok(join_all(answers).await.into_iter().flatten().collect())
         };

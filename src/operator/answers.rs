@@ -7,8 +7,8 @@ use tokio::task::JoinSet;
 
 use super::agents::Agents;
 use super::brokers::Brokers;
+use super::cluster_commands::ClusterCommands;
 use super::description::Describer;
-use super::pleas::Pleas;
 use super::previews::Previews;
 use super::relay::Question;
 use crate::names::MemberName;
@@ -22,7 +22,7 @@ pub struct Answerer {
     pub describer: Describer,
     pub brokers: Brokers,
     pub previews: Previews,
-    pub pleas: Pleas,
+    pub cluster_commands: ClusterCommands,
     pub agents: Agents,
 }
 
@@ -51,7 +51,9 @@ impl Answerer {
             Ok(Question::Describe) => json!(self.describer.describe().await),
             Ok(Question::Note(request)) => json!(self.brokers.note(from, &request).await),
             Ok(Question::Preview(proposal)) => json!(self.previews.foresee(from, &proposal).await),
-            Ok(Question::Plead(petition)) => json!(self.pleas.note(from, &petition).await),
+            Ok(Question::Plead(petition)) => {
+                json!(self.cluster_commands.note(from, &petition).await)
+            }
             Ok(Question::Consult(key, ask)) => {
                 json!(self.agents.ask_archiver(from, &key, &ask).await)
             }

@@ -7,8 +7,8 @@ use super::relay::{BrokerRequest, Question, Receipt, Relay, Whereabouts};
 use crate::format;
 use crate::names::MemberName;
 use crate::plan::Records;
+use crate::plan::commands::broker::{self as request, RequestKind};
 use crate::plan::journal::{Asker, Moment};
-use crate::plan::request::{self, RequestKind};
 
 #[derive(Clone)]
 pub struct Brokers {

@@ -12,15 +12,15 @@ use serde_json::{Value, json};
 use super::agents::{Agents, Survivors};
 use super::brokers::Brokers;
 use super::callers;
+use super::cluster_commands::{ClusterCommands, Noted};
 use super::description::Describer;
 use super::group_view::GroupView;
 use super::history::History;
-use super::outlook::Outlook;
-use super::pleas::{Noted, Pleas};
 use super::previews::Previews;
+use super::progress::ClusterProgress;
 use super::relay::{BrokerRequest, Petition, Relay, Whereabouts};
-use crate::agent::Ask;
 use crate::api::{BrokerName, Command};
+use crate::backup::agent::Ask;
 use crate::cluster::{self, Scope, client::describe};
 use crate::consensus::Handle;
 use crate::engine;
@@ -35,7 +35,7 @@ pub struct Commands {
     pub describer: Describer,
     pub brokers: Brokers,
     pub previews: Previews,
-    pub pleas: Pleas,
+    pub cluster_commands: ClusterCommands,
     pub agents: Agents,
     pub relay: Relay,
     pub records: Records,
@@ -123,7 +123,7 @@ impl Commands {
             }
             Command::Outlook(asked) => {
                 let here = &self.describer.member;
-                result = Some(json!(Outlook::of(&asked, &self.records, here)?));
+                result = Some(json!(ClusterProgress::of(&asked, &self.records, here)?));
                 format!("This is {}, as {here} has it.", asked.name)
             }
             Command::ListBackups {
@@ -159,18 +159,18 @@ impl Commands {
             }
             Command::Plead {
                 cluster,
-                plea,
+                command,
                 dry_run,
             } => {
                 let asker = asker().await;
                 let petition = Petition {
                     cluster,
-                    plea,
+                    command,
                     dry_run,
                     asker,
                 };
                 result = Some(json!(Noted {
-                    id: self.pleas.plead(petition).await?
+                    id: self.cluster_commands.submit(petition).await?
                 }));
                 if dry_run {
                     "It would be noted."
@@ -191,7 +191,7 @@ impl Commands {
             Some((key, record.fleet()?.shape, record.spec()?))
         });
         let remedies = Vec::from_iter(engines.filter_map(|(key, shape, spec)| {
-            let has_passwords = engine::of(shape.engine).traits().has_passwords;
+            let has_passwords = engine::of(shape.engine).has(crate::api::Feature::Passwords);
             plan::ways_to_shut_out(key, &spec, shape.tls, has_passwords)
         }));
         let mut text = format!("{member} is removed. Take it out of every member's peers.");

@@ -12,7 +12,7 @@ use super::relay::{Question, Receipt, Relay};
 use crate::api::{Command, StretchCluster};
 use crate::cluster::Scope;
 use crate::cluster::client::{describe, is_not_found, remedy};
-use crate::cluster::trial::Trials;
+use crate::cluster::dry_run::DryRunner;
 use crate::controllers::{self, Forecaster};
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::{Preview, Proposal, Records};
@@ -100,8 +100,11 @@ impl Previews {
 
         let stored = self.records.get(&key);
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
-        let (trials, tried_as) = (Trials(self.client.clone()), ClusterKey::new(tried_in, name));
-        let copy = controllers::propose(&trials, &tried_as, spec, record).await?;
+        let (dry_runner, tried_as) = (
+            DryRunner(self.client.clone()),
+            ClusterKey::new(tried_in, name),
+        );
+        let copy = controllers::propose(&dry_runner, &tried_as, spec, record).await?;
         let proposal = Proposal {
             key,
             member: here.clone(),

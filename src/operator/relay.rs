@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::agent::Ask;
-use crate::api::{BrokerName, Plea};
+use crate::api::{BrokerName, ClusterCommand};
+use crate::backup::agent::Ask;
 use crate::consensus::{Handle, RequestError};
 use crate::names::{ClusterKey, MemberName};
 use crate::plan::Proposal;
@@ -44,7 +44,8 @@ pub enum Question {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Petition {
     pub cluster: ClusterKey,
-    pub plea: Plea,
+    #[serde(rename = "plea")]
+    pub command: ClusterCommand,
     /// Only say whether it would be noted.
     pub dry_run: bool,
     pub asker: Asker,

@@ -38,7 +38,7 @@ pub async fn serve<F: Form>(commands: Commands, ownership: Ownership) -> anyhow:
     );
     let changes = changes.touched_objects().default_backoff().map(drop);
     let mut changes = changes.ready_chunks(64).boxed();
-    let desk = Desk {
+    let server = RequestServer {
         api,
         commands,
         ownership,
@@ -51,7 +51,7 @@ pub async fn serve<F: Form>(commands: Commands, ownership: Ownership) -> anyhow:
             _ = clock.tick() => {}
             changed = changes.next() => drop(changed.context("the watch ended")?),
         }
-        let outcome = desk.answer_all().await;
+        let outcome = server.answer_all().await;
         if let Err(error) = &outcome {
             clock.reset_after(RETRY_INTERVAL * 4);
             if !failing {
@@ -62,13 +62,13 @@ pub async fn serve<F: Form>(commands: Commands, ownership: Ownership) -> anyhow:
     }
 }
 
-struct Desk<F> {
+struct RequestServer<F> {
     api: Api<F>,
     commands: Commands,
     ownership: Ownership,
 }
 
-impl<F: Form> Desk<F> {
+impl<F: Form> RequestServer<F> {
     /// The oldest of those that need something done. Doing it makes the watch have us look again.
     async fn due(&self) -> kube::Result<Vec<F>> {
         let is_due = |request: &F| {

@@ -79,7 +79,7 @@ impl Authority {
                 issuer: Issuer::from_ca_cert_der(&der, key)?,
                 key_pem: pem::encode_key(&key_der),
                 name: certificate.subject,
-                certificate_pem: String::from_utf8_lossy(certificate_pem).into_owned(),
+                certificate_pem: crate::text::decode(certificate_pem).into_owned(),
             });
         }
         Err(Error::KeyMismatch)

@@ -54,11 +54,11 @@ impl Intermediate {
             intermediate.key.as_bytes(),
         )?;
         let issued = kept.issue(leaf, now)?;
-        let trial =
+        let verification =
             Identity::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes())?;
         let trust = Trust::from_pem(intermediate.certificate.as_bytes())?;
         trust
-            .verify_client(trial.chain())
+            .verify_client(verification.chain())
             .map_err(Error::Constrained)?;
         Ok(intermediate)
     }

@@ -47,11 +47,10 @@ fn encode(label: &str, der: &[u8]) -> String {
 }
 
 /// A BOM may stand before any block, since bundles are made by joining files, and a file that
-/// lacks its last newline runs into the next. PowerShell writes UTF-16, which for PEM is ASCII
-/// with zeros between, after a BOM that is no UTF-8.
+/// lacks its last newline runs into the next.
 fn tidy(pem: &[u8]) -> String {
-    String::from_utf8_lossy(pem)
-        .replace(['\u{feff}', char::REPLACEMENT_CHARACTER, '\0'], "")
+    crate::text::decode(pem)
+        .replace('\u{feff}', "")
         .replace("----------BEGIN ", "-----\n-----BEGIN ")
         .split(['\r', '\n'])
         .map(str::trim)

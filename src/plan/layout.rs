@@ -2,10 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::orders::Orders;
-use super::record::fleet::{Broker, Fleet, Phase, PoolState};
-use super::record::{Entrance, Record};
-use super::secrets::Secrets;
+use super::backup::orders::Orders;
+use super::record::{Broker, ExternalAddress, Fleet, Phase, PoolState, Record, Secrets};
 use crate::api::{
     BrokerTemplate, Client, ConditionType, ExternalService, NodePoolSpec, PoolBroker, Shape, Spec,
 };
@@ -28,7 +26,7 @@ pub struct Layout {
     pub clients: Vec<ClientSecret>,
     pub external_service: Option<ExternalService>,
     /// Those of every member.
-    pub entrances: Vec<Entrance>,
+    pub external_addresses: Vec<ExternalAddress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,9 +73,9 @@ impl Layout {
                 name: name.clone(),
                 member: fleet.pools.get(&broker.pool)?.member.clone(),
                 address: record
-                    .sightings
+                    .last_seen
                     .get(name)
-                    .and_then(|sighting| sighting.address),
+                    .and_then(|last_seen| last_seen.address),
                 voter: broker.votes() || broker.replacing || is_regrowing,
                 ready: is_serving(fleet, broker) && record.summary.answering.contains(name),
             })
@@ -95,7 +93,12 @@ impl Layout {
                 false => Vec::new(),
             },
             external_service: spec.external_service_in(member),
-            entrances: record.entrances.values().flatten().cloned().collect(),
+            external_addresses: record
+                .external_addresses
+                .values()
+                .flatten()
+                .cloned()
+                .collect(),
         })
     }
 }
@@ -129,7 +132,7 @@ fn is_serving(fleet: &Fleet, broker: &Broker) -> bool {
 /// and this broker has had a pod since the engine was adopted.
 fn awaits_volume(record: &Record, spec: &Spec, name: &str, broker: &Broker) -> bool {
     let is_harmless = record.summary.holds(ConditionType::Available)
-        && record.sightings.contains_key(name)
+        && record.last_seen.contains_key(name)
         && !spec.is_paused();
     broker.phase == Phase::Voter && !broker.is_to_be_replaced() && !is_harmless
 }
@@ -142,11 +145,11 @@ fn node_pool(
 ) -> NodePoolSpec {
     let Orders { spec, fleet, .. } = *orders;
     let is_in_use = |digest| {
-        let mut sightings = fleet
+        let mut last_seen = fleet
             .brokers_of(name)
-            .filter_map(|(broker, _)| record.sightings.get(broker));
+            .filter_map(|(broker, _)| record.last_seen.get(broker));
         digest == &pool.template
-            || sightings.any(|sighting| sighting.template.as_ref() == Some(digest))
+            || last_seen.any(|last_seen| last_seen.template.as_ref() == Some(digest))
     };
     let broker = |(name, broker): (&String, &Broker)| PoolBroker {
         name: name.clone(),
@@ -160,7 +163,11 @@ fn node_pool(
         .is_some_and(|it| it.pool == *name || it.outgoing.as_ref() == Some(name));
     let has_broker = |broker: &str| fleet.brokers.get(broker).is_some_and(|it| it.pool == *name);
     // Every member's, since a client may check each endpoint against the name of its first.
-    let hosts = record.entrances.values().flatten().map(|it| &it.host);
+    let hosts = record
+        .external_addresses
+        .values()
+        .flatten()
+        .map(|it| &it.host);
     NodePoolSpec {
         cluster: key.name.to_string(),
         pool: name.clone(),
@@ -179,7 +186,9 @@ fn node_pool(
         brokers: fleet.brokers_of(name).map(broker).collect(),
         peers: fleet.peers(),
         step: step.map(|step| step.order.clone()),
-        heirs: step.map(|step| step.heirs.clone()).unwrap_or_default(),
+        transferees: step
+            .map(|step| step.transferees.clone())
+            .unwrap_or_default(),
         archive: orders.archive().filter(|_| is_assigned),
         seed: orders.seed().filter(|order| has_broker(&order.broker)),
         jobs: (record.job.iter().flat_map(|job| job.pending()))

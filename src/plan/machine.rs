@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, watch};
 
-use super::load::Load;
+use super::admission::load::Load;
 use super::record::Record;
 use crate::consensus::{SnapshotEncoder, StateMachine, Unreadable};
 use crate::names::{ClusterKey, Revision};

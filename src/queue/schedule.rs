@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Settings;
+use crate::backoff::backoff;
 use crate::observability::metrics::{QueueSample, QueueSeries};
 
 /// Short, because most first failures are write conflicts that a fresh read settles.
@@ -105,9 +106,7 @@ impl<K: Clone + Eq + Hash> Schedule<K> {
     /// Returns the back-off.
     pub fn failed(&mut self, key: &K, now: Instant) -> Duration {
         let entry = entry(&mut self.keys, key);
-        let backoff = FIRST_RETRY
-            .saturating_mul(2_u32.saturating_pow(entry.failures))
-            .min(self.settings.period);
+        let backoff = backoff(FIRST_RETRY, self.settings.period, entry.failures);
         entry.failures = entry.failures.saturating_add(1);
         self.series.retries.inc();
         self.end(key, Some(backoff), now);

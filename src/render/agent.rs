@@ -6,22 +6,28 @@
 //! The engine's image is of an author's choosing, so it never shares a container with a Secret. Where
 //! an agent needs the engine's programs, a second container runs them for it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{
+    Affinity, Container, EnvVar, LocalObjectReference, Pod, PodSpec, ResourceRequirements, Secret,
+    Volume, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::certificate::{self, Data, text};
-use super::pool::DATA_VOLUME;
+use super::meta::{Object, object, pairs};
+use super::pod;
+use super::pool::{DATA_VOLUME, Pool};
 use super::secrets::secret;
-use super::{Object, Pool, claim_name, object, pod};
-use crate::agent::{self, Address};
 use crate::api::{
     ArchiveOrder, Backup, BrokerTemplate, Client, Digest, JobOrder, SeedOrder, Store, Task, labels,
 };
-use crate::engine::{self, LEAF_LIFETIME, credential};
+use crate::backup::agent::{self, Address};
+use crate::credentials::{LEAF_LIFETIME, credential};
+use crate::engine::{self};
 use crate::names::ClusterKey;
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::Holder;
@@ -68,7 +74,7 @@ struct Part<'a> {
     job: &'static str,
     /// The value of [`labels::ORDER`].
     name: Digest,
-    order: Value,
+    order: String,
     more_arguments: Vec<String>,
     store: Option<&'a Store>,
     /// Has its resources.
@@ -95,7 +101,7 @@ impl<'a> Part<'a> {
         Self {
             job,
             name: Digest::of(order),
-            order: json!(order),
+            order: object(order).to_string(),
             more_arguments: Vec::new(),
             store: None,
             backup: None,
@@ -133,17 +139,15 @@ impl Agents<'_> {
 
     pub fn seeder(&self, order: &SeedOrder) -> Object {
         let (site, broker) = (self.pool.site, &*order.broker);
-        let quota = engine::of(site.shape.engine).quota(&self.template.config);
-        let peer_url = format!("--peer-url={}", engine::etcd_peer_url(site, broker));
         let is_read_only = false;
         self.pod(Part {
-            more_arguments: quota
-                .map(|bytes| format!("--quota={bytes}"))
-                .into_iter()
-                .chain([peer_url])
-                .collect(),
+            more_arguments: engine::of(site.shape.engine).seed_arguments(
+                site,
+                broker,
+                &self.template.config,
+            ),
             engine_image: Some(&self.template.image),
-            store: order.stock.store(),
+            store: order.source.store(),
             backup: order.present.as_ref().map(|present| &present.backup),
             ..Part::new(
                 SEED,
@@ -189,48 +193,18 @@ impl Agents<'_> {
     }
 
     fn pod(&self, part: Part<'_>) -> Object {
-        let (pool, cluster) = (self.pool, &self.pool.site.cluster);
-        let mut spec = pod::template(pool, self.template)["spec"].take();
-        let (volumes, mounts): (Vec<_>, Vec<_>) = self.volumes(&part).into_iter().unzip();
-        let broker = spec["containers"][0].take();
-        let mut agent = self.container(&part, &broker);
-        agent["volumeMounts"] = json!(mounts);
-        spec["containers"] = json!([agent]);
-        if let Some(image) = part.engine_image {
-            let (install, engine) = engine_containers(&agent, image, &broker);
-            let variable = json!({"name": agent::PROGRAMS_SOCKET, "value": SOCKET});
-            agent["env"]
-                .as_array_mut()
-                .into_iter()
-                .for_each(|env| env.push(variable.clone()));
-            // What is reserved once is enough, as the two take turns.
-            agent["resources"]["requests"] = least_requests();
-            (spec["initContainers"], spec["containers"]) =
-                (json!([install]), json!([agent, engine]));
+        let pool = self.pool;
+        let spec = self.spec(&part);
+        let mut marks = self.template.pod_template.labels.clone();
+        if part.store.and_then(Store::service_account).is_some() {
+            marks.extend(pairs([("azure.workload.identity/use", "true")]));
         }
-        if let Some(names) = part.pull_secrets.filter(|names| !names.is_empty()) {
-            spec["imagePullSecrets"] = names.iter().map(|name| json!({"name": name})).collect();
-        }
-        spec["volumes"] = json!(volumes);
-        spec["restartPolicy"] = json!(match part.job {
-            ARCHIVE => "Always",
-            // Its archiver decides when to try again.
-            VERIFY => "Never",
-            _ => "OnFailure",
-        });
-        // Rules that keep brokers apart would keep an agent from its broker's node.
-        spec["affinity"] = json!({"nodeAffinity": spec["affinity"]["nodeAffinity"]});
-        spec["topologySpreadConstraints"] = Value::Null;
-        spec["terminationGracePeriodSeconds"] = json!(10);
-
-        let mut marks = json!(self.template.pod_template.labels);
-        if let Some(account) = part.store.and_then(Store::service_account) {
-            spec["serviceAccountName"] = json!(account);
-            marks["azure.workload.identity/use"] = json!("true");
-        }
-        marks[labels::CLUSTER] = json!(cluster_label(cluster));
-        marks[labels::POOL] = json!(pool.spec.pool);
-        (marks[labels::AGENT], marks[labels::ORDER]) = (json!(part.job), json!(part.name));
+        marks.extend(pairs([
+            (labels::CLUSTER, &cluster_label(&pool.site.cluster)),
+            (labels::POOL, &pool.spec.pool),
+            (labels::AGENT, part.job),
+            (labels::ORDER, &part.name.to_string()),
+        ]));
         // A mesh must treat it as it does the brokers. An autoscaler need not.
         let mut annotations = self.template.pod_template.annotations.clone();
         if matches!(part.job, ARCHIVE | VERIFY) {
@@ -243,125 +217,199 @@ impl Agents<'_> {
         let trusted = (pool.secrets.authority_for(Holder::Client)).map(|it| it.certificate);
         let digest = Digest::of(&(&spec, &marks, &annotations, trusted));
         let name = format!("{}-{}-{digest}", pool.name(), part.job);
-        let mut pod = pool.owned(object(cluster, "v1", "Pod", &name));
-        for (key, value) in annotations {
-            pod["metadata"]["annotations"][key] = json!(value);
-        }
-        (pod["metadata"]["labels"], pod["spec"]) = (marks, spec);
-        pod
+        let metadata = ObjectMeta {
+            labels: Some(marks),
+            annotations: Some(annotations),
+            ..pool.owned(&name)
+        };
+        object(&Pod {
+            metadata,
+            spec: Some(spec),
+            status: None,
+        })
     }
 
-    /// Each with its mount.
-    fn volumes(&self, part: &Part<'_>) -> Vec<(Value, Value)> {
+    fn spec(&self, part: &Part<'_>) -> PodSpec {
+        let brokers = pod::spec(self.pool, self.template);
+        let broker = pod::container(self.pool, self.template);
+        let (volumes, mounts) = self.volumes(part).into_iter().unzip();
+        let mut agent = Container {
+            volume_mounts: Some(mounts),
+            ..self.container(part, &broker)
+        };
+        let (install, engine) = part
+            .engine_image
+            .map(|image| engine_containers(&agent, image, &broker))
+            .unzip();
+        if engine.is_some() {
+            let socket = EnvVar {
+                name: agent::PROGRAMS_SOCKET.to_owned(),
+                value: Some(SOCKET.to_owned()),
+                value_from: None,
+            };
+            agent.env.get_or_insert_default().push(socket);
+            // What is reserved once is enough, as the two take turns.
+            agent.resources.get_or_insert_default().requests = Some(least_requests());
+        }
+        let pull_secrets = part.pull_secrets.filter(|names| !names.is_empty());
+        let pull_secrets = pull_secrets.map(|names| {
+            names
+                .iter()
+                .cloned()
+                .map(|name| LocalObjectReference { name })
+                .collect()
+        });
+        let restart_policy = match part.job {
+            ARCHIVE => "Always",
+            // Its archiver decides when to try again.
+            VERIFY => "Never",
+            _ => "OnFailure",
+        };
+        let account = part.store.and_then(Store::service_account);
+        PodSpec {
+            init_containers: install.map(|install| vec![install]),
+            containers: [agent].into_iter().chain(engine).collect(),
+            image_pull_secrets: pull_secrets.or(brokers.image_pull_secrets),
+            volumes: Some(volumes),
+            restart_policy: Some(restart_policy.to_owned()),
+            // Rules that keep brokers apart would keep an agent from its broker's node.
+            affinity: Some(Affinity {
+                node_affinity: brokers.affinity.and_then(|affinity| affinity.node_affinity),
+                ..Affinity::default()
+            }),
+            topology_spread_constraints: None,
+            termination_grace_period_seconds: Some(10),
+            service_account_name: account.map(str::to_owned).or(brokers.service_account_name),
+            ..brokers
+        }
+    }
+
+    fn volumes(&self, part: &Part<'_>) -> Vec<(Volume, VolumeMount)> {
         // Optional, so that the agent starts, and says in words of its own what is missing.
-        let of_the_user = |name: &str| json!({"secret": {"secretName": name, "optional": true}});
-        let scratch = || json!({"emptyDir": {}});
+        let of_the_user = |name, secret: fn(&Store) -> Option<&str>| {
+            Some(pod::secret_volume(name, secret(part.store?)?, Some(true)))
+        };
         let work = match part.disk {
             Disk::None => None,
-            Disk::Scratch => Some(scratch()),
+            Disk::Scratch => Some(pod::scratch_volume(DATA_VOLUME)),
             Disk::VolumeOf {
                 broker,
                 is_read_only,
-            } => Some(
-                json!({"persistentVolumeClaim": {"claimName": claim_name(broker), "readOnly": is_read_only}}),
-            ),
+            } => Some(pod::data_volume(broker, Some(is_read_only))),
         };
-        let credentials = json!({"secret": {"secretName": self.pool.agent_secret_name()}});
-        let sources = [
-            (DATA_VOLUME, WORK, work),
-            ("tools", TOOLS, part.engine_image.map(|_| scratch())),
+        let volumes = [
+            (WORK, work),
             (
-                "keys",
-                KEYS,
-                part.store.and_then(Store::secret).map(of_the_user),
+                TOOLS,
+                part.engine_image.map(|_| pod::scratch_volume("tools")),
             ),
+            (KEYS, of_the_user("keys", Store::secret)),
             (
-                "encryption",
                 ENCRYPTION,
-                part.store
-                    .and_then(Store::encryption_secret)
-                    .map(of_the_user),
+                of_the_user("encryption", Store::encryption_secret),
             ),
-            ("credentials", CREDENTIALS, Some(credentials)),
+            (
+                CREDENTIALS,
+                Some(pod::secret_volume(
+                    "credentials",
+                    &self.pool.agent_secret_name(),
+                    None,
+                )),
+            ),
         ];
-        let volumes = sources.into_iter().filter_map(|(name, path, source)| {
-            let mut volume = source?;
-            volume["name"] = json!(name);
-            Some((volume, json!({"name": name, "mountPath": path})))
-        });
-        volumes.collect()
+        Vec::from_iter(volumes.into_iter().filter_map(|(path, volume)| {
+            let mount = pod::mount(&volume.as_ref()?.name, path);
+            volume.zip(Some(mount))
+        }))
     }
 
     /// The agent itself, in our own image.
-    fn container(&self, part: &Part<'_>, broker: &Value) -> Value {
+    fn container(&self, part: &Part<'_>, broker: &Container) -> Container {
         let arguments = [
             "agent".to_owned(),
             part.job.to_owned(),
+            format!("--engine={}", self.pool.site.shape.engine),
             format!("--stretch-cluster={}", self.pool.site.cluster),
             format!("--credentials={CREDENTIALS}"),
             format!("--keys={KEYS}"),
             format!("--encryption={ENCRYPTION}"),
             format!("--work={WORK}"),
             // Kubernetes would fill in a `$(NAME)` that a user's URL or prefix happens to hold.
-            format!("--order={}", part.order.to_string().replace('$', "$$")),
+            format!("--order={}", part.order.replace('$', "$$")),
         ];
-        let port = json!({"name": "agent", "containerPort": agent::PORT});
-        json!({
-            "name": part.job,
-            "image": self.image.name,
-            "imagePullPolicy": self.image.pull_policy,
-            "args": Vec::from_iter(arguments.iter().chain(&part.more_arguments)),
-            "env": broker["env"],
-            "ports": (part.job == ARCHIVE).then_some([port]),
-            "resources": resources(part, &broker["resources"]["limits"]),
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": broker["securityContext"],
-        })
+        Container {
+            name: part.job.to_owned(),
+            image: Some(self.image.name.clone()),
+            image_pull_policy: self.image.pull_policy.clone(),
+            args: Some([&arguments[..], &part.more_arguments].concat()),
+            env: broker.env.clone(),
+            ports: (part.job == ARCHIVE).then(|| vec![pod::port("agent", agent::PORT)]),
+            resources: Some(resources(part, broker)),
+            termination_message_policy: broker.termination_message_policy.clone(),
+            security_context: broker.security_context.clone(),
+            ..Container::default()
+        }
     }
 }
 
 /// One that copies our binary, and one in which that copy runs the programs of `image` for `agent`.
-fn engine_containers(agent: &Value, image: &str, broker: &Value) -> (Value, Value) {
-    let (program, mut install) = (format!("{TOOLS}/stretchplane"), agent.clone());
-    let mounts = install["volumeMounts"].as_array_mut();
-    mounts.into_iter().for_each(|mounts| {
-        mounts.retain(|it| [TOOLS, WORK].iter().any(|path| it["mountPath"] == *path))
-    });
-    let mut engine = install.clone();
-    (install["name"], install["args"]) = (json!("install"), json!(["agent", "install", program]));
-    (engine["name"], engine["command"]) = (json!(ENGINE), json!([program]));
-    (engine["image"], engine["imagePullPolicy"]) =
-        (json!(image), broker["imagePullPolicy"].clone());
-    engine["args"] = json!(["agent", "programs", SOCKET]);
+fn engine_containers(agent: &Container, image: &str, broker: &Container) -> (Container, Container) {
+    let program = format!("{TOOLS}/stretchplane");
+    let mut without_secrets = agent.clone();
+    let mounts = without_secrets.volume_mounts.get_or_insert_default();
+    mounts.retain(|mount| [TOOLS, WORK].contains(&&*mount.mount_path));
+    let install = Container {
+        name: "install".to_owned(),
+        args: Some(["agent", "install", &program].map(str::to_owned).into()),
+        ..without_secrets.clone()
+    };
+    let engine = Container {
+        name: ENGINE.to_owned(),
+        image: Some(image.to_owned()),
+        image_pull_policy: broker.image_pull_policy.clone(),
+        command: Some(vec![program]),
+        args: Some(["agent", "programs", SOCKET].map(str::to_owned).into()),
+        ..without_secrets
+    };
     (install, engine)
 }
 
-fn least_requests() -> Value {
-    json!({"cpu": "10m", "memory": "32Mi"})
+fn least_requests() -> BTreeMap<String, Quantity> {
+    [("cpu", "10m"), ("memory", "32Mi")]
+        .map(|(name, amount)| (name.to_owned(), Quantity(amount.to_owned())))
+        .into()
 }
 
-/// A scratch etcd holds what a broker holds, but only now and then, so little is reserved.
-fn resources(part: &Part<'_>, brokers_limits: &Value) -> Value {
-    let limits = ["cpu", "memory"]
-        .into_iter()
-        .filter_map(|it| Some((it, brokers_limits.get(it)?.clone())));
-    let mut resources = json!({"requests": least_requests(), "limits": Value::from_iter(limits)});
-    let Some(asked) = part.backup.and_then(|backup| backup.resources.as_ref()) else {
-        return resources;
-    };
-    let is_used =
-        |(name, _): &(&String, _)| *name != "ephemeral-storage" || part.disk == Disk::Scratch;
-    for (name, amount) in asked.requests.iter().filter(is_used) {
-        resources["requests"][name] = json!(amount);
-        // The brokers' limit may be lower.
-        resources["limits"]
-            .as_object_mut()
-            .map(|limits| limits.remove(name));
+/// A scratch engine holds what a broker holds, but only now and then, so little is reserved.
+fn resources(part: &Part<'_>, broker: &Container) -> ResourceRequirements {
+    let mut requests = least_requests();
+    let mut limits = broker
+        .resources
+        .clone()
+        .and_then(|it| it.limits)
+        .unwrap_or_default();
+    limits.retain(|name, _| requests.contains_key(name));
+    if let Some(asked) = part.backup.and_then(|backup| backup.resources.as_ref()) {
+        let is_used =
+            |(name, _): &(&String, _)| *name != "ephemeral-storage" || part.disk == Disk::Scratch;
+        for (name, amount) in asked.requests.iter().filter(is_used) {
+            requests.insert(name.clone(), amount.into());
+            // The brokers' limit may be lower.
+            limits.remove(name);
+        }
+        limits.extend(
+            asked
+                .limits
+                .iter()
+                .filter(is_used)
+                .map(|(name, amount)| (name.clone(), amount.into())),
+        );
     }
-    for (name, amount) in asked.limits.iter().filter(is_used) {
-        resources["limits"][name] = json!(amount);
+    ResourceRequirements {
+        requests: Some(requests),
+        limits: Some(limits),
+        claims: None,
     }
-    resources
 }
 
 impl Pool<'_> {
@@ -389,7 +437,7 @@ impl Pool<'_> {
         };
         let brokers = Vec::from_iter(brokers.into_iter().map(address));
         let mut data = Data::from([
-            (agent::BROKERS, text(&json!(brokers).to_string())),
+            (agent::BROKERS, text(&object(&brokers).to_string())),
             (agent::TOKEN, text(&self.secrets.agent_token())),
         ]);
         data.extend(certificate::for_client(
@@ -413,6 +461,6 @@ impl Pool<'_> {
                 now,
             )?);
         }
-        Ok(self.owned(secret(&self.site.cluster, &self.agent_secret_name(), &data)))
+        Ok(secret(self.owned(&self.agent_secret_name()), data))
     }
 }

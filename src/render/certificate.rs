@@ -9,8 +9,8 @@ use k8s_openapi::api::core::v1::Secret;
 use x509_parser::parse_x509_certificate;
 use x509_parser::pem::parse_x509_pem;
 
-use crate::engine::credential::{CLIENT_FACING, Keys};
-use crate::engine::{LEAF_LIFETIME, open_authority};
+use crate::credentials::credential::{CLIENT_FACING, Keys};
+use crate::credentials::{LEAF_LIFETIME, open_authority};
 use crate::pki::{self, Certificate, Identity, Leaf, Usage};
 use crate::plan::{Authority, Holder, Secrets};
 

@@ -5,6 +5,8 @@
 
 pub mod agent;
 mod certificate;
+pub mod dry_run;
+mod meta;
 mod network;
 mod pod;
 mod pool;
@@ -12,11 +14,13 @@ mod secrets;
 mod stateful_set;
 #[cfg(test)]
 mod tests;
-pub mod trial;
 mod user;
 
-use kube::Resource;
-use serde_json::json;
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+pub use self::meta::Object;
+use self::meta::{metadata, object, pairs, pool_labels, selector};
 
 pub use self::pod::CONTAINER;
 pub use self::pool::{Pool, claim_name, is_claim_of};
@@ -27,9 +31,6 @@ use crate::api::{NodePool, NodePoolSpec, labels};
 use crate::engine::Site;
 use crate::names::ClusterKey;
 use crate::plan::Layout;
-
-/// With its type, namespace, name and labels.
-pub type Object = serde_json::Value;
 
 /// What a member holds for a StretchCluster, Secrets apart.
 ///
@@ -42,36 +43,25 @@ pub fn shared(cluster: &ClusterKey, layout: &Layout) -> Vec<Object> {
 }
 
 fn budget(cluster: &ClusterKey, min_available: u32) -> Object {
-    let mut budget = object(cluster, "policy/v1", "PodDisruptionBudget", &cluster.name);
-    budget["spec"] = json!({
-        "selector": {"matchLabels": {labels::CLUSTER: cluster.name}},
-        "minAvailable": min_available,
-        // Readiness looks at one broker alone, so a pod that is not ready is of no use to a quorum.
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
-    });
-    budget
-}
-
-fn node_pool(cluster: &ClusterKey, pool: &NodePoolSpec) -> Object {
-    let name = cluster.pool_name(&pool.pool);
-    let mut object = object(cluster, &NodePool::api_version(&()), "NodePool", &name);
-    object["metadata"]["labels"] = pool_labels(pool);
-    object["spec"] = json!(pool);
-    object
-}
-
-fn object(cluster: &ClusterKey, api_version: &str, kind: &str, name: &str) -> Object {
-    json!({
-        "apiVersion": api_version,
-        "kind": kind,
-        "metadata": {
-            "namespace": cluster.namespace,
-            "name": name,
-            "labels": {labels::CLUSTER: cluster.name},
-        },
+    object(&PodDisruptionBudget {
+        metadata: metadata(cluster, &cluster.name),
+        spec: Some(PodDisruptionBudgetSpec {
+            selector: Some(selector(pairs([(labels::CLUSTER, &cluster.name)]))),
+            min_available: Some(IntOrString::Int(min_available.cast_signed())),
+            // Readiness looks at one broker alone, so a pod that is not ready is of no use to a quorum.
+            unhealthy_pod_eviction_policy: Some("AlwaysAllow".to_owned()),
+            max_unavailable: None,
+        }),
+        status: None,
     })
 }
 
-fn pool_labels(pool: &NodePoolSpec) -> serde_json::Value {
-    json!({labels::CLUSTER: pool.cluster, labels::MEMBER: pool.member, labels::POOL: pool.pool})
+fn node_pool(cluster: &ClusterKey, pool: &NodePoolSpec) -> Object {
+    let mut metadata = metadata(cluster, &cluster.pool_name(&pool.pool));
+    metadata.labels = Some(pool_labels(pool));
+    object(&NodePool {
+        metadata,
+        spec: pool.clone(),
+        status: None,
+    })
 }

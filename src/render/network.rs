@@ -2,9 +2,13 @@
 
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::discovery::v1::{
+    self as discovery, EndpointConditions, EndpointPort, EndpointSlice,
+};
+use kube::api::{DynamicObject, TypeMeta};
 
-use super::{Object, object};
+use super::meta::{Object, metadata, object, pairs};
 use crate::api::{ExternalService, NetworkMode, labels};
 use crate::engine::{self, Site};
 use crate::plan::{Endpoint, Layout};
@@ -43,11 +47,15 @@ pub fn objects(site: &Site, layout: &Layout) -> Vec<Object> {
         NetworkMode::Mcs if has_brokers => vec![export(site, name)],
         // Multi-cluster Services never add remote pods to a local Service.
         NetworkMode::Mcs => {
-            service["spec"] = json!({"type": "ExternalName", "externalName": site.host(name)});
+            service.spec = Some(ServiceSpec {
+                type_: Some("ExternalName".to_owned()),
+                external_name: Some(site.host(name)),
+                ..ServiceSpec::default()
+            });
             Vec::new()
         }
     };
-    objects.push(service);
+    objects.push(object(&service));
     objects.extend(beside_it);
     let external = layout.external_service.as_ref();
     objects.extend(external.map(|asked| external_service(site, asked, &ports)));
@@ -60,55 +68,103 @@ fn broker_service(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Obje
     let pool = (broker.name.strip_prefix(&format!("{cluster}-")))
         .and_then(|rest| rest.rsplit_once('-'))
         .map_or("", |(pool, _ordinal)| pool);
-    let mut service = service(site, &broker.name, ports);
-    service["metadata"]["labels"][labels::MEMBER] = json!(broker.member);
-    service["metadata"]["labels"][labels::POOL] = json!(pool);
-    let spec = &mut service["spec"];
-    spec["clusterIP"] = json!("None");
-    // Brokers must find each other before any of them can be ready.
-    spec["publishNotReadyAddresses"] = json!(true);
-    spec["selector"] =
-        json!({labels::CLUSTER: cluster, labels::MEMBER: broker.member, POD_NAME: broker.name});
+    let spec = ServiceSpec {
+        cluster_ip: Some("None".to_owned()),
+        // Brokers must find each other before any of them can be ready.
+        publish_not_ready_addresses: Some(true),
+        selector: Some(pairs([
+            (labels::CLUSTER, cluster),
+            (labels::MEMBER, broker.member.as_str()),
+            (POD_NAME, &broker.name),
+        ])),
+        ..cluster_ip(ports)
+    };
+    let mut service = service(site, &broker.name, spec);
+    let marks = pairs([
+        (labels::MEMBER, broker.member.as_str()),
+        (labels::POOL, pool),
+    ]);
     service
+        .metadata
+        .labels
+        .get_or_insert_default()
+        .extend(marks);
+    object(&service)
 }
 
-fn client_service(site: &Site, ports: &[(&str, u16)]) -> Object {
+fn client_service(site: &Site, ports: &[(&str, u16)]) -> Service {
     let cluster = &site.cluster.name;
-    let mut service = service(site, cluster, ports);
-    service["spec"]["selector"] = json!({labels::CLUSTER: cluster, labels::SERVING: "true"});
-    service
+    let selector = Some(pairs([
+        (labels::CLUSTER, cluster),
+        (labels::SERVING, "true"),
+    ]));
+    service(
+        site,
+        cluster,
+        ServiceSpec {
+            selector,
+            ..cluster_ip(ports)
+        },
+    )
 }
 
 /// It has only this member's brokers, since an outside client has every member's address.
 fn external_service(site: &Site, asked: &ExternalService, ports: &[(&str, u16)]) -> Object {
-    let mut service = service(site, &site.cluster.external_service_name(), ports);
-    let annotations = &mut service["metadata"]["annotations"];
-    *annotations = json!(asked.annotations);
-    annotations[labels::ASKED_ANNOTATIONS] = json!(list(asked.annotations.keys()));
-    let spec = &mut service["spec"];
-    spec["type"] = json!(asked.kind);
-    spec["selector"] = json!({
-        labels::CLUSTER: site.cluster.name,
-        labels::SERVING: "true",
-        labels::ANSWERING: "true",
-    });
-    spec["ports"][0]["nodePort"] = json!(asked.node_port);
-    spec["loadBalancerClass"] = json!(asked.class());
-    spec["loadBalancerSourceRanges"] = json!(asked.source_ranges());
-    service
+    let mut spec = ServiceSpec {
+        type_: asked.kind.map(|kind| kind.to_string()),
+        selector: Some(pairs([
+            (labels::CLUSTER, &site.cluster.name),
+            (labels::SERVING, "true"),
+            (labels::ANSWERING, "true"),
+        ])),
+        load_balancer_class: asked.class().map(str::to_owned),
+        load_balancer_source_ranges: Some(
+            asked
+                .source_ranges()
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
+        ),
+        ..cluster_ip(ports)
+    };
+    for port in spec.ports.iter_mut().flatten() {
+        port.node_port = asked.node_port.map(i32::from);
+    }
+    let mut annotations = asked.annotations.clone();
+    annotations.insert(
+        labels::ASKED_ANNOTATIONS.to_owned(),
+        list(asked.annotations.keys()),
+    );
+    let mut service = service(site, &site.cluster.external_service_name(), spec);
+    service.metadata.annotations = Some(annotations);
+    object(&service)
 }
 
-fn service(site: &Site, name: &str, ports: &[(&str, u16)]) -> Object {
-    // A mesh that is left to guess the protocol waits for bytes, or speaks HTTP to a peer port.
-    let port =
-        |(name, port): &(&str, u16)| json!({"name": name, "port": port, "appProtocol": "tcp"});
-    let mut service = object(&site.cluster, "v1", "Service", name);
-    service["spec"] =
-        json!({"type": "ClusterIP", "ports": Value::from_iter(ports.iter().map(port))});
-    if site.shape.networking == NetworkMode::Mesh {
-        service["metadata"]["annotations"] = json!({"service.cilium.io/global": "true"});
+fn cluster_ip(ports: &[(&str, u16)]) -> ServiceSpec {
+    let port = |&(name, port): &(&str, u16)| ServicePort {
+        name: Some(name.to_owned()),
+        port: port.into(),
+        // A mesh that is left to guess the protocol waits for bytes, or speaks HTTP to a peer port.
+        app_protocol: Some("tcp".to_owned()),
+        ..ServicePort::default()
+    };
+    ServiceSpec {
+        type_: Some("ClusterIP".to_owned()),
+        ports: Some(ports.iter().map(port).collect()),
+        ..ServiceSpec::default()
     }
-    service
+}
+
+fn service(site: &Site, name: &str, spec: ServiceSpec) -> Service {
+    let mut metadata = metadata(&site.cluster, name);
+    if site.shape.networking == NetworkMode::Mesh {
+        metadata.annotations = Some(pairs([("service.cilium.io/global", "true")]));
+    }
+    Service {
+        metadata,
+        spec: Some(spec),
+        status: None,
+    }
 }
 
 /// One for each family that has an address.
@@ -119,20 +175,36 @@ fn slices(
     addresses: impl IntoIterator<Item = IpAddr>,
 ) -> Vec<Object> {
     let (v4, v6): (Vec<_>, Vec<_>) = addresses.into_iter().partition(IpAddr::is_ipv4);
+    let port = |&(name, port): &(&str, u16)| EndpointPort {
+        name: Some(name.to_owned()),
+        port: Some(port.into()),
+        ..EndpointPort::default()
+    };
+    let endpoint = |address: &IpAddr| discovery::Endpoint {
+        addresses: vec![address.to_string()],
+        conditions: Some(EndpointConditions {
+            ready: Some(true),
+            ..EndpointConditions::default()
+        }),
+        ..discovery::Endpoint::default()
+    };
     let slice = |(family, addresses): (&str, Vec<IpAddr>)| {
         // The names that Kubernetes gives its own slices have no dot.
-        let name = format!("{service}.{}", family.to_lowercase());
-        let mut slice = object(&site.cluster, "discovery.k8s.io/v1", "EndpointSlice", &name);
-        slice["metadata"]["labels"][SERVICE_NAME] = json!(service);
-        slice["metadata"]["labels"][labels::SLICE_MANAGED_BY] = json!(labels::SLICE_MANAGER);
-        slice["addressType"] = json!(family);
-        slice["ports"] = (ports.iter())
-            .map(|(name, port)| json!({"name": name, "port": port}))
-            .collect();
-        slice["endpoints"] = (addresses.iter())
-            .map(|address| json!({"addresses": [address], "conditions": {"ready": true}}))
-            .collect();
-        slice
+        let mut metadata = metadata(
+            &site.cluster,
+            &format!("{service}.{}", family.to_lowercase()),
+        );
+        let marks = pairs([
+            (SERVICE_NAME, service),
+            (labels::SLICE_MANAGED_BY, labels::SLICE_MANAGER),
+        ]);
+        metadata.labels.get_or_insert_default().extend(marks);
+        object(&EndpointSlice {
+            metadata,
+            address_type: family.to_owned(),
+            ports: Some(ports.iter().map(port).collect()),
+            endpoints: addresses.iter().map(endpoint).collect(),
+        })
     };
     let families = [("IPv4", v4), ("IPv6", v6)].into_iter();
     let in_use = families.filter(|(_, addresses)| !addresses.is_empty());
@@ -140,6 +212,12 @@ fn slices(
 }
 
 fn export(site: &Site, service: &str) -> Object {
-    let api_version = "multicluster.x-k8s.io/v1alpha1";
-    object(&site.cluster, api_version, "ServiceExport", service)
+    object(&DynamicObject {
+        types: Some(TypeMeta {
+            api_version: "multicluster.x-k8s.io/v1alpha1".to_owned(),
+            kind: "ServiceExport".to_owned(),
+        }),
+        metadata: metadata(&site.cluster, service),
+        data: serde_json::Map::new().into(),
+    })
 }

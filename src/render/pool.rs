@@ -1,14 +1,16 @@
 //! The objects of one pool. Its NodePool owns them all, but for the claims, which nothing owns.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use kube::Resource;
-use serde_json::json;
 
+use super::meta::{Object, metadata, object, pool_labels};
 use super::secrets::{login, secret};
-use super::{Object, User, certificate, object, pool_labels};
+use super::{User, certificate};
 use crate::api::{BrokerTemplate, Client, Digest, NodePool, NodePoolSpec};
-use crate::engine::{self, LEAF_LIFETIME, Site, credential};
+use crate::credentials::{LEAF_LIFETIME, credential};
+use crate::engine::{self, Site};
 use crate::names::{self, ClusterKey};
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::{Holder, Secrets};
@@ -54,10 +56,11 @@ impl Pool<'_> {
 
     pub fn config_map(&self, digest: &Digest, template: &BrokerTemplate) -> Object {
         let engine = engine::of(self.site.shape.engine);
-        let name = self.config_map_name(digest);
-        let mut map = self.owned(object(&self.site.cluster, "v1", "ConfigMap", &name));
-        map["data"] = json!(engine.files(self.site, self.spec, template, self.secrets));
-        map
+        object(&ConfigMap {
+            metadata: self.owned(&self.config_map_name(digest)),
+            data: Some(engine.files(self.site, self.spec, template, self.secrets)),
+            ..ConfigMap::default()
+        })
     }
 
     /// The brokers' certificates and password. Those in `live` are kept while they serve.
@@ -80,7 +83,7 @@ impl Pool<'_> {
                 data.extend(certificate::keep(keys, &leaf, &authority, live, now)?);
             }
         }
-        Ok(self.owned(secret(&self.site.cluster, &self.credentials_name(), &data)))
+        Ok(secret(self.owned(&self.credentials_name()), data))
     }
 
     fn client_names(&self) -> Vec<String> {
@@ -91,15 +94,28 @@ impl Pool<'_> {
         names
     }
 
-    pub(super) fn owned(&self, mut object: Object) -> Object {
-        object["metadata"]["labels"] = pool_labels(self.spec);
-        object["metadata"]["ownerReferences"] = json!([{
-            "apiVersion": NodePool::api_version(&()),
-            "kind": "NodePool",
-            "name": self.name(),
-            "uid": self.uid,
-            "controller": true,
-        }]);
-        object
+    pub(super) fn owned(&self, name: &str) -> ObjectMeta {
+        ObjectMeta {
+            labels: Some(pool_labels(self.spec)),
+            owner_references: Some(vec![controller::<NodePool>(
+                self.name(),
+                self.uid.to_owned(),
+            )]),
+            ..metadata(&self.site.cluster, name)
+        }
+    }
+}
+
+pub(super) fn controller<K: Resource<DynamicType = ()>>(
+    name: String,
+    uid: String,
+) -> OwnerReference {
+    OwnerReference {
+        api_version: K::api_version(&()).into_owned(),
+        kind: K::kind(&()).into_owned(),
+        name,
+        uid,
+        controller: Some(true),
+        block_owner_deletion: None,
     }
 }

@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::json;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::certificate::{self, Data, text};
-use super::{Object, object};
+use super::meta::{Object, metadata, object};
 use crate::api::{EngineKind, RawSpec, labels};
-use crate::engine::{self, Site, credential};
+use crate::credentials::credential;
+use crate::engine::{self, Site};
 use crate::names::ClusterKey;
 use crate::pki;
 use crate::plan::{ClientSecret, Layout, Secrets};
@@ -36,14 +37,14 @@ impl Shared {
         data.extend(
             self.secrets
                 .iter()
-                .map(|it| (SECRETS, text(&json!(it).to_string()))),
+                .map(|it| (SECRETS, text(&object(it).to_string()))),
         );
         data.extend(
             self.spec
                 .iter()
                 .map(|it| (SPEC, text(&it.to_value().to_string()))),
         );
-        secret(cluster, &Self::name(cluster), &data)
+        secret(metadata(cluster, &Self::name(cluster)), data)
     }
 
     /// `None` if it is not as [`Self::secret`] wrote it.
@@ -78,7 +79,7 @@ pub fn client_secret(
         |it| cluster.client_secret_name(it),
     );
     let mut data = login(layout.shape.engine, user, secrets);
-    // etcd's JSON gateway refuses a certificate that names anybody.
+    // A client that signs in by password, as at etcd's JSON gateway, is refused if its certificate names anybody.
     let common_name = if client.is_some() && !data.is_empty() {
         ""
     } else {
@@ -99,17 +100,18 @@ pub fn client_secret(
     let endpoints =
         voters.map(|broker| engine::of(layout.shape.engine).endpoint(&site, &broker.name));
     data.insert("endpoints", text(&Vec::from_iter(endpoints).join(",")));
-    if !layout.entrances.is_empty() {
-        let urls = (layout.entrances.iter()).map(|it| site.url(&it.host, it.port));
+    if !layout.external_addresses.is_empty() {
+        let urls = (layout.external_addresses.iter()).map(|it| site.url(&it.host, it.port));
         data.insert("externalEndpoints", text(&Vec::from_iter(urls).join(",")));
     }
 
-    let mut secret = secret(cluster, &name, &data);
-    secret["metadata"]["namespace"] = json!(namespace);
-    if let Some(client) = client {
-        secret["metadata"]["labels"][labels::CLIENT] = json!(client);
-    }
-    Ok(secret)
+    let mut metadata = metadata(cluster, &name);
+    metadata.namespace = Some(namespace.clone());
+    let mark = client
+        .clone()
+        .map(|client| (labels::CLIENT.to_owned(), client));
+    metadata.labels.get_or_insert_default().extend(mark);
+    Ok(secret(metadata, data))
 }
 
 /// Whether [`client_secret`] has made it, at some time.
@@ -134,8 +136,13 @@ pub(super) fn login(engine: EngineKind, user: &str, secrets: &Secrets) -> Data {
     })
 }
 
-pub(super) fn secret(cluster: &ClusterKey, name: &str, data: &Data) -> Object {
-    let mut secret = object(cluster, "v1", "Secret", name);
-    secret["data"] = json!(data);
-    secret
+pub(super) fn secret(metadata: ObjectMeta, data: Data) -> Object {
+    let data = data
+        .into_iter()
+        .map(|(file, contents)| (file.to_owned(), contents));
+    object(&Secret {
+        metadata,
+        data: Some(data.collect()),
+        ..Secret::default()
+    })
 }

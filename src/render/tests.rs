@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::api::{BrokerTemplate, EngineKind, NetworkMode, Permit, Shape};
-use crate::engine::fresh_secrets;
+use crate::credentials::fresh_secrets;
 use crate::pki::Certificate;
 use crate::plan::Endpoint;
 
@@ -56,7 +56,7 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
             user: "client".to_owned(),
         }],
         external_service: None,
-        entrances: Vec::new(),
+        external_addresses: Vec::new(),
     }
 }
 
@@ -171,7 +171,9 @@ fn a_proxy_is_never_used_for_the_other_brokers() {
         {"name": "no_proxy", "valueFrom": {"configMapKeyRef": {"name": "site", "key": "exceptions"}}},
     ]});
     let layout = layout(NetworkMode::Flat, "east");
-    let pod = with_pool(&layout, |pool| pod::template(pool, &template(&asked)));
+    let pod = with_pool(&layout, |pool| {
+        json!(pod::template(pool, &template(&asked)))
+    });
     let env = pod["spec"]["containers"][0]["env"].as_array().unwrap();
     let exceptions = ".data.svc,$(STRETCHPLANE_ASKED_no_proxy)";
     assert_eq!(
@@ -204,7 +206,7 @@ fn an_agent_shares_its_brokers_level_and_annotations_and_the_archiver_has_no_loc
             image,
         };
         [
-            pod::template(pool, template),
+            json!(pod::template(pool, template)),
             agents.archiver(&order),
             agents.verifier(&order, &"t".into()),
         ]

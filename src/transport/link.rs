@@ -21,6 +21,7 @@ use super::proto::peer_client::PeerClient;
 use super::proto::{Batch, Receipt};
 use super::queue::{LinkHealth, Queue};
 use super::{Error, Peer, dial};
+use crate::backoff::backoff;
 use crate::consensus::{MessageKind, Outgoing};
 use crate::pki::Credentials;
 
@@ -36,7 +37,7 @@ pub struct Link {
     inflight: VecDeque<Sent>,
     /// Since when we have waited for a handshake or a receipt.
     waiting_since: Instant,
-    pause: Duration,
+    failures: u32,
 }
 
 struct Sent {
@@ -56,7 +57,7 @@ impl Link {
             credentials,
             inflight: VecDeque::new(),
             waiting_since: Instant::now(),
-            pause: FIRST_PAUSE,
+            failures: 0,
         }
     }
 
@@ -65,10 +66,10 @@ impl Link {
             let Err(error) = self.connect_and_send().await;
             self.failed(error);
             tokio::select! {
-                () = sleep(self.pause) => {}
+                () = sleep(backoff(FIRST_PAUSE, LONGEST_PAUSE, self.failures)) => {}
                 () = self.queue.heard.notified() => {}
             }
-            self.pause = LONGEST_PAUSE.min(self.pause * 2);
+            self.failures = self.failures.saturating_add(1);
         }
     }
 
@@ -141,7 +142,7 @@ impl Link {
         let sent = self.inflight.pop_front().ok_or_else(unasked)?;
         let round_trip = sent.at.elapsed();
         self.waiting_since = Instant::now();
-        self.pause = FIRST_PAUSE;
+        self.failures = 0;
         sent.kinds.into_iter().for_each(|kind| metrics.sent(kind));
         metrics.send_succeeded(round_trip);
         metrics.set_inflight(self.inflight.len());

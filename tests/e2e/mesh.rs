@@ -27,6 +27,7 @@ async fn etcd_is_founded_served_and_rolled_over_a_mesh_that_hides_callers(lab: L
     }
     let mut orders = world.etcd("orders");
     orders.spec["networking"] = json!({"mode": "Mesh"});
+    orders.spec["clientMembers"] = json!(["north"]);
     orders.spec["pools"] = json!([
         {"name": "east", "member": "east", "replicas": 2},
         {"name": "west", "member": "west", "replicas": 1},

@@ -14,7 +14,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn crds(sites: &[Site], findings: &mut Findings) {
     findings.fine = format!("installed everywhere, as version {VERSION} has them");
-    let ours = api::crds().map(|crd| CustomResourceDefinition::deserialize(crd).ok());
+    let ours = api::crds(crate::engine::check_feature)
+        .map(|crd| CustomResourceDefinition::deserialize(crd).ok());
     let ours: Vec<_> = ours.into_iter().flatten().collect();
     let installed = sites.iter();
     let installed: Vec<_> = installed

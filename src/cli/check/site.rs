@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::rights::{self, Right};
 use crate::api::{self, Command, NamespaceConsent, Spec};
-use crate::archive::{KEY_FILE, Keyring};
+use crate::backup::store::{KEY_FILE, Keyring};
 use crate::cli::contexts::{Presence, Reached};
 use crate::cli::listing::{items, list, text};
 use crate::cli::request::{self, Forbidden};
@@ -268,7 +268,10 @@ async fn runs_kube_dns(client: &Client) -> kube::Result<bool> {
 async fn crds(client: &Client) -> kube::Result<BTreeMap<String, CustomResourceDefinition>> {
     let api = Api::<CustomResourceDefinition>::all(client.clone());
     let mut found = BTreeMap::new();
-    for name in api::crds().iter().map(|crd| text(crd, "/metadata/name")) {
+    for name in api::crds(crate::engine::check_feature)
+        .iter()
+        .map(|crd| text(crd, "/metadata/name"))
+    {
         found.extend(api.get_opt(name).await?.map(|crd| (crd.name_any(), crd)));
     }
     Ok(found)

@@ -149,13 +149,14 @@ fn read_text(file: &Path) -> anyhow::Result<String> {
         true => Box::new(io::stdin()),
         false => Box::new(File::open(file)?),
     };
-    let text = io::read_to_string(source.take(MAX_FILE_BYTES + 1))?;
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(
-        text.len() as u64 <= MAX_FILE_BYTES,
+        bytes.len() as u64 <= MAX_FILE_BYTES,
         "it passes {} MiB",
         MAX_FILE_BYTES >> 20
     );
-    Ok(text)
+    Ok(crate::text::decode(&bytes).into_owned())
 }
 
 #[cfg(test)]

@@ -36,7 +36,7 @@ pub fn render(
     let sections = [
         format!("{title} {verdict}\n{}", table("  ", &changes)),
         table("  ", &steps),
-        outlook(preview) + &notes,
+        progress(preview) + &notes,
     ];
     Vec::from_iter(sections.into_iter().filter(|it| !it.is_empty())).join("\n")
 }
@@ -67,7 +67,7 @@ fn step((step, number): (&Foreseen, usize)) -> Vec<String> {
     ]
 }
 
-fn outlook(preview: &Preview) -> String {
+fn progress(preview: &Preview) -> String {
     let steps_with = |margin| {
         let numbered = preview.steps.iter().zip(1..);
         let numbers = Vec::from_iter(

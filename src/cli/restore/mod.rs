@@ -11,8 +11,8 @@ use super::kubeconfig::Target;
 use super::screen::count;
 use super::subject::{Subject, until_interrupted};
 use super::{WrongUsage, say, values};
-use crate::agent::Found;
-use crate::api::{self, ClusterName, Goal, Plea, PrefixOrder, Way};
+use crate::api::{self, ClusterCommand, ClusterName, Goal, PrefixOrder, Way};
+use crate::backup::agent::Found;
 use crate::names::MemberName;
 
 const EXAMPLES: &str = "\
@@ -78,12 +78,12 @@ async fn restore(args: Args) -> anyhow::Result<()> {
         PrefixOrder::check_prefixes(&prefixes).map_err(WrongUsage)?;
     }
     let mut subject = Subject::find(&args.target, args.name).await?;
-    let (key, cluster_id) = (subject.key(), subject.outlook.cluster_id.clone());
+    let (key, cluster_id) = (subject.key(), subject.progress.cluster_id.clone());
     if args.choice.cancel {
-        subject.plead(Plea::CallOffRestore).await?;
+        subject.submit(ClusterCommand::CallOffRestore).await?;
         return say(
             match subject
-                .outlook
+                .progress
                 .job
                 .is_some_and(|job| job.is_changing_something())
             {
@@ -104,13 +104,13 @@ async fn restore(args: Args) -> anyhow::Result<()> {
         return prefix::restore(&mut subject, order, args.yes).await;
     }
 
-    let plea = |way| Plea::Restore {
+    let command = |way| ClusterCommand::Restore {
         cluster_id: cluster_id.clone(),
         way,
         recovery: false,
         lost: args.lost.iter().cloned().collect(),
     };
-    subject.try_out(plea(None)).await?;
+    subject.try_out(command(None)).await?;
     let (way, revision, loss) = if args.choice.undo {
         undo::choose(&mut subject, !args.yes).await?
     } else {
@@ -125,7 +125,7 @@ async fn restore(args: Args) -> anyhow::Result<()> {
          - The present state stays on the volumes, so this can be undone."
     ))?;
     subject.warn_and_ask(args.yes).await?;
-    let id = subject.plead(plea(Some(way))).await?;
+    let id = subject.submit(command(Some(way))).await?;
     subject.follow_restore(id).await?;
     say(format!(
         "{key} has the data of revision {revision}, and serves.\n\

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow, bail};
 
-use crate::api::{JobResult, Plea, PrefixOrder, PrefixResult};
+use crate::api::{ClusterCommand, JobResult, PrefixOrder, PrefixResult};
 use crate::cli::say;
 use crate::cli::screen::{PLAIN, count, paint, unstyled};
 use crate::cli::subject::Subject;
@@ -88,20 +88,20 @@ pub async fn restore(
             say(format!("  and {unnamed} more"))?;
         }
     }
-    let reversal = subject.outlook.prefix_restore.as_deref();
+    let reversal = subject.progress.prefix_restore.as_deref();
     reversal.map_or(Ok(()), |it| {
         say(format!("To reverse this, run `{}`.", reversal_of(it, &key)))
     })
 }
 
 async fn run(subject: &mut Subject, order: &PrefixOrder) -> anyhow::Result<PrefixResult> {
-    let plea = Plea::RestorePrefixes {
-        cluster_id: subject.outlook.cluster_id.clone(),
+    let command = ClusterCommand::RestorePrefixes {
+        cluster_id: subject.progress.cluster_id.clone(),
         order: order.clone(),
     };
     let ends = announced(
         "an agent to restore those keys and compare them",
-        subject.run_job(plea),
+        subject.run_job(command),
     )
     .await?;
     match ends.into_values().next() {

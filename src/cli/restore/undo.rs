@@ -6,21 +6,21 @@
 use anyhow::{Context, bail, ensure};
 
 use super::prefix::reversal_of;
-use crate::agent::LEAP;
-use crate::api::{Plea, Way};
+use crate::api::{ClusterCommand, Way};
+use crate::backup::agent::LEAP;
 use crate::cli::subject::Subject;
 use crate::text::list;
 
 /// Returns the way there, its revision, and what that means in words.
 pub async fn choose(subject: &mut Subject, will_ask: bool) -> anyhow::Result<(Way, i64, String)> {
     let key = subject.key();
-    if let Some(restore) = &subject.outlook.prefix_restore {
+    if let Some(restore) = &subject.progress.prefix_restore {
         bail!(
             "nothing was done, as the last restore of {key} was of some keys alone; to reverse it, run `{}`",
             reversal_of(restore, &key)
         );
     }
-    let ancestry = subject.outlook.ancestry.clone();
+    let ancestry = subject.progress.ancestry.clone();
     // The replaced engine had at least this revision when the restore was prepared.
     let known = ancestry.as_ref().map_or(0, |it| it.first_revision - LEAP);
     let (replaced, directories) = (ancestry.and_then(|it| Some((it.replaced?, it.directories))))
@@ -28,7 +28,7 @@ pub async fn choose(subject: &mut Subject, will_ask: bool) -> anyhow::Result<(Wa
             format!("there is nothing to undo, as no restore has replaced an engine of {key}")
         })?;
 
-    let volumes = subject.volumes(Plea::InspectVolumes).await?;
+    let volumes = subject.volumes(ClusterCommand::InspectVolumes).await?;
     let (mut found, mut unread) = (Vec::new(), Vec::new());
     for (broker, incarnation) in directories.clone() {
         let volume = volumes
@@ -55,7 +55,7 @@ pub async fn choose(subject: &mut Subject, will_ask: bool) -> anyhow::Result<(Wa
         }
     }
     let is_certain = unread.is_empty() && !directories.is_empty();
-    if !is_certain && subject.outlook.backed_up.is_some() {
+    if !is_certain && subject.progress.backed_up.is_some() {
         // It counts as having no room, so that of two with one revision a directory is chosen.
         match subject
             .catalogue()

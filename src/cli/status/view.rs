@@ -177,8 +177,17 @@ fn in_detail(stretch: &Stretch, now: Timestamp) -> String {
     }
     if stretch.stale {
         facts.push("as last reported".to_owned());
-    } else if let Some(available) = stretch.condition(ConditionType::Available, "True") {
-        let is_read_only = available.message.ends_with("refuses writes");
+    } else if stretch
+        .condition(ConditionType::Available, "True")
+        .is_some()
+    {
+        let rules = stretch.engine.parse().map(crate::engine::rules);
+        let is_read_only = rules.is_ok_and(|rules| {
+            status
+                .alarms
+                .iter()
+                .any(|alarm| rules.explain_alarm(alarm).is_some())
+        });
         facts.push(
             if is_read_only {
                 "refusing writes"

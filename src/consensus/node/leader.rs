@@ -153,17 +153,17 @@ impl Node {
         }
         let lately = |at: Time| env.now - at <= env.config.heartbeat * 3;
         let others = self.roster.voters().filter(|seat| seat.id != self.id);
-        let heir = others
+        let transferee = others
             .filter(|seat| self.answers(env, seat.id))
             .max_by_key(|seat| {
                 let answered = self.answered.get(&seat.id).copied();
                 (answered.map(lately), self.matched(seat.id), answered)
             });
-        if let Some(heir) = heir {
-            tracing::info!(to = %heir.member, "handing leadership over");
-            self.raw.transfer_leader(heir.id.get());
+        if let Some(transferee) = transferee {
+            tracing::info!(to = %transferee.member, "handing leadership over");
+            self.raw.transfer_leader(transferee.id.get());
         }
-        heir.is_some()
+        transferee.is_some()
     }
 
     fn answers(&self, env: &Env, id: NodeId) -> bool {

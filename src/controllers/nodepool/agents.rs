@@ -108,7 +108,7 @@ impl Repair<'_> {
             .to_owned();
         let (kind, cluster) = (Kind::PersistentVolumeClaim, self.cluster());
         let is_there = self.cache.get(kind, &cluster.namespace, &name).is_some();
-        if is_there || order.stock.store().is_none() {
+        if is_there || order.source.store().is_none() {
             return Ok(());
         }
         match self.fence.create(kind, cluster, &name, claim).await {

@@ -23,7 +23,7 @@ use self::workplace::Repaired;
 use super::user_secrets::UserSecrets;
 use super::{retry_a_conflict, shared};
 use crate::api::{NodePoolSpec, NodePoolStatus, Outcome, Problem, Reason, StepStatus};
-use crate::cluster::trial::Trials;
+use crate::cluster::dry_run::DryRunner;
 use crate::cluster::{Cache, Fence, Kind, Object, Troubles, items};
 use crate::controllers::reporter::{Answering, Reporter, Reprieves, Verifications};
 use crate::engine::Site;
@@ -42,7 +42,7 @@ type Ordered = Box<dyn Fn(&ClusterKey) -> Option<Revision> + Send + Sync>;
 pub struct Controller {
     cache: Cache,
     fence: Fence,
-    trials: Trials,
+    dry_runner: DryRunner,
     reprieves: Reprieves,
     answering: Answering,
     verifications: Verifications,
@@ -90,7 +90,7 @@ impl Controller {
     pub fn new(
         cache: Cache,
         fence: Fence,
-        trials: Trials,
+        dry_runner: DryRunner,
         reporter: &Reporter,
         ordered: Ordered,
         agent_image: Option<Image>,
@@ -98,7 +98,7 @@ impl Controller {
         Self {
             cache,
             fence,
-            trials,
+            dry_runner,
             reprieves: reporter.reprieves(),
             answering: reporter.answering(),
             verifications: reporter.verifications(),
@@ -188,7 +188,7 @@ impl Controller {
             repair,
             ordered: (self.ordered)(&pool.cluster),
             reprieves: &self.reprieves,
-            user_secrets: UserSecrets::of(&self.trials.0, &pool.cluster),
+            user_secrets: UserSecrets::of(&self.dry_runner.0, &pool.cluster),
         };
         let step = match &spec.step {
             Some(order) => Some(step::advance(&mut place, order, earlier.step).await?),

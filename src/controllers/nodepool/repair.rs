@@ -125,8 +125,11 @@ impl<'a> Repair<'a> {
         let Some(set) = self.set.as_ref().filter(|_| self.problem.is_none()) else {
             return;
         };
-        let pod = render::trial::pod(&set.value(), broker);
-        if let Some(words) = self.controller.trials.objection(&pod).await {
+        let pod = render::dry_run::pod(
+            &serde_json::from_value(set.value()).unwrap_or_default(),
+            broker,
+        );
+        if let Some(words) = self.controller.dry_runner.objection(&pod).await {
             let message = format!("the API server rejects a new pod for {broker}: {words}");
             self.note(Problem::new(Reason::ObjectRejected, message));
         }

@@ -11,7 +11,7 @@ use crate::api::{Action, Outcome, Problem};
 use crate::cluster::Fence;
 use crate::controllers::reporter::Reprieves;
 use crate::controllers::user_secrets::UserSecrets;
-use crate::engine::{self, Halt, Mandate, Reach};
+use crate::engine::{self, Fencing, Halt, Reach};
 use crate::names::{BrokerId, Revision};
 
 /// How long a broker that the leader saw broken has to show that it is healthy after all.
@@ -106,7 +106,7 @@ impl Workplace for Repaired<'_> {
 }
 
 #[async_trait]
-impl Mandate for Fence {
+impl Fencing for Fence {
     async fn verify(&self) -> anyhow::Result<()> {
         Ok(Fence::verify(self).await?)
     }

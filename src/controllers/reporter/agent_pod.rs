@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Pod, PodStatus
 use kube::ResourceExt;
 use serde::de::DeserializeOwned;
 
-use crate::agent::{Exit, Line, Verifier, VerifierState};
 use crate::api::{Digest, labels};
+use crate::backup::agent::{Exit, Line, Verifier, VerifierState};
 use crate::cluster::{Cache, Kind};
 use crate::names::ClusterKey;
 use crate::plan::{JobState, Record, Seeding};

@@ -13,8 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::agent_pod::AgentPod;
 use super::verifications::Wish;
-use crate::agent::{self, Ask, Line, Standing, Verifier};
 use crate::api::{Digest, Reason, Store, Verdict};
+use crate::backup::agent::{self, Ask, Line, Standing, Verifier};
 use crate::cluster::Cache;
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Archiving, Record, Report};

@@ -1,6 +1,6 @@
 //! Reads what the cache holds of one StretchCluster into a report.
 
-use super::{entrances, pod};
+use super::{external_addresses, pod};
 use crate::api::{NodePoolStatus, RawSpec};
 use crate::cluster::{Cache, Kind, Object};
 use crate::controllers::claims::own_claims;
@@ -61,7 +61,7 @@ pub fn read(cache: &Cache, key: &ClusterKey, record: Option<&Record>) -> (Report
         .filter_map(|pod| Some((pod.name.to_string(), pod::read(cache, pod, engine)?)))
         .collect();
     report.holdings = holdings(cache, key, record, !report.pods.is_empty());
-    report.entrances = entrances::read(cache, key);
+    report.external_addresses = external_addresses::read(cache, key);
     report.is_budget_closed = matches!(record.allowance, Some(Allowance::Closing { .. }))
         && cache
             .of(key, Kind::PodDisruptionBudget)

@@ -5,7 +5,7 @@
 mod agent_pod;
 mod agents;
 mod answering;
-mod entrances;
+mod external_addresses;
 mod look;
 mod offers;
 mod outbox;
@@ -41,14 +41,14 @@ use self::vetting::Vetting;
 pub use self::vetting::vet;
 use crate::api::{ConditionType, Problem};
 use crate::cluster::Cache;
-use crate::cluster::trial::Trials;
+use crate::cluster::dry_run::DryRunner;
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Records, Report, Stored};
 
 const PROBE_AT_REST: Duration = Duration::from_secs(2);
 /// At rest, this many glances come between two looks. A glance finds a broker that has failed, or a
 /// new leader. An alarm, a database's size or a member that was added by hand waits for the look.
-const GLANCES: u32 = 4;
+const QUICK_PROBES: u32 = 4;
 const BEAT_IN_MS: u32 = 200;
 /// While a change waits on one of our brokers, every interval adds to the length of the rollout.
 const PROBE_IN_A_CHANGE: Duration = Duration::from_millis(100);
@@ -72,7 +72,7 @@ struct Shared {
     cache: Cache,
     records: Records,
     outbox: Arc<Outbox>,
-    trials: Trials,
+    dry_runner: DryRunner,
     reprieves: Reprieves,
     answering: Answering,
     verifications: Verifications,
@@ -87,15 +87,15 @@ impl Shared {
             member: &self.member,
             key,
             cache: &self.cache,
-            client: &self.trials.0,
+            client: &self.dry_runner.0,
         }
     }
 
     /// Returns when the next look is due, which is at once if a glance finds a change.
     async fn rest(&self, probes: &Probes) {
         self.pause().await;
-        for _ in 0..GLANCES {
-            if !probes.glance().await {
+        for _ in 0..QUICK_PROBES {
+            if !probes.quick_probe().await {
                 return;
             }
             self.pause().await;
@@ -123,14 +123,14 @@ impl Reporter {
         cache: Cache,
         records: Records,
         outbox: Arc<Outbox>,
-        trials: Trials,
+        dry_runner: DryRunner,
     ) -> Self {
         Self(Arc::new(Shared {
             member,
             cache,
             records,
             outbox,
-            trials,
+            dry_runner,
             reprieves: Reprieves::default(),
             answering: Answering::default(),
             verifications: Verifications::default(),
@@ -251,7 +251,7 @@ impl Lookout {
             };
             let targets = probes::targets(&report);
             (self.shared.reprieves).grant(&self.key, &targets, &round.answers);
-            match report.entrances {
+            match report.external_addresses {
                 Some(_) => self.shared.answering.note(&self.key, &round.answers),
                 None => self.shared.answering.forget(&self.key),
             }
@@ -300,8 +300,11 @@ impl Lookout {
         let stored = self.stored();
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
         if let Some(copy) = &mut report.copy {
-            let trials = &self.shared.trials;
-            copy.refusal = self.vetting.refusal(trials, &self.key, copy, record).await;
+            let dry_runner = &self.shared.dry_runner;
+            copy.refusal = self
+                .vetting
+                .refusal(dry_runner, &self.key, copy, record)
+                .await;
         }
         // Boxed, since it is large and most looks have no need of it.
         Box::pin(self.offers.refresh(

@@ -20,22 +20,21 @@ pub struct Outbox {
 
 #[derive(Default)]
 struct Contents {
-    reports: BTreeMap<ClusterKey, PackedReport>,
+    reports: BTreeMap<ClusterKey, Arc<PackedReport>>,
     unsent: BTreeSet<ClusterKey>,
     consents: Arc<Consents>,
 }
 
 impl Outbox {
-    /// Returns whether that is news.
+    /// Returns whether that is news. Calls for one key must not overlap, since packing is done without the lock.
     pub fn put(&self, key: &ClusterKey, report: Option<Report>) -> bool {
-        let mut contents = self.contents.lock();
-        if contents.reports.get(key).map(PackedReport::unpack) == report {
+        if self.get(key) == report {
             return false;
         }
-        match report {
-            Some(report) => contents
-                .reports
-                .insert(key.clone(), PackedReport::of(&report)),
+        let packed = report.map(|report| Arc::new(PackedReport::of(&report)));
+        let mut contents = self.contents.lock();
+        match packed {
+            Some(packed) => contents.reports.insert(key.clone(), packed),
             None => contents.reports.remove(key),
         };
         contents.unsent.insert(key.clone());
@@ -60,17 +59,23 @@ impl Outbox {
 
     /// As much as surely fits one message: half of it, and then one report more.
     pub fn take(&self) -> Vec<Entry> {
-        let mut contents = self.contents.lock();
-        let (mut taken, mut size) = (Vec::new(), 0);
+        let next = || self.contents.lock().unsent.pop_first();
+        let mut taken = Vec::new();
+        let mut size = 0;
         while size < MAX_REPORT_BYTES / 2
-            && let Some(key) = contents.unsent.pop_first()
+            && let Some(key) = next()
         {
-            let report = contents.reports.get(&key).map(|it| Arc::new(it.unpack()));
+            let report = self.get(&key).map(Arc::new);
             let entry = (key, report);
             size += serde_json::to_vec(&entry).map_or(0, |json| json.len());
             taken.push(entry);
         }
         taken
+    }
+
+    fn get(&self, key: &ClusterKey) -> Option<Report> {
+        let packed = self.contents.lock().reports.get(key).cloned();
+        packed.map(|packed| packed.unpack())
     }
 
     pub fn resend(&self, keys: impl IntoIterator<Item = ClusterKey>) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::plan::Retention;
+use crate::engine::Retention;
 
 /// It is kept in memory alone. A new replica knows less of the past, and so only compacts less.
 #[derive(Default)]

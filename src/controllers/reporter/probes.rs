@@ -20,7 +20,7 @@ const TIME_TO_LAPSE: Duration = Duration::from_secs(4);
 /// etcd puts even a look at its users through its log.
 const BETWEEN_AUDITS: Duration = Duration::from_secs(30);
 /// A slower broker is probed in full, so this is how much later a frozen one is noticed.
-const TIME_TO_GLANCE: Duration = Duration::from_millis(500);
+const QUICK_PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(250);
 
 /// A running pod: its broker's name, its UID and its address.
@@ -146,10 +146,11 @@ impl Probes {
     }
 
     /// Whether every broker is healthy, as it was when it was last asked, and has the same leader.
-    pub async fn glance(&self) -> bool {
-        let glances = (self.admins.values()).map(|admin| admin.is_unchanged(TIME_TO_GLANCE));
+    pub async fn quick_probe(&self) -> bool {
+        let quick_probes =
+            (self.admins.values()).map(|admin| admin.is_unchanged(QUICK_PROBE_TIMEOUT));
         !self.admins.is_empty()
-            && join_all(glances)
+            && join_all(quick_probes)
                 .await
                 .into_iter()
                 .all(|is_unchanged| is_unchanged)

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use crate::api::{Digest, RawSpec};
-use crate::cluster::trial::Trials;
+use crate::cluster::dry_run::DryRunner;
 use crate::names::ClusterKey;
 use crate::plan::{self, CopyReport, Record};
 use crate::{engine, render};
@@ -18,7 +18,7 @@ pub struct Vetting(Option<(Digest, Option<String>)>);
 impl Vetting {
     pub async fn refusal(
         &mut self,
-        trials: &Trials,
+        dry_runner: &DryRunner,
         key: &ClusterKey,
         copy: &CopyReport,
         record: Option<&Record>,
@@ -29,7 +29,7 @@ impl Vetting {
         }
         if (self.0.as_ref()).is_none_or(|(digest, _)| *digest != copy.digest) {
             // Boxed, since it is large and most looks have no need of it.
-            let refusal = Box::pin(vet(trials, key, raw, record)).await;
+            let refusal = Box::pin(vet(dry_runner, key, raw, record)).await;
             self.0 = Some((copy.digest.clone(), refusal));
         }
         self.0.as_ref()?.1.clone()
@@ -38,24 +38,24 @@ impl Vetting {
 
 /// Why the pods of a spec would be invalid.
 pub async fn vet(
-    trials: &Trials,
+    dry_runner: &DryRunner,
     key: &ClusterKey,
     raw: &RawSpec,
     record: Option<&Record>,
 ) -> Option<String> {
     const LONGEST: usize = 800;
     let spec = raw.parse().ok()?;
-    let traits = engine::of(spec.engine).traits();
+    let rules = engine::of(spec.engine);
     let in_force = record
         .and_then(Record::fleet)
         .into_iter()
         .flat_map(|it| it.templates.keys());
     let mut known = BTreeSet::from_iter(in_force.cloned());
     for pool in &spec.pools {
-        let template = plan::template_of(&spec, pool, traits);
+        let template = plan::template_of(&spec, pool, rules);
         if known.insert(Digest::of(&template)) {
-            let trial = render::trial::pod_template(key, &spec, pool, &template);
-            if let Some(cause) = trials.invalidity(&trial).await {
+            let dry_run = render::dry_run::pod_template(key, &spec, pool, &template);
+            if let Some(cause) = dry_runner.invalidity(&dry_run).await {
                 let cause = &cause[..cause.floor_char_boundary(LONGEST)];
                 return Some(format!(
                     "the pods of pool {} would be invalid: {cause}",

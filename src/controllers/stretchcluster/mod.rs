@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use self::board::Board;
-use super::scout::Scout;
+use super::failure_detector::FailureDetector;
 use super::wire::{Batch, Reply};
 use crate::consensus::{Handle, NodeStatus, Role, Term};
 use crate::engine;
@@ -31,7 +31,7 @@ const ROLL_CALL: Duration = Duration::from_millis(100);
 pub struct Leader {
     consensus: Handle,
     records: Records,
-    scout: Arc<Scout>,
+    failure_detector: Arc<FailureDetector>,
     queue: Queue<ClusterKey>,
     office: Mutex<Option<Arc<Office>>>,
 }
@@ -55,13 +55,13 @@ impl Leader {
     pub fn new(
         consensus: Handle,
         records: Records,
-        scout: Arc<Scout>,
+        failure_detector: Arc<FailureDetector>,
         queue: Queue<ClusterKey>,
     ) -> Self {
         Self {
             consensus,
             records,
-            scout,
+            failure_detector,
             queue,
             office: Mutex::default(),
         }
@@ -154,7 +154,7 @@ impl Leader {
 
         // Planning sooner would take a member whose first report is on its way for a lost one.
         let is_accounted_for = |(name, member): (&MemberName, &Member)| {
-            matches!(member.presence, Presence::Seen(_)) || self.scout.is_lost(name)
+            matches!(member.presence, Presence::Seen(_)) || self.failure_detector.is_lost(name)
         };
         while opened.elapsed() < Presence::UNSEEN_AFTER
             && !self.members(&office, None).iter().all(is_accounted_for)
@@ -176,7 +176,7 @@ impl Leader {
             office
                 .board
                 .lock()
-                .miss(|member| self.scout.is_lost(member));
+                .miss(|member| self.failure_detector.is_lost(member));
             let roll: Vec<_> = (self.members(office, None).into_iter())
                 .map(|(name, member)| {
                     (
@@ -236,9 +236,9 @@ impl Leader {
             members: self.members(office, Some(key)),
             idle,
             load: &|| self.records.load(),
-            rules: |kind| engine::of(kind),
+            rules: engine::rules,
             fresh_secrets: &|shape| {
-                let secrets = engine::fresh_secrets(shape);
+                let secrets = crate::credentials::fresh_secrets(shape);
                 secrets
                     .inspect_err(|error| tracing::error!("cannot make secrets: {error}"))
                     .ok()

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::settings::in_file;
 use super::{WORKLOAD, peer_url};
 use crate::api::{Permit, PoolBroker, Settings};
-use crate::engine::{Site, credential};
-use crate::plan::Retention;
+use crate::credentials::credential;
+use crate::engine::Retention;
+use crate::engine::Site;
 
 /// Not a list of members, so etcd refuses it. It reads the list only if it has no data.
 const NO_PERMIT: &str = "no-permit";
@@ -73,9 +74,9 @@ pub fn of(
 
 fn security(keys: credential::Keys) -> Value {
     json!({
-        "cert-file": credential::path(keys.certificate),
-        "key-file": credential::path(keys.key),
-        "trusted-ca-file": credential::path(keys.authority),
+        "cert-file": crate::engine::workload::credential_path(keys.certificate),
+        "key-file": crate::engine::workload::credential_path(keys.key),
+        "trusted-ca-file": crate::engine::workload::credential_path(keys.authority),
         "client-cert-auth": true,
     })
 }

@@ -1,12 +1,15 @@
 //! etcd, from 3.4 on. Its image needs no shell.
 
-pub mod accounts;
+mod accounts;
+mod agent;
 mod auth;
 mod channel;
 mod client;
-mod config;
+pub mod config;
 mod conflicts;
 mod dial;
+mod maintenance;
+mod metrics;
 mod reads;
 mod rules;
 mod settings;
@@ -16,11 +19,12 @@ pub mod steps;
 mod tests;
 
 use async_trait::async_trait;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{HTTPGetAction, Probe};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-pub use self::client::proto;
-use super::{Adapter, Admin, Files, Halt, Link, Mandate, Reach, Site, Workload};
-use crate::api::{Action, BrokerTemplate, NodePoolSpec};
+use self::client::proto;
+use super::{Adapter, Admin, Agent, Fencing, Files, Halt, Link, Reach, Retention, Site, Workload};
+use crate::api::{Action, BrokerTemplate, NodePoolSpec, Settings};
 use crate::names::BrokerId;
 use crate::plan::{Exit, Secrets};
 
@@ -39,13 +43,16 @@ const WORKLOAD: Workload = Workload {
     metrics_port: 2381,
     admin_port: None,
     // `/health` fails on every broker without a quorum or under an alarm, and 3.4 has no `/readyz`.
-    readiness: || {
-        json!({
-            "httpGet": {"path": "/metrics", "port": "metrics"},
-            "periodSeconds": 1,
-            "timeoutSeconds": 3,
-            "failureThreshold": 5,
-        })
+    readiness: || Probe {
+        http_get: Some(HTTPGetAction {
+            path: Some("/metrics".to_owned()),
+            port: IntOrString::String("metrics".to_owned()),
+            ..HTTPGetAction::default()
+        }),
+        period_seconds: Some(1),
+        timeout_seconds: Some(3),
+        failure_threshold: Some(5),
+        ..Probe::default()
     },
     user: 65532,
     volume: "/data",
@@ -104,6 +111,27 @@ impl Adapter for Etcd {
         SIGNS.iter().any(|sign| termination_message.contains(sign))
     }
 
+    fn retention(&self, settings: &Settings) -> Option<Retention> {
+        config::retention(settings)
+    }
+
+    fn seed_arguments(&self, site: &Site, broker: &str, settings: &Settings) -> Vec<String> {
+        let quota = config::quota(settings).map(|bytes| format!("--quota={bytes}"));
+        Vec::from_iter(
+            quota
+                .into_iter()
+                .chain([format!("--peer-url={}", peer_url(site, broker))]),
+        )
+    }
+
+    fn agent(&self) -> Option<&'static dyn Agent> {
+        Some(&Self)
+    }
+
+    async fn revision(&self, metrics_url: &str) -> Option<i64> {
+        agent::revision(metrics_url).await
+    }
+
     fn admin(&self, link: Link) -> Box<dyn Admin> {
         Box::new(client::Client::new(link).checking_dials())
     }
@@ -113,13 +141,13 @@ impl Adapter for Etcd {
         action: &Action,
         reach: &Reach,
         pool: &NodePoolSpec,
-        mandate: &dyn Mandate,
+        fence: &dyn Fencing,
     ) -> Result<Option<BrokerId>, Halt> {
         let connect = |broker: &str| client::Client::new(reach.link(broker));
-        steps::perform(action, &connect, pool, mandate).await
+        steps::perform(action, &connect, pool, fence).await
     }
 }
 
-pub fn peer_url(site: &Site, broker: &str) -> String {
+fn peer_url(site: &Site, broker: &str) -> String {
     site.url(&site.host(broker), WORKLOAD.peer_port)
 }

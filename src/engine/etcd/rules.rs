@@ -2,23 +2,50 @@
 
 use serde_json::Value;
 
-use super::{Etcd, NO_SPACE, config, conflicts, settings};
+use super::{Etcd, NO_SPACE, conflicts, settings};
+use crate::api::Feature;
 use crate::api::{Backup, Settings, Source, Spec};
+use crate::engine::majority::Majority;
 use crate::engine::version::Version;
-use crate::plan::{Retention, Rules, Setting, Traits};
+use crate::names::ClusterKey;
+use crate::plan::rules::{Availability, Maintenance, Membership, Rules, Setting};
 
 /// The first with learners.
 const OLDEST: Version = Version::new(3, 4, 0);
 /// The earliest patches from which the next minor version can be reached.
 const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
-/// Before these, defragmenting a broker that is receiving a raft snapshot can corrupt it.
-const SAFE_TO_DEFRAGMENT: [Version; 3] = [
-    Version::new(3, 4, 38),
-    Version::new(3, 5, 23),
-    Version::new(3, 6, 5),
-];
-
 impl Rules for Etcd {
+    fn name(&self) -> &'static str {
+        "etcd"
+    }
+
+    fn features(&self) -> &'static [Feature] {
+        &[
+            Feature::Backups,
+            Feature::Clients,
+            Feature::ExternalService,
+            Feature::PreferredLeaders,
+            Feature::Defragmentation,
+            Feature::OwnAuthority,
+        ]
+    }
+
+    fn instead_of(&self, _: Feature) -> &'static str {
+        "etcd reads its settings from a file, so write the value in spec.config"
+    }
+
+    fn membership(&self) -> Membership {
+        Membership::Learners
+    }
+
+    fn availability(&self) -> &'static dyn Availability {
+        &Majority
+    }
+
+    fn maintenance(&self) -> &'static dyn Maintenance {
+        &Self
+    }
+
     fn check_spec(&self, spec: &Spec) -> Result<(), String> {
         if let Some(version) = version_of(&spec.image).filter(|version| *version < OLDEST) {
             return Err(format!(
@@ -64,41 +91,25 @@ impl Rules for Etcd {
         }
     }
 
-    fn quota(&self, settings: &Settings) -> Option<u64> {
-        config::quota(settings)
-    }
-
-    fn retention(&self, settings: &Settings) -> Option<Retention> {
-        config::retention(settings)
-    }
-
-    fn check_defragmentation(&self, version: &str) -> Result<(), String> {
-        let running =
-            Version::parse(version).ok_or_else(|| format!("etcd {version} is unknown"))?;
-        let mended = (SAFE_TO_DEFRAGMENT.into_iter()).find(|it| it.series() == running.series());
-        match mended.filter(|mended| running < *mended) {
-            Some(mended) => Err(format!(
-                "that can corrupt etcd {running}; from {mended} on it is safe"
-            )),
-            None => Ok(()),
-        }
-    }
-
     fn conflicts(&self, settings: &Settings) -> Vec<String> {
         conflicts::conflicts(settings)
     }
 
-    /// 3.5 judges a replayed change by the members of its snapshot, and 3.7 replays none.
-    fn needs_checkpoints(&self, version: &str) -> bool {
-        Version::parse(version).is_some_and(|it| it.series() == (3, 6))
-    }
-
-    fn snapshot_interval(&self, version: &str, settings: &Settings) -> u64 {
-        let is_older = Version::parse(version).is_none_or(|it| it.series() < (3, 6));
-        let asked = config::with_defaults(settings)["snapshot-count"].as_u64();
-        asked
-            .filter(|count| *count > 0)
-            .unwrap_or(if is_older { 100_000 } else { 10_000 })
+    fn notes_on_change(&self, key: &ClusterKey, before: &Spec, after: &Spec) -> Vec<String> {
+        if before.needs_authentication() || !after.needs_authentication() {
+            return Vec::new();
+        }
+        let name = &key.name;
+        vec![
+            format!(
+                "etcd's authentication is turned on, and stays on; {name}-client is then no admin, and so \
+                 cannot take a snapshot or change the membership, nor on newer etcd compact or ask for status"
+            ),
+            format!(
+                "whatever uses etcd's JSON gateway with {name}-client, as Patroni and APISIX do, is then \
+                 locked out; give it a client with `password: true`"
+            ),
+        ]
     }
 
     fn version_command(&self) -> &'static [&'static str] {
@@ -134,18 +145,6 @@ impl Rules for Etcd {
 
     fn version_of(&self, image: &str) -> Option<String> {
         version_of(image).map(|version| version.to_string())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits {
-            live_settings: false,
-            adds_before_removing: false,
-            undoes_removals: false,
-            joins_as_learner: true,
-            drains: false,
-            has_agent: true,
-            has_passwords: false,
-        }
     }
 }
 
@@ -204,6 +203,9 @@ fn check_timeouts(config: &Settings) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use crate::engine::Retention;
+    use crate::engine::etcd::config;
+    use crate::engine::etcd::maintenance::space;
     use serde_json::json;
 
     use super::*;
@@ -279,7 +281,7 @@ mod tests {
             ),
         ] {
             let settings = serde_json::from_value(config.clone()).unwrap();
-            let read = (Etcd.quota(&settings), Etcd.retention(&settings));
+            let read = (config::quota(&settings), config::retention(&settings));
             assert_eq!(read, (bytes, kept), "{config}");
         }
     }
@@ -296,7 +298,7 @@ mod tests {
             ("3.7.0", None),
             ("", Some("unknown")),
         ] {
-            assert_verdict(Etcd.check_defragmentation(version), refusal, version);
+            assert_verdict(space::check_version(version), refusal, version);
         }
     }
 

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::api::{Accounts, Action, NodePoolSpec};
 use crate::engine::poll::{self, Answer, Connect, Poll};
-use crate::engine::{Admin, Error, Halt, Mandate, verify};
+use crate::engine::{Admin, Error, Fencing, Halt, verify};
 use crate::names::BrokerId;
 
 /// What a step asks of one broker.
@@ -28,12 +28,12 @@ pub async fn perform<C: Calls>(
     action: &Action,
     connect: Connect<'_, C>,
     pool: &NodePoolSpec,
-    mandate: &dyn Mandate,
+    fence: &dyn Fencing,
 ) -> Result<Option<BrokerId>, Halt> {
-    let begin = || Steps::begin(connect, &pool.peers, mandate);
+    let begin = || Steps::begin(connect, &pool.peers, fence);
     let any_voter = async || {
         let voter = poll::any_voter(&pool.peers, connect).await?;
-        verify(mandate).await.map(|()| voter)
+        verify(fence).await.map(|()| voter)
     };
     match action {
         Action::Add { broker } => return begin().await?.add(broker).await.map(Some),
@@ -48,7 +48,7 @@ pub async fn perform<C: Calls>(
                 steps.poll.does_without(&voters, broker)?;
             }
         }
-        Action::Restart { broker, .. } => begin().await?.release(broker, &pool.heirs).await?,
+        Action::Restart { broker, .. } => begin().await?.release(broker, &pool.transferees).await?,
         Action::Promote { id, .. } => begin().await?.promote(id).await?,
         Action::Remove { id, .. } => begin().await?.remove(id).await?,
         Action::Authorize { accounts } => any_voter().await?.authorize(accounts).await?,
@@ -67,42 +67,48 @@ pub async fn perform<C: Calls>(
 
 struct Steps<'a, C> {
     poll: Poll<C>,
-    mandate: &'a dyn Mandate,
+    fence: &'a dyn Fencing,
 }
 
 impl<'a, C: Calls> Steps<'a, C> {
     async fn begin(
         connect: Connect<'_, C>,
         peers: &[String],
-        mandate: &'a dyn Mandate,
+        fence: &'a dyn Fencing,
     ) -> Result<Self, Halt> {
         let poll = Poll::take(peers, connect).await?;
-        Ok(Self { poll, mandate })
+        Ok(Self { poll, fence })
     }
 
-    async fn release(&self, broker: &str, heirs: &[String]) -> Result<(), Halt> {
+    async fn release(&self, broker: &str, transferees: &[String]) -> Result<(), Halt> {
         let mut membership = self.poll.membership.iter();
         let Some(identity) = membership.find(|one| one.broker.as_deref() == Some(broker)) else {
             return Ok(());
         };
         let voters = self.caller()?.voters().await?;
         self.poll.spares_for_restart(&voters, &identity.id)?;
-        match self.pass_to_an_heir(heirs).await? {
+        match self.pass_to_a_transferee(transferees).await? {
             true => Ok(()),
             false => self.depose(&identity.id).await,
         }
     }
 
     /// Gives whether leadership has moved. No restart waits for that, as it only saves time.
-    async fn pass_to_an_heir(&self, heirs: &[String]) -> Result<bool, Halt> {
-        let is_heir = |voter: &&Answer<C>| heirs.contains(&voter.broker);
-        let leader = self.poll.leader().ok().filter(|leader| !is_heir(leader));
-        let Some((leader, heir)) = leader.zip(self.poll.healthy_voters().find(is_heir)) else {
+    async fn pass_to_a_transferee(&self, transferees: &[String]) -> Result<bool, Halt> {
+        let is_transferee = |voter: &&Answer<C>| transferees.contains(&voter.broker);
+        let leader = self
+            .poll
+            .leader()
+            .ok()
+            .filter(|leader| !is_transferee(leader));
+        let Some((leader, transferee)) = leader.zip(self.poll.healthy_voters().find(is_transferee))
+        else {
             return Ok(false);
         };
-        verify(self.mandate).await?;
-        let passed = leader.admin.hand_over_to(&heir.view.id).await;
-        let failed = |error: &_| tracing::debug!("{} did not take the lead: {error}", heir.broker);
+        verify(self.fence).await?;
+        let passed = leader.admin.hand_over_to(&transferee.view.id).await;
+        let failed =
+            |error: &_| tracing::debug!("{} did not take the lead: {error}", transferee.broker);
         Ok(passed.inspect_err(failed).is_ok())
     }
 
@@ -115,7 +121,7 @@ impl<'a, C: Calls> Steps<'a, C> {
             ))),
             Some(expected) => Ok(expected.id.clone()),
             None => {
-                verify(self.mandate).await?;
+                verify(self.fence).await?;
                 Ok(self.caller()?.add_learner(broker).await?)
             }
         }
@@ -133,7 +139,7 @@ impl<'a, C: Calls> Steps<'a, C> {
                 "{name} does not answer this member as a healthy learner"
             )));
         }
-        verify(self.mandate).await?;
+        verify(self.fence).await?;
         Ok(caller.promote(id).await?)
     }
 
@@ -146,7 +152,7 @@ impl<'a, C: Calls> Steps<'a, C> {
         self.depose(id).await?;
         // A broker that removes itself stops before it has answered.
         let caller = self.successor(id).ok_or_else(no_voter)?;
-        verify(self.mandate).await?;
+        verify(self.fence).await?;
         Ok(caller.admin.remove(id).await?)
     }
 
@@ -163,7 +169,7 @@ impl<'a, C: Calls> Steps<'a, C> {
         };
         check_no_snapshot().await?;
         self.depose(id).await?;
-        verify(self.mandate).await?;
+        verify(self.fence).await?;
         check_no_snapshot().await?;
         match broker.admin.defragment().await {
             // It goes on without us, and no other broker is stopped until this one answers again.
@@ -176,7 +182,7 @@ impl<'a, C: Calls> Steps<'a, C> {
     async fn hand_over_to(&self, id: &BrokerId) -> Result<(), Halt> {
         let (successor, leader) = (self.healthy_voter(id)?, self.poll.leader()?);
         if leader.view.id != successor.view.id {
-            verify(self.mandate).await?;
+            verify(self.fence).await?;
             leader.admin.hand_over_to(id).await?;
         }
         Ok(())
@@ -196,7 +202,7 @@ impl<'a, C: Calls> Steps<'a, C> {
     async fn depose(&self, id: &BrokerId) -> Result<(), Halt> {
         let leader = (self.poll.answer(id)).filter(|it| it.view.leader.as_ref() == Some(id));
         if let Some((leader, successor)) = leader.zip(self.successor(id)) {
-            verify(self.mandate).await?;
+            verify(self.fence).await?;
             leader.admin.hand_over_to(&successor.view.id).await?;
         }
         Ok(())

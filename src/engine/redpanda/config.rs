@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use super::sizing::Size;
 use super::{ADMIN_PORT, LEAST_FREE, SUPERUSER, WORKLOAD};
 use crate::api::{NodePoolSpec, Permit, PoolBroker, Resources};
-use crate::engine::{Files, Site, credential};
+use crate::credentials::credential;
+use crate::engine::{Files, Site};
 
 const LISTENER: &str = "internal";
 /// At the default of 5, a broker that has crashed on a bad image refuses to start for an hour, even
@@ -128,9 +129,9 @@ fn seeds<'a>(broker: &'a PoolBroker, peers: &'a [String]) -> Vec<&'a String> {
 fn tls(keys: credential::Keys, require_client_auth: bool) -> Value {
     json!({
         "enabled": true,
-        "cert_file": credential::path(keys.certificate),
-        "key_file": credential::path(keys.key),
-        "truststore_file": credential::path(keys.authority),
+        "cert_file": crate::engine::workload::credential_path(keys.certificate),
+        "key_file": crate::engine::workload::credential_path(keys.key),
+        "truststore_file": crate::engine::workload::credential_path(keys.authority),
         "require_client_auth": require_client_auth,
     })
 }

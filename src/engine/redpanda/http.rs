@@ -7,29 +7,23 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{Method, Request, StatusCode};
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper::client::conn::http1::{self, SendRequest};
-use parking_lot::Mutex;
+use http_body_util::Full;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use super::{ADMIN_PORT, OPERATOR, SUPERUSER};
+use crate::engine::http1::Http1;
 use crate::engine::link::unreachable;
 use crate::engine::{Error, Link};
 
-/// The state of a removal lists every partition that is moving.
-const LARGEST_REPLY: usize = 8 << 20;
 const LONGEST_QUOTE: usize = 500;
-
-type Connection = SendRequest<Full<Bytes>>;
 
 pub struct Http {
     link: Link,
-    /// A call takes it out, so one that is cancelled leaves no half-read reply for the next.
-    idle: Mutex<Option<Connection>>,
+    client: Http1,
     /// Which of the passwords was the last to work.
     login: AtomicUsize,
 }
@@ -42,8 +36,8 @@ pub struct Reply {
 impl Http {
     pub fn new(link: Link) -> Self {
         Self {
+            client: Http1::new(&link, ADMIN_PORT),
             link,
-            idle: Mutex::new(None),
             login: AtomicUsize::new(0),
         }
     }
@@ -97,55 +91,16 @@ impl Http {
         let body = body.map(Value::to_string).unwrap_or_default();
         let request = Request::builder()
             .method(method)
-            .uri(path)
-            .header(HOST, format!("{}:{ADMIN_PORT}", self.link.host()))
+            .uri(self.client.url(path))
             .header(AUTHORIZATION, format!("Basic {login}"))
             .header(CONTENT_TYPE, "application/json")
             .body(Full::from(body))
             .map_err(|error| unreachable(&error))?;
-        let sent = async {
-            let idle = self.idle.lock().take();
-            if let Some(connection) = idle {
-                match self.exchange(connection, request.clone()).await {
-                    // The broker had closed it. Every call of ours is safe to make twice.
-                    Err(Error::Unreachable(_)) => {}
-                    answered => return answered,
-                }
-            }
-            self.exchange(self.connect().await?, request).await
-        };
-        let sent = timeout_at(deadline, sent).await;
-        sent.map_err(|_| Error::Silent)?
-    }
-
-    async fn connect(&self) -> Result<Connection, Error> {
-        let stream = self.link.open(ADMIN_PORT, "http/1.1").await?;
-        let opened = http1::handshake(stream).await;
-        let (connection, driver) = opened.map_err(|error| unreachable(&error))?;
-        // It ends when the connection is dropped.
-        tokio::spawn(driver);
-        Ok(connection)
-    }
-
-    async fn exchange(
-        &self,
-        mut connection: Connection,
-        request: Request<Full<Bytes>>,
-    ) -> Result<Reply, Error> {
-        let broken = |error| unreachable(&error);
-        connection.ready().await.map_err(broken)?;
-        let response = connection.send_request(request).await.map_err(broken)?;
-        let status = response.status();
-        let body = Limited::new(response.into_body(), LARGEST_REPLY);
-        let body =
-            (body.collect().await).map_err(|error| match error.is::<LengthLimitError>() {
-                true => Error::Garbled("it is too long".to_owned()),
-                false => unreachable(error.as_ref()),
-            })?;
-        *self.idle.lock() = Some(connection);
+        let sent = timeout_at(deadline, self.client.send(request)).await;
+        let (head, body) = sent.map_err(|_| Error::Silent)??.into_parts();
         Ok(Reply {
-            status,
-            body: body.to_bytes(),
+            status: head.status,
+            body,
         })
     }
 }

@@ -3,6 +3,7 @@
 mod client;
 mod config;
 pub mod http;
+mod maintenance;
 mod partitions;
 mod rules;
 mod sizing;
@@ -12,9 +13,9 @@ mod tests;
 mod users;
 
 use async_trait::async_trait;
-use serde_json::json;
+use k8s_openapi::api::core::v1::{ExecAction, Probe};
 
-use super::{Adapter, Admin, Files, Halt, Link, Mandate, Reach, Site, Workload};
+use super::{Adapter, Admin, Fencing, Files, Halt, Link, Reach, Site, Workload};
 use crate::api::{Action, BrokerTemplate, NodePoolSpec, Resources};
 use crate::names::BrokerId;
 use crate::plan::{Exit, Secrets};
@@ -45,12 +46,16 @@ const WORKLOAD: Workload = Workload {
     // A broker that is still booting answers 200 too, so the body has to be read.
     readiness: || {
         let port = WORKLOAD.metrics_port.to_string();
-        json!({
-            "exec": {"command": ["bash", "/etc/stretchplane/config/ready.sh", port]},
-            "periodSeconds": 3,
-            "timeoutSeconds": 3,
-            "failureThreshold": 3,
-        })
+        let command = ["bash", "/etc/stretchplane/config/ready.sh", &port].map(str::to_owned);
+        Probe {
+            exec: Some(ExecAction {
+                command: Some(command.into()),
+            }),
+            period_seconds: Some(3),
+            timeout_seconds: Some(3),
+            failure_threshold: Some(3),
+            ..Probe::default()
+        }
     },
     user: 101,
     volume: "/var/lib/redpanda/data",
@@ -98,10 +103,10 @@ impl Adapter for Redpanda {
         action: &Action,
         reach: &Reach,
         pool: &NodePoolSpec,
-        mandate: &dyn Mandate,
+        fence: &dyn Fencing,
     ) -> Result<Option<BrokerId>, Halt> {
         let connect = |broker: &str| client::Client::new(reach.link(broker));
-        steps::perform(action, &connect, pool, mandate).await?;
+        steps::perform(action, &connect, pool, fence).await?;
         Ok(None)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::plan::Quorum;
+use crate::engine::majority::Quorum;
 
 #[derive(Deserialize)]
 pub struct Partition {

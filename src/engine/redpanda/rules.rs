@@ -2,30 +2,51 @@
 //! for Redpanda itself to say.
 
 use super::sizing::Size;
-use super::{LOW_DISK, Redpanda, TOPIC_REPLICAS, config};
-use crate::api::{Settings, Spec};
+use super::{LOW_DISK, Redpanda, config};
+use crate::api::{Feature, Spec};
+use crate::engine::majority::Majority;
 use crate::engine::version::Version;
-use crate::plan::{Rules, Traits};
+use crate::plan::rules::{Availability, Maintenance, Membership, Rules};
 
 const OLDEST: Version = Version::new(23, 2, 0);
 const RELEASES_A_YEAR: u32 = 3;
 
 impl Rules for Redpanda {
+    fn name(&self) -> &'static str {
+        "Redpanda"
+    }
+
+    fn features(&self) -> &'static [Feature] {
+        &[Feature::LiveSettings, Feature::Passwords]
+    }
+
+    fn instead_of(&self, feature: Feature) -> &'static str {
+        match feature {
+            Feature::Backups => "Redpanda has its own Tiered Storage, set in spec.config",
+            Feature::Clients => "make Redpanda's users and ACLs with rpk",
+            Feature::ExternalService => "a Kafka client must reach each broker by its own name",
+            Feature::OwnAuthority => "Redpanda is not known to trust a CA that is no root",
+            _ => "Redpanda balances its leaders and frees its space by itself",
+        }
+    }
+
+    fn membership(&self) -> Membership {
+        Membership::Decommissions
+    }
+
+    fn availability(&self) -> &'static dyn Availability {
+        &Majority
+    }
+
+    fn maintenance(&self) -> &'static dyn Maintenance {
+        &Self
+    }
+
     fn check_spec(&self, spec: &Spec) -> Result<(), String> {
         if let Some(version) = version_of(&spec.image).filter(|version| *version < OLDEST) {
             return Err(format!(
                 "spec.image is Redpanda {version}; use {OLDEST} or later"
             ));
-        }
-        if let Some(field) = spec.field_for_etcd() {
-            let instead = match field {
-                "backup" | "source" => "Redpanda has its own Tiered Storage, set in spec.config",
-                "clients" | "sharedClient" => "make Redpanda's users and ACLs with rpk",
-                "externalService" => "a Kafka client must reach each broker by its own name",
-                "tls.authoritySecretName" => "Redpanda is not known to trust a CA that is no root",
-                _ => "Redpanda balances its leaders and frees its space by itself",
-            };
-            return Err(format!("spec.{field} is for etcd only; {instead}"));
         }
         let ours = config::properties();
         for (key, value) in &spec.config {
@@ -56,10 +77,6 @@ impl Rules for Redpanda {
             }
         }
         Ok(())
-    }
-
-    fn safe_defaults(&self, brokers: usize) -> Settings {
-        Settings::from_iter((brokers >= 3).then(|| (TOPIC_REPLICAS.to_owned(), 3.into())))
     }
 
     fn version_command(&self) -> &'static [&'static str] {
@@ -98,18 +115,6 @@ impl Rules for Redpanda {
 
     fn version_of(&self, image: &str) -> Option<String> {
         version_of(image).map(|version| version.to_string())
-    }
-
-    fn traits(&self) -> Traits {
-        Traits {
-            live_settings: true,
-            adds_before_removing: true,
-            undoes_removals: true,
-            joins_as_learner: false,
-            drains: true,
-            has_agent: false,
-            has_passwords: true,
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::client::{Broker, Maintenance, SettingsStatus, restart_probe};
 use super::http::Reply;
 use crate::api::{Action, NodePoolSpec, Settings};
 use crate::engine::poll::{Answer, Connect, Poll};
-use crate::engine::{Halt, Mandate, Version, verify};
+use crate::engine::{Fencing, Halt, Version, verify};
 use crate::names::BrokerId;
 use crate::text::list;
 
@@ -23,11 +23,11 @@ pub async fn perform<C: Calls>(
     action: &Action,
     connect: Connect<'_, C>,
     pool: &NodePoolSpec,
-    mandate: &dyn Mandate,
+    fence: &dyn Fencing,
 ) -> Result<(), Halt> {
     let peers = &pool.peers;
     let image = pool.templates.get(&pool.template).map(|it| &it.image);
-    let begin = || Steps::begin(connect, peers, mandate);
+    let begin = || Steps::begin(connect, peers, fence);
     match action {
         // A broker asks to join when it starts, and Redpanda gives it a vote when it has caught up.
         Action::Add { .. } | Action::Promote { .. } => Ok(()),
@@ -43,7 +43,7 @@ pub async fn perform<C: Calls>(
         Action::Configure { set, unset } => begin().await?.configure(set, unset).await,
         Action::Authorize { accounts } => {
             let steps = begin().await?;
-            verify(mandate).await?;
+            verify(fence).await?;
             Ok(steps.poll.leader()?.admin.authorize(accounts).await?)
         }
         Action::Compact { .. }
@@ -72,7 +72,7 @@ struct Steps<'a, C> {
     poll: Poll<C>,
     /// As the controller has them. Each has a vote in electing it.
     brokers: Vec<Broker>,
-    mandate: &'a dyn Mandate,
+    fence: &'a dyn Fencing,
 }
 
 #[derive(Deserialize)]
@@ -101,14 +101,14 @@ impl<'a, C: Calls> Steps<'a, C> {
     async fn begin(
         connect: Connect<'_, C>,
         peers: &[String],
-        mandate: &'a dyn Mandate,
+        fence: &'a dyn Fencing,
     ) -> Result<Self, Halt> {
         let poll = Poll::take(peers, connect).await?;
         let brokers = poll.leader()?.admin.brokers().await?;
         Ok(Self {
             poll,
             brokers,
-            mandate,
+            fence,
         })
     }
 
@@ -287,8 +287,9 @@ impl<'a, C: Calls> Steps<'a, C> {
         let (controller, mut known) = (&self.poll.leader()?.admin, Vec::new());
         for key in keys {
             let body = json!({"upsert": {}, "remove": [key]});
-            let trial = controller.call(Method::PUT, "/v1/cluster_config?dry_run=1", Some(&body));
-            let reply = trial.await?;
+            let verification =
+                controller.call(Method::PUT, "/v1/cluster_config?dry_run=1", Some(&body));
+            let reply = verification.await?;
             if reply.status != StatusCode::BAD_REQUEST {
                 reply.success()?;
             } else if reply.words().to_lowercase().contains("unknown") {
@@ -319,7 +320,7 @@ impl<'a, C: Calls> Steps<'a, C> {
         body: Option<&Value>,
     ) -> Result<Reply, Halt> {
         let controller = &self.poll.leader()?.admin;
-        verify(self.mandate).await?;
+        verify(self.fence).await?;
         Ok(controller.call(method, path, body).await?)
     }
 

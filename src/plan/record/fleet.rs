@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::clients::Clients;
 use super::custody::Custody;
 use super::group_recovery::GroupRecovery;
-use super::restore::{Ancestry, EndedRestore, Leg, PrefixRestore, Restore};
+use super::restore::{Ancestry, EndedRestore, PrefixRestore, Restore, RestoreStage};
 use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage, Timeline};
 use crate::names::{BrokerId, MemberName, Revision};
 
@@ -111,7 +111,8 @@ impl Fleet {
 
     /// Whether a restore wants no broker to run.
     pub fn is_stopped(&self) -> bool {
-        (self.restore.as_ref()).is_some_and(|it| matches!(it.leg, Leg::Stopping(_) | Leg::Copying))
+        (self.restore.as_ref())
+            .is_some_and(|it| matches!(it.stage, RestoreStage::Stopping(_) | RestoreStage::Copying))
     }
 
     /// With a `failure`, brokers that were stopped for it start again as they were.
@@ -143,25 +144,6 @@ impl Fleet {
             generation: replaced.map_or(0, |it| it.generation.saturating_add(1)),
             parent: self.ancestry.as_ref().and_then(|it| it.parent.clone()),
         })
-    }
-
-    /// The members in which brokers may still run, if those could be a quorum by themselves.
-    pub fn unconfirmed_quorum(
-        &self,
-        is_off: impl Fn(&MemberName) -> bool,
-    ) -> BTreeSet<&MemberName> {
-        let (mut off, mut running) = (0, Vec::new());
-        for (name, broker) in self.brokers.iter().filter(|(_, it)| !it.is_waiting()) {
-            // When in doubt, one that is off has no vote, and one that may run has.
-            match self.member_of(name).filter(|member| !is_off(member)) {
-                Some(member) => running.push(member),
-                None => off += usize::from(matches!(broker.phase, Phase::Voter | Phase::Lost)),
-            }
-        }
-        match running.len() > off {
-            true => running.into_iter().collect(),
-            false => BTreeSet::new(),
-        }
     }
 
     pub fn member_of(&self, broker: &str) -> Option<&MemberName> {
@@ -345,8 +327,8 @@ impl Broker {
         matches!(self.absence, Some(Absence::Restarted { .. }))
     }
 
-    pub fn is_defragmenting(&self) -> bool {
-        self.absence == Some(Absence::Defragmenting)
+    pub fn is_under_maintenance(&self) -> bool {
+        self.absence == Some(Absence::Maintenance)
     }
 }
 
@@ -380,8 +362,9 @@ pub enum Absence {
     /// This pod was to be deleted. That holds after the step was called off, too, since a member
     /// that is cut off may still do it.
     Restarted { pod: String },
-    /// It was to be defragmented. As with a restart, that holds after the step was called off.
-    Defragmenting,
+    /// It was to be paused for maintenance. As with a restart, that holds after the step was called off.
+    #[serde(rename = "Defragmenting")]
+    Maintenance,
 }
 
 /// What a person has asked for.

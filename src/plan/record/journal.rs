@@ -52,23 +52,12 @@ impl Journal {
         (self.history.iter()).rfind(|entry| entry.kind == Kind::Step && entry.id == id)
     }
 
-    /// Notes a decision that no report made so far can reflect.
-    pub fn decide(&mut self, entry: Entry) {
-        self.raise_barrier(entry.id);
-        self.note(entry);
+    pub(super) fn raise_barrier(&mut self, read: Revision) {
+        self.barrier = read;
+        self.is_confirmed = false;
     }
 
-    /// The same, for a change that is no news to a person, such as a learner that starts to answer.
-    pub fn raise_barrier(&mut self, read: Revision) {
-        (self.barrier, self.is_confirmed) = (read, false);
-    }
-
-    pub fn confirm(&mut self) {
-        self.is_confirmed = true;
-    }
-
-    /// Notes something that leaves the reports as good as they were.
-    pub fn note(&mut self, entry: Entry) {
+    pub(super) fn note(&mut self, entry: Entry) {
         self.history.push_back(entry);
         while self.history.len() > Self::MOST_ENTRIES
             || self.history.iter().map(Entry::text_bytes).sum::<usize>() > Self::MOST_TEXT_BYTES
@@ -77,7 +66,7 @@ impl Journal {
         }
     }
 
-    pub fn end_step(&mut self, order: StepOrder, end: End, read: Revision) {
+    pub(super) fn end_step(&mut self, order: StepOrder, end: End, read: Revision) {
         // No rule rests on who leads the engine, and a handover is to leave `Ready` as it is.
         if !matches!(order.action, Action::Lead { .. }) {
             self.raise_barrier(read);

@@ -3,16 +3,18 @@
 //! A type here that derives `Serialize` is stored as it stands, and `stored` spells the others.
 //! They all refuse unknown fields, so that a replica which would drop one leaves the record alone.
 
-pub mod clients;
-pub mod custody;
-pub mod fleet;
-pub mod group_recovery;
-pub mod job;
+mod change;
+mod clients;
+mod custody;
+mod fleet;
+mod group_recovery;
+mod job;
 pub mod journal;
+mod maintenance;
 mod overlay;
-pub mod restore;
+mod restore;
+mod secrets;
 mod stored;
-pub mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -21,11 +23,16 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::fleet::Fleet;
-use self::job::{Inquiry, Job};
+pub use self::change::{Change, Changes};
+pub use self::clients::Clients;
+pub use self::custody::Custody;
+pub use self::fleet::{Absence, Broker, Fleet, Phase, PoolState, Request, Stage};
+pub use self::group_recovery::GroupRecovery;
+pub use self::job::{Inquiry, Job, JobState};
 use self::journal::Journal;
-use self::upkeep::Upkeep;
-use super::secrets::Secrets;
+pub use self::maintenance::{MaintenanceState, Reclaim, Succession};
+pub use self::restore::{Ancestry, EndedRestore, PrefixRestore, Purpose, Restore, RestoreStage};
+pub use self::secrets::{Authorities, Authority, Holder, Rotation, RotationStage, Secrets};
 use crate::api::{
     Action, BackupStatus, ConditionType, DeletionPolicy, Digest, RawSpec, Spec, Status, StepOrder,
     Verdict,
@@ -43,13 +50,13 @@ pub struct Record {
     /// The members that were last seen, or said, to hold something of an earlier engine of this
     /// name, until one is founded or adopted.
     pub holders: BTreeSet<MemberName>,
-    pub sightings: Sightings,
+    pub last_seen: LastObservations,
     pub step: Option<Step>,
     pub assignment: Option<Box<Assignment>>,
     pub job: Option<Box<Job>>,
     pub inquiry: Option<Box<Inquiry>>,
-    pub upkeep: Upkeep,
-    pub entrances: Entrances,
+    pub maintenance: MaintenanceState,
+    pub external_addresses: ExternalAddresses,
     pub journal: Journal,
     /// Work has stood still past its deadline. Kept here so that a new leader need not wait again.
     pub overdue: bool,
@@ -94,14 +101,15 @@ pub enum Allowance {
 }
 
 /// What each broker's pod was last seen to be.
-pub type Sightings = BTreeMap<String, Sighting>;
+pub type LastObservations = BTreeMap<String, LastObservation>;
 
 /// Where each member's external Service was last seen to be reached.
-pub type Entrances = BTreeMap<MemberName, BTreeSet<Entrance>>;
+pub type ExternalAddresses = BTreeMap<MemberName, BTreeSet<ExternalAddress>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Entrance {
+#[serde(rename = "Entrance")]
+pub struct ExternalAddress {
     /// A DNS name or an IP address.
     pub host: String,
     pub port: u16,
@@ -137,6 +145,12 @@ impl Record {
 
     pub fn fleet(&self) -> Option<&Fleet> {
         self.engine().map(|engine| &engine.fleet)
+    }
+
+    /// Whether an earlier group wrote a shared Secret at that revision, and this record lacks what it says.
+    pub fn has_missed(&self, written: Revision) -> bool {
+        let recovery = self.fleet().and_then(|fleet| fleet.group_recovery.as_ref());
+        recovery.is_some_and(|it| it.has_missed(written)) && self.teardown().is_none()
     }
 
     pub fn teardown(&self) -> Option<&Teardown> {
@@ -212,7 +226,8 @@ pub enum Origin {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Sighting {
+#[serde(rename = "Sighting")]
+pub struct LastObservation {
     pub pod: String,
     /// That pod has been seen healthy, and running ever since.
     #[serde(default)]
@@ -233,7 +248,8 @@ pub struct Step {
     pub order: StepOrder,
     /// The brokers that should take the engine's leadership before this step's restart.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub heirs: Vec<String>,
+    #[serde(rename = "heirs")]
+    pub transferees: Vec<String>,
 }
 
 impl Step {

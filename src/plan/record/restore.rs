@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Accounts, Point, Reason, Seeded, Stock, Timeline};
+use crate::api::{Accounts, Point, Reason, RestoreSource, Seeded, Timeline};
 use crate::names::{MemberName, Revision};
 
 /// Makes a new engine from one broker, the *seed*, whose data directory an agent has prepared.
@@ -18,11 +18,13 @@ pub struct Restore {
     /// The revision at which it was decided on, and the seed's new incarnation.
     pub id: Revision,
     pub purpose: Purpose,
-    pub stock: Stock,
+    #[serde(rename = "stock")]
+    pub source: RestoreSource,
     pub seed: String,
     /// The members whose brokers a person has declared to be off for good.
     pub lost: BTreeSet<MemberName>,
-    pub leg: Leg,
+    #[serde(rename = "leg")]
+    pub stage: RestoreStage,
     /// The brokers that were to be the seed, and that had no room or could not be seen.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub passed_over: BTreeSet<String>,
@@ -47,7 +49,8 @@ pub enum Purpose {
 /// How far a restore has got. Until `Growing`, the old engine is as it was, and can be gone back to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub enum Leg {
+#[serde(rename = "Leg")]
+pub enum RestoreStage {
     /// The agent makes the directory, while the old engine serves. A survivor's data cannot be
     /// copied while it runs, so there the agent only checks that it could be.
     Preparing,
@@ -60,14 +63,14 @@ pub enum Leg {
 }
 
 impl Restore {
-    pub fn new(id: Revision, purpose: Purpose, stock: Stock, seed: String) -> Self {
+    pub fn new(id: Revision, purpose: Purpose, source: RestoreSource, seed: String) -> Self {
         Self {
             id,
             purpose,
-            stock,
+            source,
             seed,
             lost: BTreeSet::new(),
-            leg: Leg::Preparing,
+            stage: RestoreStage::Preparing,
             passed_over: BTreeSet::new(),
             notes: Vec::new(),
             accounts: None,
@@ -75,7 +78,7 @@ impl Restore {
     }
 
     pub fn has_switched(&self) -> bool {
-        self.leg == Leg::Growing
+        self.stage == RestoreStage::Growing
     }
 
     pub fn reason(&self) -> Reason {
@@ -94,10 +97,10 @@ impl Restore {
 
     /// Where the data comes from, for a person.
     pub fn origin(&self) -> String {
-        match &self.stock {
-            Stock::Volume { .. } => format!("the volume of {}", self.seed),
-            Stock::Directory { .. } => format!("{} of {}", self.stock, self.seed),
-            stock => stock.to_string(),
+        match &self.source {
+            RestoreSource::Volume { .. } => format!("the volume of {}", self.seed),
+            RestoreSource::Directory { .. } => format!("{} of {}", self.source, self.seed),
+            source => source.to_string(),
         }
     }
 }

@@ -15,10 +15,11 @@ use super::fleet::{self, Absence, LiveSettings, PoolState, Request, Stage};
 use super::group_recovery::GroupRecovery;
 use super::job::{Inquiry, Job};
 use super::journal::{EndedStep, Entry, Journal};
+use super::maintenance::MaintenanceState;
 use super::restore::{Ancestry, EndedRestore, PrefixRestore, Restore};
-use super::upkeep::Upkeep;
 use super::{
-    Allowance, Assignment, CopyState, Engine, Entrances, Life, Operation, Sightings, Step, Teardown,
+    Allowance, Assignment, CopyState, Engine, ExternalAddresses, LastObservations, Life, Operation,
+    Step, Teardown,
 };
 use crate::api::{self, BrokerTemplate, ConditionType, Digest, RawSpec, Shape, Spec, Verdict};
 use crate::names::{BrokerId, MemberName, Revision};
@@ -67,7 +68,7 @@ struct Record<'a> {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     holders: BTreeSet<MemberName>,
     engine: Option<Cow<'a, Engine>>,
-    sightings: Cow<'a, Sightings>,
+    sightings: Cow<'a, LastObservations>,
     step: Cow<'a, Option<Step>>,
     last_step: Cow<'a, Option<EndedStep>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -78,10 +79,10 @@ struct Record<'a> {
     inquiry: Option<Box<Inquiry>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     allowance: Option<Allowance>,
-    #[serde(default, skip_serializing_if = "Upkeep::is_empty")]
-    upkeep: Upkeep,
-    #[serde(default, skip_serializing_if = "Entrances::is_empty")]
-    entrances: Entrances,
+    #[serde(default, skip_serializing_if = "MaintenanceState::is_empty")]
+    upkeep: MaintenanceState,
+    #[serde(default, skip_serializing_if = "ExternalAddresses::is_empty")]
+    entrances: ExternalAddresses,
     barrier: Revision,
     delivered: bool,
     overdue: bool,
@@ -116,15 +117,15 @@ impl<'a> Record<'a> {
             copies: Cow::Borrowed(&record.copies),
             holders: record.holders.clone(),
             engine: record.engine().map(Cow::Borrowed),
-            sightings: Cow::Borrowed(&record.sightings),
+            sightings: Cow::Borrowed(&record.last_seen),
             step: Cow::Borrowed(&record.step),
             last_step: Cow::Borrowed(&journal.last_step),
             assignment: record.assignment.clone(),
             job: record.job.clone(),
             inquiry: record.inquiry.clone(),
             allowance: record.allowance.clone(),
-            upkeep: record.upkeep.clone(),
-            entrances: record.entrances.clone(),
+            upkeep: record.maintenance.clone(),
+            entrances: record.external_addresses.clone(),
             barrier: journal.barrier,
             delivered: journal.is_confirmed,
             overdue: record.overdue,
@@ -153,14 +154,14 @@ impl<'a> Record<'a> {
             operation: self.teardown.map(Operation::Teardown),
             copies: self.copies.into_owned(),
             holders: self.holders,
-            sightings: self.sightings.into_owned(),
+            last_seen: self.sightings.into_owned(),
             step: self.step.into_owned(),
             assignment: self.assignment,
             job: self.job,
             inquiry: self.inquiry,
             allowance: self.allowance,
-            upkeep: self.upkeep,
-            entrances: self.entrances,
+            maintenance: self.upkeep,
+            external_addresses: self.entrances,
             journal: Journal {
                 barrier: self.barrier,
                 is_confirmed: self.delivered,

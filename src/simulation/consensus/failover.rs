@@ -61,13 +61,13 @@ fn a_member_that_leads_again_commits_again_but_not_for_its_old_term() {
     let mut world = World::formed(1, 3);
     let [first, second, third] = world.roles();
     let old_term = world.status(first).term;
-    for (asked, heir) in [(third, second), (first, first)] {
+    for (asked, transferee) in [(third, second), (first, first)] {
         assert_eq!(
-            world.request(asked, Request::Transfer(world.name(heir))),
+            world.request(asked, Request::Transfer(world.name(transferee))),
             Ok(())
         );
         world.commit(1);
-        assert_eq!(world.leader(), Some(heir));
+        assert_eq!(world.leader(), Some(transferee));
     }
     let command = world.replica(first).window.command(0);
     world.give(

@@ -89,7 +89,9 @@ impl Window {
         let key = ClusterKey::new("data", ["orders", "users"][choice as usize % 2]);
         let read = self.records.get(&key).map(|stored| stored.revision);
         let mut record = Record::default();
-        record.journal.raise_barrier(read.unwrap_or_default());
+        record.apply(vec![plan::record::Change::Barrier(
+            read.unwrap_or_default(),
+        )]);
         plan::command(&key, read, Some(&record))
     }
 }

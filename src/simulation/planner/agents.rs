@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use super::member::Link;
 use super::world::{World, authorities};
 use crate::api::{
-    ArchiveOrder, BackupStatus, Digest, Directory, JobResult, Lineage, Plea, Point, Reason,
-    SeedOrder, Seeded, Stock, Task, Verdict, Volume, Way,
+    ArchiveOrder, BackupStatus, ClusterCommand, Digest, Directory, JobResult, Lineage, Point,
+    Reason, RestoreSource, SeedOrder, Seeded, Task, Verdict, Volume, Way,
 };
 use crate::names::Revision;
-use crate::plan::plea::{self, Circumstances, Refusal};
+use crate::plan::commands::{self, Circumstances, Refusal};
 use crate::plan::{Archiving, JobState, Seeding};
 
 #[derive(Default)]
@@ -188,8 +188,8 @@ impl World {
                 .and_then(|it| it.get(&directory))
                 .is_some_and(|data| data.filled)
         };
-        let lineage_until = match &order.stock {
-            Stock::Backup { ignored, .. } => {
+        let lineage_until = match &order.source {
+            RestoreSource::Backup { ignored, .. } => {
                 self.store.lineages(ignored).first().map(|it| it.until)
             }
             _ => None,
@@ -198,23 +198,25 @@ impl World {
             lineage_until,
             ..Seeded::default()
         });
-        let failure = match &order.stock {
+        let failure = match &order.source {
             _ if has(order.incarnation.directory()) => return done,
             _ if self.store.full_volumes.contains(&order.broker) => {
                 return Seeding::NoRoom("it is full".to_owned());
             }
-            Stock::Volume { incarnation } | Stock::Directory { incarnation, .. }
+            RestoreSource::Volume { incarnation }
+            | RestoreSource::Directory { incarnation, .. }
                 if !has(incarnation.directory()) =>
             {
                 "its volume is empty"
             }
             _ if order.check_only => return done,
-            Stock::Volume { incarnation } | Stock::Directory { incarnation, .. }
+            RestoreSource::Volume { incarnation }
+            | RestoreSource::Directory { incarnation, .. }
                 if self.runs_on(&order.broker, &incarnation.directory()) =>
             {
                 "it still runs"
             }
-            stock if stock.store().is_some() && self.store.is_broken => "the store is down",
+            source if source.store().is_some() && self.store.is_broken => "the store is down",
             _ => {
                 self.members[member].claims.insert(order.broker.clone());
                 self.engine.plant(
@@ -229,21 +231,17 @@ impl World {
         Seeding::Failed(failure.to_owned())
     }
 
-    pub fn plead(&mut self, plea: &Plea) -> Result<(), Refusal> {
+    pub fn submit(&mut self, command: &ClusterCommand) -> Result<(), Refusal> {
         let circumstances = Circumstances {
-            traits: crate::engine::of(self.engine.kind).traits(),
+            rules: crate::engine::rules,
             format: self.format(),
             fresh: Some(authorities(self.moment().read)),
+            asker: self.asker(),
+            moment: self.moment(),
         };
-        let record = plea::note(
-            &self.record(),
-            plea,
-            circumstances,
-            self.asker(),
-            self.moment(),
-        )?;
-        self.log(format_args!("a plea: {plea:?}"));
-        if let Plea::Restore { .. } = plea {
+        let record = commands::note(&self.record(), command, &circumstances)?;
+        self.log(format_args!("a command: {command:?}"));
+        if let ClusterCommand::Restore { .. } = command {
             self.ledger.restores.asked.insert(self.moment().read);
         }
         self.commit(Some(&record));
@@ -272,13 +270,17 @@ impl World {
         let idle = directories
             .filter(|it| !it.is_running)
             .map(|it| it.incarnation);
-        self.plead(&Plea::Prune([(broker.to_owned(), idle.collect())].into()))
+        self.submit(&ClusterCommand::Prune(
+            [(broker.to_owned(), idle.collect())].into(),
+        ))
     }
 
     /// From a broker that has its data, or else from the store.
     pub fn recover(&mut self) -> Result<(), Refusal> {
         let record = self.record();
-        let mut survivors = plea::survivors(&record).into_iter().map(|(name, _)| name);
+        let mut survivors = commands::survivors(&record)
+            .into_iter()
+            .map(|(name, _)| name);
         let survivor = survivors.find(|name| {
             let identity = self.engine.identity(name);
             identity.is_some_and(|(cluster, id)| self.engine.holds_data(cluster, id))
@@ -300,15 +302,15 @@ impl World {
             .filter(|it| matches!(it.link, Link::Down | Link::Isolated));
         let mut lost = BTreeSet::from_iter(away.map(|member| member.name.clone()));
         lost.retain(|member| fleet.pools.values().any(|pool| pool.member == *member));
-        let mut plead = |lost| {
+        let mut submit = |lost| {
             let (cluster_id, way) = (fleet.cluster_id().cloned(), Some(way.clone()));
-            self.plead(&Plea::Restore {
+            self.submit(&ClusterCommand::Restore {
                 cluster_id,
                 way,
                 recovery,
                 lost,
             })
         };
-        plead(BTreeSet::new()).or_else(|_| plead(lost))
+        submit(BTreeSet::new()).or_else(|_| submit(lost))
     }
 }

@@ -1,4 +1,4 @@
-//! What etcd and Redpanda do with processes and data directories, whatever the planner believes.
+//! What any engine does with processes and data directories, whatever the planner believes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::database::Contents;
 use super::dice::Dice;
 use super::keys::Keys;
+use super::models::{self, Model};
 use crate::api::{Accounts, EngineKind, Permit, Settings};
 use crate::engine::Probe;
 use crate::names::BrokerId;
@@ -45,7 +46,7 @@ pub struct Engine {
 #[derive(Default)]
 pub struct Cluster {
     pub token: String,
-    founders: Vec<String>,
+    pub founders: Vec<String>,
     pub nodes: BTreeMap<BrokerId, Node>,
     pub leader: Option<BrokerId>,
     /// How often it has started to serve with no data.
@@ -98,9 +99,9 @@ pub struct Launch {
 pub struct Process {
     pub launch: Launch,
     /// A Redpanda broker has none while it waits to found or join a cluster.
-    identity: Option<(usize, BrokerId)>,
+    pub identity: Option<(usize, BrokerId)>,
     /// The seconds for which it has followed a leader.
-    age: u32,
+    pub age: u32,
     restart_property: Option<Value>,
     /// The seconds that its defragmentation still takes.
     pub frozen: u32,
@@ -143,21 +144,21 @@ impl Engine {
         }
     }
 
+    pub fn model(&self) -> &'static dyn Model {
+        models::of(self.kind)
+    }
+
     pub fn start(&mut self, broker: &str, launch: Launch) -> Result<(), Option<Exit>> {
         if launch.image.ends_with(CRASHING) {
             return Err(None);
         }
         let directories = self.volumes.get(broker);
         let data = directories.and_then(|directories| directories.get(&launch.directory));
-        let identity = match (data, launch.permit, self.kind) {
-            (None, None, _) => return Err(Some(Exit::NoData)),
+        let identity = match (data, launch.permit) {
+            (None, None) => return Err(Some(Exit::NoData)),
             _ if launch.image.ends_with(HANGING) => None,
-            (Some(data), ..) => Some((data.cluster, data.id.clone())),
-            (None, Some(_), EngineKind::Redpanda) => None,
-            (None, Some(Permit::Found), EngineKind::Etcd) => {
-                Some(self.found_etcd(broker, &launch)?)
-            }
-            (None, Some(Permit::Join), EngineKind::Etcd) => Some(self.join_etcd(broker, &launch)?),
+            (Some(data), _) => Some((data.cluster, data.id.clone())),
+            (None, Some(_)) => self.model().start_empty(self, broker, &launch)?,
         };
         let process = Process {
             launch,
@@ -179,35 +180,8 @@ impl Engine {
         self.processes.remove(broker);
     }
 
-    /// etcd derives every id from the token and the list of founders.
-    fn found_etcd(&mut self, broker: &str, launch: &Launch) -> Result<(usize, BrokerId), Exit> {
-        let is_it = |it: &Cluster| it.token == launch.token && it.founders == launch.peers;
-        let index = (self.clusters.iter().position(is_it)).unwrap_or_else(|| self.found(launch));
-        let id = founder_id(broker, &launch.peers);
-        let is_spent = (self.clusters[index].nodes.get(&id)).is_none_or(|node| node.started);
-        if is_spent && self.informant(launch).is_some() {
-            return Err(Exit::IdentitySpent);
-        }
-        Ok((index, id))
-    }
-
-    fn join_etcd(&self, broker: &str, launch: &Launch) -> Result<(usize, BrokerId), Option<Exit>> {
-        let index = self.informant(launch).ok_or(None)?;
-        let nodes = &self.clusters[index].nodes;
-        let mut names = Vec::from_iter(nodes.values().map(|node| &node.broker));
-        names.sort();
-        if !names.into_iter().eq(&launch.peers) {
-            return Err(None);
-        }
-        match nodes.iter().find(|(_, node)| node.broker == broker) {
-            Some((_, node)) if node.started => Err(Some(Exit::IdentitySpent)),
-            Some((id, _)) => Ok((index, id.clone())),
-            None => Err(None),
-        }
-    }
-
     /// The cluster of a peer that is in reach and has been part of it.
-    fn informant(&self, launch: &Launch) -> Option<usize> {
+    pub fn informant(&self, launch: &Launch) -> Option<usize> {
         launch.peers.iter().find_map(|peer| {
             let process = self.processes.get(peer)?;
             let data = self.volumes.get(peer)?.get(&process.launch.directory)?;
@@ -216,7 +190,7 @@ impl Engine {
         })
     }
 
-    fn found(&mut self, launch: &Launch) -> usize {
+    pub fn found(&mut self, launch: &Launch) -> usize {
         let node = |broker: &String| {
             let node = Node {
                 broker: broker.clone(),
@@ -275,9 +249,7 @@ impl Engine {
         let node = Node {
             broker: broker.to_owned(),
             was_added: true,
-            learner: self.kind == EngineKind::Etcd,
-            started: self.kind == EngineKind::Redpanda,
-            ..Node::default()
+            ..self.model().newcomer()
         };
         self.clusters[cluster]
             .change_members()
@@ -285,7 +257,7 @@ impl Engine {
         id
     }
 
-    fn assume(&mut self, broker: &str, cluster: usize, id: BrokerId) {
+    pub fn assume(&mut self, broker: &str, cluster: usize, id: BrokerId) {
         let process = self.processes.get_mut(broker).unwrap();
         process.identity = Some((cluster, id.clone()));
         process.restart_property = self.clusters[cluster]
@@ -309,7 +281,7 @@ impl Engine {
         }
         for broker in Vec::from_iter(self.processes.keys().cloned()) {
             match self.processes[&broker].identity.clone() {
-                None => self.boot_redpanda(&broker),
+                None => self.model().boot(self, &broker),
                 Some((cluster, id)) => self.follow(&broker, cluster, &id),
             }
         }
@@ -322,43 +294,11 @@ impl Engine {
         }
     }
 
-    fn boot_redpanda(&mut self, broker: &str) {
-        let is_booting = |process: &Process| {
-            process.identity.is_none() && !process.launch.image.ends_with(HANGING)
-        };
-        let process = &self.processes[broker];
-        let launch = &process.launch;
-        let is_ready_to_found = |peer: &String| {
-            self.processes.get(peer).is_some_and(|peer| {
-                let agrees =
-                    peer.launch.permit == Some(Permit::Found) && peer.launch.peers == launch.peers;
-                is_booting(peer) && agrees && self.connects(launch.member, peer)
-            })
-        };
-        if !is_booting(process) {
-            return;
-        }
-        if let Some(cluster) = self.informant(launch) {
-            if (self.leader(cluster)).is_some_and(|leader| self.connects(launch.member, leader)) {
-                let id = self.admit(cluster, broker);
-                self.assume(broker, cluster, id);
-            }
-        } else if launch.permit == Some(Permit::Found) && launch.peers.iter().all(is_ready_to_found)
-        {
-            let founder = self.processes.remove(broker).unwrap();
-            let (cluster, founders) = (self.found(&founder.launch), founder.launch.peers.clone());
-            self.processes.insert(broker.to_owned(), founder);
-            for founder in &founders {
-                self.assume(founder, cluster, founder_id(founder, &founders));
-            }
-        }
-    }
-
     fn follow(&mut self, broker: &str, cluster: usize, id: &BrokerId) {
         let follows = self.follows_leader(broker);
         let process = self.processes.get_mut(broker).unwrap();
         match self.clusters[cluster].nodes.get_mut(id) {
-            None if self.kind == EngineKind::Etcd => self.stop(broker),
+            None if models::of(self.kind).ends_when_removed() => self.stop(broker),
             Some(node) if follows => {
                 node.started = true;
                 node.leads_partitions = !node.drained;
@@ -419,7 +359,7 @@ impl Engine {
         })
     }
 
-    fn leader(&self, cluster: usize) -> Option<&Process> {
+    pub fn leader(&self, cluster: usize) -> Option<&Process> {
         let id = self.clusters[cluster].leader.as_ref();
         self.process_of(cluster, id.filter(|id| self.has_majority(cluster, id))?)
     }
@@ -472,7 +412,7 @@ impl Engine {
             self.is_healthy(broker) && !cannot_read,
         );
         let is_learner = node.is_some_and(|node| node.learner);
-        let is_etcd = self.kind == EngineKind::Etcd;
+
         let view = BrokerView {
             id: id.clone(),
             cluster_id: format!("cluster-{index}"),
@@ -480,7 +420,7 @@ impl Engine {
             leader: cluster.leader.clone().filter(|_| healthy),
             is_learner,
             healthy,
-            settled: is_etcd || (node.is_some_and(|node| !node.drained) && process.age > 2),
+            settled: true,
             needs_restart: healthy
                 && process.restart_property.as_ref() != cluster.settings.get(RESTART_PROPERTY),
             under_replicated: false,
@@ -489,7 +429,7 @@ impl Engine {
             cannot_read,
             has_unsafe_defaults: self.has_unsafe_defaults && cluster.settings.is_empty(),
             fragile_partition: None,
-            database: self.database(broker).filter(|_| is_etcd),
+            database: None,
         };
         let identity = |(id, node): (&BrokerId, &Node)| Identity {
             id: id.clone(),
@@ -500,12 +440,13 @@ impl Engine {
         };
         let membership =
             (healthy && !is_learner).then(|| cluster.nodes.iter().map(identity).collect());
-        let revision = is_etcd.then_some(cluster.contents.revision);
-        Some(Probe {
+        let mut probe = Probe {
             view,
             membership,
-            revision,
-        })
+            revision: None,
+        };
+        self.model().complete(self, broker, &mut probe);
+        Some(probe)
     }
 
     /// The settings for which a broker holds another number than was `given`.
@@ -521,7 +462,7 @@ impl Engine {
     }
 }
 
-fn founder_id(broker: &str, founders: &[String]) -> BrokerId {
+pub fn founder_id(broker: &str, founders: &[String]) -> BrokerId {
     let before = founders.iter().take_while(|founder| *founder != broker);
     BrokerId(before.count().to_string())
 }

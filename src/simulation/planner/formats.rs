@@ -92,7 +92,7 @@ fn a_spec_gives_the_template_digest_that_it_always_has() {
     live_settings["engine"] = json!("redpanda");
     let digests = [plain, full, live_settings].map(|spec| {
         let spec: Spec = serde_json::from_value(spec).unwrap();
-        let template = template_of(&spec, &spec.pools[0], engine::of(spec.engine).traits());
+        let template = template_of(&spec, &spec.pools[0], engine::of(spec.engine));
         Digest::of(&template).to_string()
     });
     assert_eq!(

@@ -46,7 +46,7 @@ fn a_key_that_the_old_group_shut_out_stays_out() {
         assert!(message.contains("did before `member recover`"), "{message}");
         heal(&mut world);
         world.settle();
-        world.check_upkeep_is_done();
+        world.check_maintenance_is_done();
         assert_eq!(world.engine.keys.shut_out.len(), 1);
         world.assert_at_rest();
     }

@@ -3,8 +3,8 @@
 use super::operate::ENGINES;
 use super::world::World;
 use crate::api::EngineKind::Etcd;
+use crate::plan::commands::broker::RequestKind;
 use crate::plan::journal::Kind;
-use crate::plan::request::RequestKind;
 
 impl World {
     pub fn history_of(&self, kind: Kind) -> Vec<String> {

@@ -2,7 +2,7 @@
 
 use super::engine::Launch;
 use super::world::World;
-use crate::api::{Digest, EngineKind, NodePoolSpec};
+use crate::api::{Digest, NodePoolSpec};
 use crate::engine;
 use crate::plan::Exit;
 
@@ -44,11 +44,11 @@ impl World {
         }
     }
 
-    /// Whether a pod holds an identity that etcd has removed, and so ends whenever it has started.
+    /// Whether a pod holds an identity that the engine has removed, and so ends whenever it has started.
     pub fn has_outcast(&self) -> bool {
         let sets = self.members.iter().flat_map(|member| member.pools.values());
         let mut brokers = sets.flat_map(|pool| &pool.spec.brokers);
-        self.engine.kind == EngineKind::Etcd
+        self.engine.model().ends_when_removed()
             && brokers.any(|broker| {
                 let volume = self.engine.volumes.get(&broker.name);
                 let data = volume.and_then(|volume| volume.get(&broker.incarnation));
@@ -76,7 +76,7 @@ impl World {
                 peers: set.peers.clone(),
                 token: shared.as_ref()?.1.secrets.token.clone(),
                 quota: (set.templates.get(&pod.template))
-                    .and_then(|it| engine::of(self.engine.kind).quota(&it.config)),
+                    .and_then(|it| engine::internals::etcd_quota(&it.config)),
                 trusted: authority
                     .map(|it| it.certificate.clone())
                     .unwrap_or_default(),

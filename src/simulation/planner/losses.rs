@@ -9,7 +9,7 @@ use crate::api::ConditionType::{Available, Degraded, Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
 use crate::plan::Presence;
-use crate::plan::request::{Refusal, RequestKind};
+use crate::plan::commands::broker::{Refusal, RequestKind};
 
 /// The changes of membership among the deeds.
 fn comings_and_goings(mut deeds: Vec<String>) -> Vec<String> {

@@ -4,7 +4,6 @@
 //! and plays the scripts of those that it has found. `specs`, `rollouts`, `scaling`, `losses`,
 //! and the other files with tests say what should happen in the cases that we designed for.
 
-mod admin;
 mod agents;
 mod applications;
 mod consents;
@@ -21,7 +20,10 @@ mod inquiries;
 mod keys;
 mod kubelet;
 mod losses;
+mod maintenance;
+mod maintenance_promises;
 mod member;
+mod models;
 mod operate;
 mod play;
 mod previews;
@@ -36,8 +38,6 @@ mod script;
 mod seeds;
 mod shrink;
 mod specs;
-mod upkeep;
-mod upkeep_promises;
 mod versions;
 mod workplace;
 mod world;

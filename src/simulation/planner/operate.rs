@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 use super::member::{Copy, Link, Member};
 use super::world::{MEMBERS, World};
 use crate::api::{
-    ConditionType, DeletionPolicy, EngineKind, Plea, RawSpec, Reason, Rotate, Verdict,
+    ClusterCommand, ConditionType, DeletionPolicy, EngineKind, RawSpec, Reason, Rotate, Verdict,
 };
 use crate::consensus::Format;
 use crate::format;
+use crate::plan::commands::broker::{self as request, Refusal, RequestKind};
 use crate::plan::journal::{Asker, Basis};
-use crate::plan::request::{self, Refusal, RequestKind};
-use crate::plan::{Record, plea};
+use crate::plan::{Record, commands};
 
-pub const ENGINES: [EngineKind; 2] = [EngineKind::Etcd, EngineKind::Redpanda];
+pub const ENGINES: [EngineKind; 2] = EngineKind::ALL;
 pub const PROGRESS_DEADLINE: u64 = 120;
 const PATIENCE: u64 = 900;
 
@@ -55,7 +55,7 @@ impl World {
     }
 
     pub fn image(&self, patch: u32) -> String {
-        image_of(self.engine.kind, patch)
+        self.engine.model().image(patch)
     }
 
     /// Applies the manifest in one member, taking over any mirror.
@@ -258,11 +258,11 @@ impl World {
         self.members[member].in_group = false;
     }
 
-    pub fn drop_old_authorities(&mut self) -> Result<(), plea::Refusal> {
+    pub fn drop_old_authorities(&mut self) -> Result<(), commands::Refusal> {
         let record = self.record();
         let rotation = record.engine().and_then(|it| it.secrets.rotation.as_ref());
         let id = rotation.map(|it| it.id).unwrap_or_default();
-        self.plead(&Plea::Rotate(Rotate::DropOld(id)))
+        self.submit(&ClusterCommand::Rotate(Rotate::DropOld(id)))
     }
 
     pub fn note_fault(&mut self, what: std::fmt::Arguments<'_>) {
@@ -327,10 +327,11 @@ impl World {
     }
 
     /// Whether the planner is biding its time before it tries again to free a full database.
-    pub fn relief_rests(&self) -> bool {
+    pub fn reclaim_rests(&self) -> bool {
         let stored = self.records.get(&self.key);
-        let relief = (stored.as_ref()).and_then(|it| it.record().unwrap().upkeep.relief.as_ref());
-        relief.is_some_and(|it| it.rests_until > Some(self.moment().time))
+        let reclaim =
+            (stored.as_ref()).and_then(|it| it.record().unwrap().maintenance.reclaim.as_ref());
+        reclaim.is_some_and(|it| it.rests_until > Some(self.moment().time))
     }
 
     pub fn has_record(&self) -> bool {
@@ -420,12 +421,5 @@ pub fn clients(names: &[impl AsRef<str>]) -> Value {
     names.iter().map(|name| client(name.as_ref())).collect()
 }
 
-/// The first patch of [`image_of`] for which etcd is safe to defragment.
+/// The first patch of etcd's model that is safe to defragment.
 pub const MENDED: u32 = 5;
-
-pub fn image_of(kind: EngineKind, patch: u32) -> String {
-    match kind {
-        EngineKind::Etcd => format!("etcd:v3.6.{patch}"),
-        EngineKind::Redpanda => format!("redpanda:v25.1.{patch}"),
-    }
-}

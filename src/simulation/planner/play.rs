@@ -2,17 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::admin::UNKNOWN_PROPERTY;
 use super::engine::{CRASHING, HANGING, Node, majority};
 use super::member::Link;
+use super::models::UNKNOWN_PROPERTY;
 use super::operate::{MENDED, PROGRESS_DEADLINE, clients, pools_of, store};
 use super::script::{Change, Event, Member, Script};
 use super::world::{MEMBERS, World};
-use crate::api::{ConditionType, EngineKind, Plea, RawSpec, Rotate};
+use crate::api::{ClusterCommand, ConditionType, RawSpec, Rotate};
 use crate::consensus::Format;
 use crate::names::BrokerId;
 use crate::plan::Fleet;
-use crate::plan::request::RequestKind;
+use crate::plan::commands::broker::RequestKind;
 
 const LONGEST_RECOVERY: u64 = 1500;
 /// Longer than any wait but the progress deadline.
@@ -23,14 +23,14 @@ pub fn play(script: &Script, verbose: bool) -> World {
     let pools = script.pools.clone();
     let mut world = World::empty(script.schedule, script.engine, pools.len()).with_pools(&pools);
     (world.verbose, world.is_quick_to_miss) = (verbose, script.quick);
-    world.has_authorities = script.upkeep;
+    world.has_authorities = script.maintenance;
     if script.backup {
         world.manifest["backup"] = store();
     }
     if script.source {
         world.manifest["source"] = json!({"backup": store()});
     }
-    if script.upkeep {
+    if script.maintenance {
         world.manifest["image"] = json!(world.image(MENDED));
     }
     world.engine.replication_factor = if pools.iter().sum::<u32>() < 3 { 1 } else { 3 };
@@ -45,7 +45,7 @@ pub fn play(script: &Script, verbose: bool) -> World {
         world,
         pools,
         saved,
-        has_upkeep: script.upkeep,
+        has_maintenance: script.maintenance,
         outsiders: Vec::new(),
     };
     for (second, event) in &script.events {
@@ -62,7 +62,7 @@ struct Play {
     pools: Vec<u32>,
     /// The spec in a backup that was taken before the first event.
     saved: RawSpec,
-    has_upkeep: bool,
+    has_maintenance: bool,
     /// Those that `member recover` has left out.
     outsiders: Vec<usize>,
 }
@@ -97,17 +97,19 @@ impl Play {
             | Event::RotateAuthorities
             | Event::DropOldAuthorities
                 if world.leader.is_none() => {}
-            Event::BackUp => drop(world.plead(&Plea::BackUp)),
+            Event::BackUp => drop(world.submit(&ClusterCommand::BackUp)),
             Event::Restore => drop(world.restore()),
             Event::Recover => drop(world.recover()),
             Event::Undo => drop(world.undo()),
             Event::Prune(broker) => drop(world.prune(broker)),
             Event::FillVolume(broker) => drop(world.store.full_volumes.insert(broker.clone())),
-            Event::CallOffRestore => drop(world.plead(&Plea::CallOffRestore)),
+            Event::CallOffRestore => drop(world.submit(&ClusterCommand::CallOffRestore)),
             Event::RotateClient(name) => {
-                drop(world.plead(&Plea::Rotate(Rotate::Client(name.clone()))))
+                drop(world.submit(&ClusterCommand::Rotate(Rotate::Client(name.clone()))))
             }
-            Event::RotateAuthorities => drop(world.plead(&Plea::Rotate(Rotate::Authorities))),
+            Event::RotateAuthorities => {
+                drop(world.submit(&ClusterCommand::Rotate(Rotate::Authorities)))
+            }
             Event::DropOldAuthorities => drop(world.drop_old_authorities()),
             Event::Write(mebibytes) => world.write(*mebibytes),
             Event::DeleteKeys => world.delete_keys(),
@@ -245,8 +247,8 @@ impl Play {
         self.end_faults();
         self.mend_manifest();
         self.come_to_rest();
-        if self.has_upkeep {
-            self.finish_upkeep();
+        if self.has_maintenance {
+            self.finish_maintenance();
         }
         if self.world.manifest["backup"].is_null() {
             return;
@@ -268,7 +270,7 @@ impl Play {
         );
     }
 
-    fn finish_upkeep(&mut self) {
+    fn finish_maintenance(&mut self) {
         if self.world.is_ready() && self.world.drop_old_authorities().is_ok() {
             self.come_to_rest();
         }
@@ -277,7 +279,7 @@ impl Play {
             && self
                 .world
                 .record()
-                .upkeep
+                .maintenance
                 .next_time(self.world.moment().time)
                 .is_some()
         {
@@ -285,7 +287,7 @@ impl Play {
         }
         if self.world.is_ready() {
             self.come_to_rest();
-            self.world.check_upkeep_is_done();
+            self.world.check_maintenance_is_done();
         }
     }
 
@@ -303,7 +305,7 @@ impl Play {
             world.give_up_missing_volumes();
             world.choose_this_group();
             world.tick();
-            if world.writes != last_write.1 || (self.has_upkeep && world.relief_rests()) {
+            if world.writes != last_write.1 || (self.has_maintenance && world.reclaim_rests()) {
                 last_write = (world.now, world.writes);
             }
             let quiet = world.now - last_write.0;
@@ -332,7 +334,7 @@ impl Play {
         let (group, world) = (self.group(), &mut self.world);
         world.store.is_broken = false;
         world.store.full_volumes.clear();
-        if self.has_upkeep {
+        if self.has_maintenance {
             (world.engine.clusters.iter_mut()).for_each(|it| it.contents.delete_keys());
         }
         for index in group {
@@ -359,7 +361,7 @@ impl Play {
 
         let image = world.manifest["image"].as_str().unwrap();
         let mut image = image.replace(CRASHING, "").replace(HANGING, "");
-        if self.has_upkeep {
+        if self.has_maintenance {
             image = image.max(world.image(MENDED));
             let leaders = world.manifest.get_mut("preferredLeaders");
             let is_in_group = |name: &Value| group.iter().any(|it| name == MEMBERS[*it]);
@@ -396,7 +398,7 @@ impl Play {
                     it.retired.contains_key(id)
                         || it.brokers.get(&node.broker).is_some_and(|it| it.replacing)
                 };
-                engine.kind == EngineKind::Redpanda && fleet.is_some_and(gives_way)
+                engine.model().gives_way_first() && fleet.is_some_and(gives_way)
             };
             let whole = voters()
                 .filter(|(id, node)| engine.holds_data(index, id) && !is_given_up(id, node));

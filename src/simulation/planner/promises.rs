@@ -7,7 +7,7 @@ use super::member::Member;
 use super::restore_promises::Restores;
 use super::world::World;
 use crate::api::{
-    Action, ConditionType, DeletionPolicy, Digest, EngineKind, NodePoolSpec, Source, Spec,
+    Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Source, Spec,
 };
 use crate::names::{BrokerId, MemberName};
 use crate::plan::{Engine, Origin, Record, Situation, without_non_readers};
@@ -49,12 +49,14 @@ impl World {
     pub fn check_restart(&mut self, member: usize, broker: &str) {
         self.note_deed(format!("restart {broker}"));
         // A pod whose admin API has never answered cannot be told from one that hangs.
-        let sighting = self.record().sightings.remove(broker);
+        let last_seen = self.record().last_seen.remove(broker);
         let seems_to_hang =
-            self.engine.mute.contains(&member) && !sighting.is_some_and(|it| it.has_worked);
+            self.engine.mute.contains(&member) && !last_seen.is_some_and(|it| it.has_worked);
         if let Some(voter) = self.healthy_voter(broker).filter(|_| !seems_to_hang) {
-            let has_snapshot = self.engine.kind != EngineKind::Etcd
-                || self.engine.clusters[voter.0].entries_to_snapshot == 0;
+            let has_snapshot = self
+                .engine
+                .model()
+                .is_safe_to_restart(&self.engine.clusters[voter.0]);
             assert!(
                 has_snapshot || self.ledger.has_run_the_release,
                 "{broker} would replay a change of the membership"
@@ -367,7 +369,8 @@ impl World {
             assert_eq!(*image, spec.image, "Ready, and {name} is not rolled");
             self.check_watches_have_ended(name);
         }
-        if crate::engine::of(spec.engine).traits().live_settings && !self.engine.has_unsafe_defaults
+        if crate::engine::of(spec.engine).has(crate::api::Feature::LiveSettings)
+            && !self.engine.has_unsafe_defaults
         {
             assert_eq!(cluster.settings, spec.config, "Ready, with other settings");
         }

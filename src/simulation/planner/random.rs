@@ -5,9 +5,8 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use serde_json::json;
 
-use super::admin::UNKNOWN_PROPERTY;
-use super::engine::{CRASHING, HANGING, RESTART_PROPERTY};
-use super::operate::{ENGINES, MENDED, image_of};
+use super::engine::{CRASHING, HANGING};
+use super::operate::{ENGINES, MENDED};
 use super::script::{Change, Event, Member, Script};
 use super::world::{MEMBERS, Turn};
 use crate::api::{DeletionPolicy, EngineKind};
@@ -110,7 +109,7 @@ const WITH_BACKUPS: [(u32, Mishap); 8] = [
 ];
 
 /// These come in the storms that are about upkeep.
-const WITH_UPKEEP: [(u32, Mishap); 14] = [
+const WITH_MAINTENANCE: [(u32, Mishap); 14] = [
     (2, |storm, member| {
         storm.now(Event::CutOff(member));
         let recovered = storm.second + storm.a_while();
@@ -166,11 +165,11 @@ pub fn script_with_backups(seed: u64) -> Script {
     storm(seed, true, false)
 }
 
-pub fn script_with_upkeep(seed: u64) -> Script {
+pub fn script_with_maintenance(seed: u64) -> Script {
     storm(seed, seed.is_multiple_of(4), true)
 }
 
-fn storm(seed: u64, backup: bool, upkeep: bool) -> Script {
+fn storm(seed: u64, backup: bool, maintenance: bool) -> Script {
     let mut rng = StdRng::seed_from_u64(seed);
     let (engine, pools) = (
         *ENGINES.choose(&mut rng).unwrap(),
@@ -183,8 +182,8 @@ fn storm(seed: u64, backup: bool, upkeep: bool) -> Script {
     mishaps.extend(MISHAPS[1..].iter().filter(|_| rng.random_bool(0.6)));
     let rate = rng.random_range(0.04..0.25);
     mishaps.extend(WITH_BACKUPS.iter().filter(|_| backup));
-    mishaps.extend(WITH_UPKEEP.iter().filter(|_| upkeep));
-    let engine = if backup || upkeep {
+    mishaps.extend(WITH_MAINTENANCE.iter().filter(|_| maintenance));
+    let engine = if backup || maintenance {
         EngineKind::Etcd
     } else {
         engine
@@ -194,7 +193,7 @@ fn storm(seed: u64, backup: bool, upkeep: bool) -> Script {
     let mut storm = Storm {
         rng,
         engine,
-        first_patch: if upkeep { MENDED - 1 } else { 0 },
+        first_patch: if maintenance { MENDED - 1 } else { 0 },
         second: 0,
         pools: pools.to_vec(),
         earlier_pools: pools.to_vec(),
@@ -220,7 +219,7 @@ fn storm(seed: u64, backup: bool, upkeep: bool) -> Script {
         settled,
         backup,
         source,
-        upkeep,
+        maintenance,
         quick: storm.rng.random(),
         schedule: seed,
         events,
@@ -251,16 +250,14 @@ impl Storm {
     }
 
     fn roll(&mut self, flaws: &[&str]) {
-        let image = image_of(self.engine, self.first_patch + self.rng.random_range(0..3))
+        let image = super::models::of(self.engine)
+            .image(self.first_patch + self.rng.random_range(0..3))
             + self.pick(flaws);
         self.edit(Change::Image(image));
     }
 
     fn configure(&mut self, _: Member) {
-        let key = self.pick(&match self.engine {
-            EngineKind::Etcd => ["max-wals", "snapshot-count", "max-txn-ops"],
-            EngineKind::Redpanda => ["log-level", RESTART_PROPERTY, UNKNOWN_PROPERTY],
-        });
+        let key = self.pick(&super::models::of(self.engine).settings());
         let setting = (key.to_owned(), json!(self.rng.random_range(0..2)));
         self.edit(Change::Config([setting].into()));
     }

@@ -8,8 +8,8 @@ use super::world::{Turn, World};
 use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Available, BackedUp, Progressing, Stalled};
 use crate::api::EngineKind::Etcd;
-use crate::api::{Plea, Reason, Way};
-use crate::plan::plea::Refusal;
+use crate::api::{ClusterCommand, Reason, Way};
+use crate::plan::commands::Refusal;
 
 fn backed_up(pools: &[u32]) -> World {
     let mut world = World::running(Etcd, pools);
@@ -28,14 +28,14 @@ impl World {
         self.record().fleet()?.cluster_id().cloned()
     }
 
-    fn leg(&self) -> Option<String> {
-        let leg = format!("{:?}", self.record().fleet()?.restore.as_ref()?.leg);
-        leg.split('(').next().map(str::to_owned)
+    fn restore_stage(&self) -> Option<String> {
+        let stage = format!("{:?}", self.record().fleet()?.restore.as_ref()?.stage);
+        stage.split('(').next().map(str::to_owned)
     }
 
     /// Returns why it was called off, if it was.
     fn finish_restore(&mut self) -> Option<String> {
-        self.until("the restore ends", |world| world.leg().is_none());
+        self.until("the restore ends", |world| world.restore_stage().is_none());
         self.record().fleet()?.last_restore.clone().unwrap().failure
     }
 
@@ -70,8 +70,8 @@ fn a_broken_store_holds_up_no_rollout_and_no_repair() {
 }
 
 #[test]
-fn a_restore_outlives_its_leader_and_all_raft_state_at_every_leg() {
-    for leg in ["Preparing", "Stopping", "Growing"] {
+fn a_restore_outlives_its_leader_and_all_raft_state_at_every_stage() {
+    for stage in ["Preparing", "Stopping", "Growing"] {
         for accident in [World::kill_leader, World::lose_raft_state] {
             let mut world = backed_up(&[2, 2, 1]);
             let old = world.cluster_id();
@@ -84,8 +84,8 @@ fn a_restore_outlives_its_leader_and_all_raft_state_at_every_leg() {
                     .map(|it| &it.1.fleet);
                 fleets.any(|fleet| fleet.restore.is_some())
             };
-            world.until(leg, |it| {
-                it.leg().as_deref() == Some(leg) && is_written_down(it)
+            world.until(stage, |it| {
+                it.restore_stage().as_deref() == Some(stage) && is_written_down(it)
             });
             accident(&mut world);
             world.until("a new engine", |it| {
@@ -110,24 +110,24 @@ fn a_restore_that_fails_or_is_called_off_leaves_the_old_engine() {
     world.restore().unwrap();
     assert_eq!(world.restore(), Err(Refusal::UnderWay));
     world.until("a broker stops", |it| it.engine.processes.len() < 3);
-    world.plead(&Plea::CallOffRestore).unwrap();
+    world.submit(&ClusterCommand::CallOffRestore).unwrap();
     world.run(20);
     world.settle();
     assert_eq!(world.cluster_id(), old);
 }
 
 #[test]
-fn a_repeated_plea_does_nothing() {
+fn a_repeated_command_does_nothing() {
     let mut world = backed_up(&[1, 1, 1]);
-    let plea = Plea::Restore {
+    let command = ClusterCommand::Restore {
         cluster_id: world.cluster_id(),
         way: world.store.latest().map(Way::Backup),
         recovery: false,
         lost: [].into(),
     };
-    world.plead(&plea).unwrap();
+    world.submit(&command).unwrap();
     assert_eq!(world.finish_restore(), None);
-    assert_eq!(world.plead(&plea), Err(Refusal::OtherEngine));
+    assert_eq!(world.submit(&command), Err(Refusal::OtherEngine));
 }
 
 #[test]
@@ -222,7 +222,7 @@ fn a_full_volume_is_no_seed_and_holds_up_no_other_broker() {
 
     world.store.full_volumes.clear();
     world.settle();
-    assert!(world.record().upkeep.full_volumes.is_empty());
+    assert!(world.record().maintenance.full_volumes.is_empty());
 }
 
 #[test]
@@ -248,7 +248,9 @@ fn an_undo_starts_from_the_replaced_directory_and_a_prune_spares_the_one_in_use(
 
     let all = world.volume("db-west-0").directories;
     let all = all.iter().map(|it| it.incarnation).collect();
-    let refusal = world.plead(&Plea::Prune([("db-west-0".to_owned(), all)].into()));
+    let refusal = world.submit(&ClusterCommand::Prune(
+        [("db-west-0".to_owned(), all)].into(),
+    ));
     assert!(matches!(refusal, Err(Refusal::InUse(_))));
     world.prune("db-west-0").unwrap();
     world.run(20);

@@ -13,7 +13,7 @@ use crate::api::ConditionType::{Available, Progressing, Ready, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::Reason;
 use crate::plan::Layout;
-use crate::plan::request::{Refusal, RequestKind};
+use crate::plan::commands::broker::{Refusal, RequestKind};
 
 #[test]
 fn each_broker_is_restarted_once_and_the_engines_leader_last() {
@@ -32,7 +32,7 @@ fn each_broker_is_restarted_once_and_the_engines_leader_last() {
 }
 
 #[test]
-fn only_the_last_restart_but_one_names_heirs_and_they_have_been_rolled() {
+fn only_the_last_restart_but_one_names_transferees_and_they_have_been_rolled() {
     let mut world = World::running(Etcd, &[2, 2, 1]);
     world.set("image", world.image(1));
     let mut rolled = Vec::new();
@@ -44,10 +44,13 @@ fn only_the_last_restart_but_one_names_heirs_and_they_have_been_rolled() {
         let record = world.record();
         let layouts = (world.members.iter()).map(|it| Layout::of(&world.key, &record, &it.name));
         let pools = layouts.flat_map(|layout| layout.unwrap().pools);
-        let heirs = Vec::from_iter(pools.flat_map(|pool| pool.heirs));
+        let transferees = Vec::from_iter(pools.flat_map(|pool| pool.transferees));
         match left {
-            1 => assert_eq!(BTreeSet::from_iter(&heirs), BTreeSet::from_iter(&rolled)),
-            _ => assert!(heirs.is_empty(), "{heirs:?} with {left} left"),
+            1 => assert_eq!(
+                BTreeSet::from_iter(&transferees),
+                BTreeSet::from_iter(&rolled)
+            ),
+            _ => assert!(transferees.is_empty(), "{transferees:?} with {left} left"),
         }
         rolled.extend(restarted(&world));
     }

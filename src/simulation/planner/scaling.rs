@@ -7,7 +7,7 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
-use crate::plan::request::RequestKind;
+use crate::plan::commands::broker::RequestKind;
 
 #[test]
 fn growing_goes_through_one_learner_at_a_time_and_restarts_no_broker() {

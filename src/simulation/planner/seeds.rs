@@ -20,8 +20,8 @@ fn restores_among_random_faults_break_no_promise_and_there_is_always_a_way_back(
 }
 
 #[test]
-fn upkeep_among_random_faults_breaks_no_promise_and_gets_done() {
-    soak("upkeep", random::script_with_upkeep);
+fn maintenance_among_random_faults_breaks_no_promise_and_gets_done() {
+    soak("upkeep", random::script_with_maintenance);
 }
 
 fn soak(name: &str, script_of: fn(u64) -> Script) {
@@ -86,7 +86,7 @@ fn a_script_reads_back_as_it_is_printed_and_replays_exactly() {
     let makers = [
         random::script,
         random::script_with_backups,
-        random::script_with_upkeep,
+        random::script_with_maintenance,
     ];
     for script in (0..50).flat_map(|seed| makers.map(|make| make(seed))) {
         let read: Script = serde_saphyr::from_str(&script.to_string()).unwrap();

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::admin::UNKNOWN_PROPERTY;
 use super::member::Link;
+use super::models::UNKNOWN_PROPERTY;
 use super::operate::ENGINES;
 use super::world::World;
 use super::{EAST, NORTH, WEST};

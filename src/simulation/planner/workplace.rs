@@ -6,10 +6,10 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use parking_lot::Mutex;
 
-use super::admin;
 use super::engine::Engine;
 use super::kubelet::Pod;
 use super::member::Pool;
+use super::models;
 use super::world::World;
 use crate::api::{Action, NodePoolSpec, Outcome, Problem, Reason};
 use crate::controllers::internals::Reprieves;
@@ -138,6 +138,8 @@ impl Workplace for Place<'_> {
     }
 
     async fn ask_engine(&self, action: &Action) -> Result<Option<BrokerId>, Halt> {
-        admin::perform(&self.engine, self.member, action, &self.pool.spec).await
+        models::of(self.pool.spec.shape.engine)
+            .perform(&self.engine, self.member, action, &self.pool.spec)
+            .await
     }
 }

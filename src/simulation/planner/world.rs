@@ -84,7 +84,7 @@ struct Inputs {
     /// While there are backups, or a node is drained.
     minute: Option<u64>,
     consents: Vec<Arc<Consents>>,
-    next_upkeep: Option<Timestamp>,
+    next_maintenance: Option<Timestamp>,
     next_expiry: Option<Timestamp>,
 }
 
@@ -255,7 +255,7 @@ impl World {
             neighbours: self.neighbours,
             minute,
             consents: self.members.iter().map(|it| it.consents.clone()).collect(),
-            next_upkeep: last.and_then(|it| it.upkeep.next_time(time)),
+            next_maintenance: last.and_then(|it| it.maintenance.next_time(time)),
             next_expiry: last.and_then(|it| it.engine()?.secrets.next_time(time)),
         });
         if leader.planned_from == inputs {
@@ -312,7 +312,7 @@ impl World {
             members: group.map(member).collect(),
             idle: Duration::ZERO,
             load: &Load::default,
-            rules: |kind| engine::of(kind),
+            rules: engine::rules,
             fresh_secrets: &|_| None,
         }
     }

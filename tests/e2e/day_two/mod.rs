@@ -7,6 +7,7 @@ mod clients;
 mod damage;
 mod gateway;
 mod gitops;
+mod maintenance;
 mod outside;
 mod policy;
 mod previews;
@@ -14,7 +15,6 @@ mod roll;
 mod scale;
 mod space;
 mod teams;
-mod upkeep;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -37,7 +37,7 @@ pub fn tests() -> Vec<Test> {
         scale::tests(),
         space::tests(),
         teams::tests(),
-        upkeep::tests(),
+        maintenance::tests(),
     ];
     topics.into_iter().flatten().collect()
 }

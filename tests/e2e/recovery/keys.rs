@@ -23,8 +23,7 @@ async fn one_teams_keys_come_back_from_encrypted_backups_while_others_write(lab:
     orders.spec["backup"] = s3.at("orders");
     orders.spec["backup"]["encryptionSecretName"] = json!("sealing");
     orders.apply(east).await?;
-    orders.ready().await?;
-    tells(&orders, east, "BackedUp", "sealing").await?;
+    tells(&orders, east, "Stalled", "sealing").await?;
     assert_eq!(s3.names("orders", "").await?, [""; 0]);
 
     let key = lab.tool("age-keygen")?.run().await?;
@@ -32,6 +31,7 @@ async fn one_teams_keys_come_back_from_encrypted_backups_while_others_write(lab:
     for node in &world.nodes {
         node.create("secrets", &world.namespace, &secret).await?;
     }
+    orders.ready().await?;
     orders.reaches(east, "BackedUp=True").await?;
     let billing = orders.named_client(west, "billing").await?;
     let shop = orders.named_client(east, "shop").await?;

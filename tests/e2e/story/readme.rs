@@ -14,7 +14,7 @@ pub async fn the_readme_leads_to_a_healthy_stretch_cluster(lab: Lab) -> Result {
     let namespace = format!("unused-{:04x}", rand::random::<u16>());
     let world = lab.bare_world(&namespace).await?;
     try_join_all(world.nodes.iter().map(|node| world.uninstall(node))).await?;
-    let desk = Desk::new(&lab, &world)?;
+    let server = RequestServer::new(&lab, &world)?;
 
     let image = format!("localhost/stretchplane, tag: {}", world.images.operator_tag);
     let mut ours = vec![
@@ -28,20 +28,21 @@ pub async fn the_readme_leads_to_a_healthy_stretch_cluster(lab: Lab) -> Result {
         let address = format!("{}:{NODE_PORT}", node.address);
         (format!("{}.example.com", node.name), address)
     }));
-    let printed = desk.follow("stretchplane bootstrap", &ours).await?;
+    let printed = server.follow("stretchplane bootstrap", &ours).await?;
     let lines = printed.lines().map(str::trim);
     let installs = Vec::from_iter(lines.filter(|line| line.starts_with("helm install")));
     assert_eq!(installs.len(), world.nodes.len(), "{printed}");
-    desk.run(&installs.join("\n")).await?;
+    server.run(&installs.join("\n")).await?;
 
     let etcd = "gcr.io/etcd-development/etcd:v3.5.30".to_owned();
     let ours = [(etcd, world.images.etcd.clone())];
-    let shown = desk.follow("kind: StretchCluster", &ours).await?;
+    let shown = server.follow("kind: StretchCluster", &ours).await?;
     ensure!(shown.contains("3/3 brokers ready"), "{shown}");
-    let checked = desk.run("stretchplane check").await?;
+    let checked = server.run("stretchplane check").await?;
     ensure!(checked.ends_with("No fault found.\n"), "{checked}");
 
-    desk.run("kubectl --context east --namespace data delete stretch/orders")
+    server
+        .run("kubectl --context east --namespace data delete stretch/orders")
         .await?;
     for node in &world.nodes {
         node.delete("namespaces", "", "data").await?;
@@ -50,12 +51,12 @@ pub async fn the_readme_leads_to_a_healthy_stretch_cluster(lab: Lab) -> Result {
 }
 
 /// A shell with the binary on its `PATH`, the chart beside it, and a context for each cluster.
-struct Desk<'a> {
+struct RequestServer<'a> {
     lab: &'a Lab,
     world: &'a World,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> RequestServer<'a> {
     fn new(lab: &'a Lab, world: &'a World) -> Result<Self> {
         // The other tests go on with this installation, so it shares their CA.
         std::fs::create_dir_all(world.bootstrap_dir())?;

@@ -228,6 +228,7 @@ impl Agent {
         agent.args([
             "agent",
             job,
+            "--engine=etcd",
             "--stretch-cluster=data/orders",
             &format!("--order={order}"),
         ]);
@@ -417,11 +418,11 @@ impl Agent {
 
     /// Seeds from its own backups, and starts an etcd on the result.
     pub async fn restore(&self, goal: Value) -> Result<Etcd> {
-        self.open(&self.seed(self.stock_for(goal)).await?).await
+        self.open(&self.seed(self.source_for(goal)).await?).await
     }
 
     /// The fields for [`Agent::seed`] that ask for a goal such as `"Latest"` or `{"Revision": 3}`.
-    pub fn stock_for(&self, goal: Value) -> Value {
+    pub fn source_for(&self, goal: Value) -> Value {
         let store = [
             "url",
             "endpoint",

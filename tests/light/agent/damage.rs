@@ -22,7 +22,7 @@ pub fn tests() -> Vec<Test> {
 
 async fn a_wrong_order_or_a_damaged_chain_is_named(lab: Lab) -> Result {
     let mut scene = Scene::new(&lab).await?;
-    let latest = scene.agent.stock_for(json!("Latest"));
+    let latest = scene.agent.source_for(json!("Latest"));
     scene.refuses(latest.clone(), "holds no backup").await?;
     scene.etcd.put("first", noise(50_000), 0).await?;
     let archiver = scene.agent.start()?;
@@ -38,7 +38,7 @@ async fn a_wrong_order_or_a_damaged_chain_is_named(lab: Lab) -> Result {
         (json!({"Revision": 99}), "ends with revisions 2 to 5"),
         (json!({"Time": "2001-01-01T00:00:00Z"}), "older than all"),
     ] {
-        scene.refuses(scene.agent.stock_for(goal), words).await?;
+        scene.refuses(scene.agent.source_for(goal), words).await?;
     }
     let mut small = latest.clone();
     small["smallestVolume"] = json!(1000);
@@ -76,7 +76,7 @@ async fn a_wrong_order_or_a_damaged_chain_is_named(lab: Lab) -> Result {
         .iter()
         .find(|name| name.contains(&format!("/{:019}-{:019}-", 3, 4)));
     let middle = middle.context("no segment has revision 4")?;
-    let fifth = scene.agent.stock_for(json!({"Revision": 5}));
+    let fifth = scene.agent.source_for(json!({"Revision": 5}));
     for (name, if_cut, if_missing) in [
         (&database, "is truncated", "is missing"),
         (middle, "is damaged", "ends with revisions 2 to 3"),
@@ -122,14 +122,14 @@ async fn a_snapshot_file_moves_in_unless_it_is_damaged(lab: Lab) -> Result {
         .arg(&file)
         .run()
         .await?;
-    let (whole, stock) = (
+    let (whole, source) = (
         std::fs::read(file)?,
         json!({"stock": {"File": {"store": scene.s3.at("old.db")}}}),
     );
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;
 
-    scene.refuses(stock.clone(), "no such object").await?;
+    scene.refuses(source.clone(), "no such object").await?;
     for (bytes, words) in [
         (flipped, "do not match the digest"),
         (whole[..whole.len() - 100].into(), "truncated"),
@@ -139,17 +139,17 @@ async fn a_snapshot_file_moves_in_unless_it_is_damaged(lab: Lab) -> Result {
         ),
     ] {
         scene.s3.write("old.db", bytes).await?;
-        scene.refuses(stock.clone(), words).await?;
+        scene.refuses(source.clone(), words).await?;
     }
     scene.s3.write("old.db", whole).await?;
-    let seed = scene.agent.seed(stock.clone()).await?;
+    let seed = scene.agent.seed(source.clone()).await?;
     let moved = lab
         .etcd(&tools::find("etcd")?, &seed.directory, &[])
         .await?;
     assert_eq!(moved.dump().await?.0, scene.etcd.dump().await?.0);
 
     scene.agent.programs = tools::older("etcd-3.4", "etcd")?.with_file_name("");
-    scene.refuses(stock, "newer than the image's 3.4").await
+    scene.refuses(source, "newer than the image's 3.4").await
 }
 
 async fn a_trial_finds_a_damaged_snapshot_and_another_is_taken(lab: Lab) -> Result {
@@ -195,9 +195,9 @@ async fn damage_that_a_restore_meets_is_told_and_another_snapshot_is_taken(lab: 
     scene.s3.write(name, bytes).await?;
 
     let point = scene.agent.find(json!("Latest")).await?;
-    let stock = json!({"stock": {"Point": {"store": scene.s3.at("orders"), "point": point}}});
+    let source = json!({"stock": {"Point": {"store": scene.s3.at("orders"), "point": point}}});
     scene
-        .refuses(stock, "revision 1 is the last before it")
+        .refuses(source, "revision 1 is the last before it")
         .await?;
     scene.agent.ask(json!("Refresh")).await?;
     scene.agent.says("is damaged").await?;
@@ -277,7 +277,7 @@ async fn a_damaged_snapshot_gives_way_to_an_older_chain(lab: Lab) -> Result {
     scene.s3.write(&name, bytes).await?;
     let seed = scene
         .agent
-        .seed(scene.agent.stock_for(json!("Latest")))
+        .seed(scene.agent.source_for(json!("Latest")))
         .await?;
     let note = seed.ended.result["notes"][0].to_string();
     ensure!(
@@ -294,7 +294,7 @@ async fn a_damaged_snapshot_gives_way_to_an_older_chain(lab: Lab) -> Result {
 async fn the_usual_packings_are_opened_and_any_other_file_is_named(lab: Lab) -> Result {
     let scene = Scene::new(&lab).await?;
     scene.etcd.put("order", "shipped", 0).await?;
-    let (whole, stock) = (
+    let (whole, source) = (
         scene.saved_by_hand().await?,
         json!({"stock": {"File": {"store": scene.s3.at("old")}}}),
     );
@@ -324,7 +324,7 @@ async fn the_usual_packings_are_opened_and_any_other_file_is_named(lab: Lab) -> 
         scene.s3.write("old", packed).await?;
         let moved = scene
             .agent
-            .open(&scene.agent.seed(stock.clone()).await?)
+            .open(&scene.agent.seed(source.clone()).await?)
             .await?;
         assert_eq!(moved.dump().await?.0, scene.etcd.dump().await?.0);
     }
@@ -344,9 +344,9 @@ async fn the_usual_packings_are_opened_and_any_other_file_is_named(lab: Lab) -> 
         ),
     ] {
         scene.s3.write("old", bytes).await?;
-        scene.refuses(stock.clone(), words).await?;
+        scene.refuses(source.clone(), words).await?;
     }
-    let mut small = stock;
+    let mut small = source;
     small["smallestVolume"] = json!(1 << 20);
     scene
         .s3

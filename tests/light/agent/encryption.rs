@@ -85,7 +85,7 @@ async fn a_key_is_needed_and_can_be_replaced_and_common_tools_open_a_snapshot(la
     agent.verify().await?;
     agent.says("lastVerifiedTime").await?;
     scene.latest_is_the_present().await?;
-    let first = agent.stock_for(json!({"Revision": early - 1}));
+    let first = agent.source_for(json!({"Revision": early - 1}));
     agent.seed(first.clone()).await?;
 
     give(&[&new]).await?;
@@ -115,7 +115,7 @@ async fn a_key_is_needed_and_can_be_replaced_and_common_tools_open_a_snapshot(la
     );
     let listed = scene.list().run().await?;
     ensure!(listed.contains("give --key-file"), "{listed}");
-    let mut keyless = agent.stock_for(json!("Latest"));
+    let mut keyless = agent.source_for(json!("Latest"));
     keyless["stock"]["Backup"]["store"]["encryptionSecretName"].take();
     scene.refuses(keyless, "set encryptionSecretName").await
 }

@@ -101,7 +101,7 @@ async fn a_compaction_past_the_archive_leaves_a_gap_and_a_new_snapshot(lab: Lab)
     let history = scene.archived().await?;
     ensure!(history["windows"][1].is_object(), "{history}");
     scene
-        .refuses(agent.stock_for(json!({"Revision": missed})), "is in a gap")
+        .refuses(agent.source_for(json!({"Revision": missed})), "is in a gap")
         .await?;
     scene.latest_is_the_present().await
 }

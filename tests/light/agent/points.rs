@@ -243,7 +243,7 @@ async fn a_time_in_an_outage_is_refused_whichever_version_archived_it(lab: Lab) 
         scene.archived().await?;
         let refusal = format!("The engine had revision {before} at");
         scene
-            .refuses(scene.agent.stock_for(json!({"Time": moment})), &refusal)
+            .refuses(scene.agent.source_for(json!({"Time": moment})), &refusal)
             .await?;
         scene.latest_is_the_present().await?;
         if number == 0 {

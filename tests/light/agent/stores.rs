@@ -80,7 +80,7 @@ async fn azures_emulator_takes_backups_and_gives_them_back(lab: Lab) -> Result {
     scene.agent.order["backup"]["retention"] = json!("1s");
     let Scene { etcd, agent, .. } = &scene;
     scene
-        .refuses(agent.stock_for(json!("Latest")), "there is no such bucket")
+        .refuses(agent.source_for(json!("Latest")), "there is no such bucket")
         .await?;
     create_container(address).await?;
 
@@ -137,7 +137,7 @@ async fn a_certificate_from_openssl_req_is_trusted_as_by_curl(lab: Lab) -> Resul
             .await?;
         let address = azurite(&lab, &["--cert=tls.crt", "--key=tls.key"]).await?;
         use_azure(&mut scene, format!("https://{address}"))?;
-        let latest = scene.agent.stock_for(json!("Latest"));
+        let latest = scene.agent.source_for(json!("Latest"));
         scene
             .refuses(latest.clone(), "add that to the Secret as ca.crt")
             .await?;
@@ -156,7 +156,7 @@ async fn a_slip_in_a_field_is_named(lab: Lab) -> Result {
         .unwrap_or_default()
         .to_owned();
     let with_endpoint = |endpoint: String| {
-        let mut fields = scene.agent.stock_for(json!("Latest"));
+        let mut fields = scene.agent.source_for(json!("Latest"));
         fields["stock"]["Backup"]["store"]["endpoint"] = Value::from(endpoint);
         fields
     };

@@ -42,8 +42,8 @@ async fn directories_are_listed_and_only_an_idle_one_is_pruned_or_copied(lab: La
     );
 
     let copy = async |incarnation, revision| {
-        let stock = json!({"Directory": {"incarnation": incarnation, "revision": revision, "isRunning": false}});
-        scene.agent.seed_on(&volume, json!({"stock": stock})).await
+        let source = json!({"Directory": {"incarnation": incarnation, "revision": revision, "isRunning": false}});
+        scene.agent.seed_on(&volume, json!({"stock": source})).await
     };
     for (incarnation, shown, words) in [
         ("1.4", 1, "still running"),
@@ -102,7 +102,7 @@ async fn a_restore_stops_before_its_volume_is_full(lab: Lab) -> Result {
         "{:?}",
         scene
             .agent
-            .seed_on(&volume, scene.agent.stock_for(json!("Latest")))
+            .seed_on(&volume, scene.agent.source_for(json!("Latest")))
             .await
     );
     let words = ["is too full", "must stay free", "exit code 73"];
@@ -110,9 +110,9 @@ async fn a_restore_stops_before_its_volume_is_full(lab: Lab) -> Result {
 
     scene
         .agent
-        .seed_on(&volume, scene.agent.stock_for(json!({"Revision": small})))
+        .seed_on(&volume, scene.agent.source_for(json!({"Revision": small})))
         .await?;
-    let mut again = scene.agent.stock_for(json!({"Revision": small}));
+    let mut again = scene.agent.source_for(json!({"Revision": small}));
     again["incarnation"] = json!("1.8");
     let outcome = format!("{:?}", scene.agent.seed_on(&volume, again).await);
     ensure!(

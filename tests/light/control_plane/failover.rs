@@ -151,9 +151,14 @@ async fn survivors_go_on_from_the_latest_spec_when_the_leaders_cluster_is_destro
 
 async fn a_leader_hands_over_when_it_is_stopped_or_loses_its_api_server(lab: Lab) -> Result {
     let group = lab.group(THREE).await?;
-    let handovers = async |heirs: &[&Member]| {
+    let handovers = async |transferees: &[&Member]| {
         let asked = r#"messages_received_total{msg_type="timeout_now"}"#;
-        let counts = try_join_all(heirs.iter().map(|heir| raft(&heir.operator, asked))).await?;
+        let counts = try_join_all(
+            transferees
+                .iter()
+                .map(|transferee| raft(&transferee.operator, asked)),
+        )
+        .await?;
         anyhow::Ok(counts.into_iter().sum::<f64>())
     };
 

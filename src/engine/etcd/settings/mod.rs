@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use self::table::SETTINGS;
 use crate::api::Quantity;
 use crate::engine::version::Version;
-use crate::plan::Setting;
+use crate::plan::rules::Setting;
 
 #[derive(Clone, Copy, Debug)]
 enum Type {

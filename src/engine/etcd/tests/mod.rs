@@ -1,6 +1,6 @@
 //! Real etcd processes, started from the files that we render.
 
-mod upkeep;
+mod maintenance;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,11 +15,12 @@ use tokio::process::Child;
 
 use super::{Etcd, WORKLOAD};
 use crate::api::{Action, EngineKind, Permit};
+use crate::credentials::credential;
 use crate::engine::testing::{
-    Bench, Mandated, PATIENCE, assert_refused, assert_waiting, eventually,
+    Bench, FixedFence, PATIENCE, assert_refused, assert_waiting, eventually,
 };
 use crate::engine::version::Version;
-use crate::engine::{Adapter, CREDENTIALS_DIRECTORY, Error, Halt, Probe, Reach, credential};
+use crate::engine::{Adapter, CREDENTIALS_DIRECTORY, Error, Halt, Probe, Reach};
 use crate::names::BrokerId;
 use crate::pki::{self, Identity, Trust};
 use crate::plan::Exit;
@@ -171,7 +172,7 @@ async fn grows_through_a_learner_and_shrinks_by_its_leader() {
     let add = Action::Add {
         broker: broker.clone(),
     };
-    let stale = cluster.bench.attempt_with(&add, &Mandated(false)).await;
+    let stale = cluster.bench.attempt_with(&add, &FixedFence(false)).await;
     assert!(matches!(stale, Err(Halt::NotAsked(_))), "{stale:?}");
     assert_eq!(cluster.healthy(0).await.membership.unwrap().len(), 1);
 
@@ -212,7 +213,7 @@ async fn grows_through_a_learner_and_shrinks_by_its_leader() {
 }
 
 #[tokio::test]
-async fn a_glance_finds_a_new_leader_and_a_lost_quorum() {
+async fn a_quick_probe_finds_a_new_leader_and_a_lost_quorum() {
     let cluster = Cluster::founded(true, 3).await;
     let admin = Etcd.admin(cluster.bench.reach().link(&cluster.bench.name(0)));
     assert!(!admin.is_unchanged(PATIENCE).await, "it was never probed");
@@ -281,20 +282,24 @@ async fn lets_a_voter_go_only_while_the_others_answer_and_never_as_the_leader() 
 }
 
 #[tokio::test]
-async fn a_restart_lets_an_heir_lead_and_does_not_wait_for_one() {
+async fn a_restart_lets_a_transferee_lead_and_does_not_wait_for_one() {
     let mut cluster = Cluster::founded(false, 3).await;
     let leader = cluster.leader().await;
-    let [restarted, heir] = [1, 2].map(|step| (leader + step) % 3);
+    let [restarted, transferee] = [1, 2].map(|step| (leader + step) % 3);
     let restart = cluster.bench.restart(restarted);
 
-    cluster.bench.pool.heirs = vec!["absent".to_owned()];
+    cluster.bench.pool.transferees = vec!["absent".to_owned()];
     cluster.finish(&restart).await;
 
-    cluster.bench.pool.heirs.push(cluster.bench.name(heir));
+    cluster
+        .bench
+        .pool
+        .transferees
+        .push(cluster.bench.name(transferee));
     eventually("the heir to lead", async || {
         cluster.finish(&restart).await;
         let leader = cluster.leader().await;
-        (leader == heir).then_some(()).ok_or(leader)
+        (leader == transferee).then_some(()).ok_or(leader)
     })
     .await;
 }
@@ -379,7 +384,7 @@ async fn each_port_takes_only_its_own_kind_of_certificate() {
     assert!(!answers(WORKLOAD.client_port, client, Some(peer)).await);
     assert!(!answers(WORKLOAD.client_port, client, None).await);
 
-    let other_engine = crate::engine::fresh_secrets(bench.site.shape).unwrap();
+    let other_engine = crate::credentials::fresh_secrets(bench.site.shape).unwrap();
     let reach = Reach::new(bench.site.clone(), &other_engine).unwrap();
     let probe = Etcd.admin(reach.link(&bench.name(0))).probe(PATIENCE).await;
     assert!(matches!(probe, Err(Error::Unreachable(_))), "{probe:?}");

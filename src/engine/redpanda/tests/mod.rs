@@ -14,8 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 use self::server::{Fault, Model, Shared};
 use super::Redpanda;
 use crate::api::EngineKind;
+use crate::credentials::credential;
 use crate::engine::testing::{Bench, PATIENCE};
-use crate::engine::{Adapter, Admin, Error, Probe, credential};
+use crate::engine::{Adapter, Admin, Error, Probe};
 use crate::pki::{self, Identity, Trust};
 
 struct Cluster {

@@ -242,7 +242,7 @@ async fn says_why_a_broker_could_not_be_identified() {
     let error = cluster.probe(0).await.unwrap_err().to_string();
     assert!(error.contains("Unauthorized"), "{error}");
 
-    let other_engine = crate::engine::fresh_secrets(cluster.bench.site.shape).unwrap();
+    let other_engine = crate::credentials::fresh_secrets(cluster.bench.site.shape).unwrap();
     let reach = Reach::new(cluster.bench.site.clone(), &other_engine).unwrap();
     let probe = Redpanda
         .admin(reach.link(&cluster.bench.name(0)))

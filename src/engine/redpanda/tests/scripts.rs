@@ -157,7 +157,7 @@ async fn founders_share_their_seeds_and_no_other_broker_is_its_own() {
 async fn a_broker_is_ready_once_it_has_booted_whatever_the_others_do() {
     let mut cluster = Cluster::founded(false, 1).await;
     let is_ready = async |cluster: &Cluster| {
-        let probe = (WORKLOAD.readiness)();
+        let probe = serde_json::json!((WORKLOAD.readiness)());
         let word = |index: usize| probe["exec"]["command"][index].as_str().unwrap();
         let words = [word(0), word(1), &ADMIN_PORT.to_string()];
         let output = cluster.bench.command(0, &words).output().await;

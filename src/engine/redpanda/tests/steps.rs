@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Cluster, Fault};
 use crate::api::{Accounts, Action, Client};
 use crate::engine::Halt;
-use crate::engine::testing::{Mandated, assert_refused, assert_waiting};
+use crate::engine::testing::{FixedFence, assert_refused, assert_waiting};
 use crate::names::{BrokerId, Revision};
 
 const NOTHING: [&str; 0] = [];
@@ -303,7 +303,7 @@ async fn settings_are_applied_or_refused_in_redpandas_words() {
 }
 
 #[tokio::test]
-async fn a_passing_failure_or_a_lost_mandate_changes_nothing() {
+async fn a_passing_failure_or_a_closed_fence_changes_nothing() {
     let cluster = Cluster::founded(false, 5).await;
     cluster.model().nodes[3].replicas_left = Some(1);
     let setting = configure(json!({"log_retention_ms": 1}), &[]);
@@ -315,7 +315,10 @@ async fn a_passing_failure_or_a_lost_mandate_changes_nothing() {
         (resume(4), "DELETE /v1/brokers/4/maintenance"),
     ] {
         cluster.model().nodes[4].in_maintenance = action == resume(4);
-        let stale = cluster.bench.attempt_with(&action, &Mandated(false)).await;
+        let stale = cluster
+            .bench
+            .attempt_with(&action, &FixedFence(false))
+            .await;
         assert!(matches!(stale, Err(Halt::NotAsked(_))), "{stale:?}");
         for (code, words) in [
             (307, "controller now"),

@@ -4,7 +4,7 @@ pools: [1, 1, 1]
 authors: 1
 settled: false
 schedule: 193
-upkeep: true
+maintenance: true
 events:
   - [24, {write: 2100}]
   - [31, {removeMember: north}]

@@ -87,7 +87,7 @@ async fn check_moment(story: &Story, history: &Value, moment: Timestamp) -> Resu
 async fn check_revision(story: &Story, revision: i64) -> Result<(Etcd, Seed)> {
     let agent = &story.scene.agent;
     let seed = agent
-        .seed(agent.stock_for(json!({"Revision": revision})))
+        .seed(agent.source_for(json!({"Revision": revision})))
         .await?;
     let (restored, result) = (agent.open(&seed).await?, &seed.ended.result);
     let (keys, _) = restored

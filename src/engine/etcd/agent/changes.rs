@@ -1,0 +1,3 @@
+//! What a segment of etcd's changes holds.
+
+tonic::include_proto!("stretchplane.archive");

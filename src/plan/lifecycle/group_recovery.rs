@@ -1,0 +1,183 @@
+//! Keeps a recovered group from undoing what the old one did to an engine.
+//!
+//! Say that east is cut off, west and north shut a key out, and a person then runs `member recover`
+//! in east. East's record still has that key. So it takes no step until every member with a pool has
+//! been heard, and a member whose shared Secret is newer than the record reports it and leaves it as
+//! it is. What only one of the two groups has changed is kept, and so is all that either has shut out.
+//! If both have changed the data, the CAs or the spec, a person must choose.
+
+use crate::api::{Digest, Problem, Reason};
+use crate::names::{MemberName, Revision};
+use crate::plan::observed::{Report, Situation};
+use crate::plan::record::journal::End;
+use crate::plan::record::{Change, Changes, Engine, GroupRecovery, Record};
+
+/// Notes that the record is from before `member recover`.
+pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
+    let Situation { read, epoch, .. } = *now;
+    let engine = record
+        .engine()
+        .filter(|_| record.operation.is_none() && read.epoch < epoch)?;
+    let mut fleet = engine.fleet.clone();
+    let (mut known, mut unheard) = fleet
+        .group_recovery
+        .take()
+        .map(|it| (it.known, it.unheard))
+        .unwrap_or_default();
+    known.insert(read);
+    unheard.extend(fleet.pools.values().map(|pool| pool.member.clone()));
+    fleet.group_recovery = Some(Box::new(GroupRecovery {
+        known,
+        engine: essence(engine),
+        spec: record.spec_digest()?,
+        unheard,
+        is_overruled: false,
+    }));
+    Some(vec![
+        Change::Fleet(fleet),
+        Change::EndStep(End::CalledOff, read),
+        // The old group's reports name revisions that this record never had.
+        Change::Barrier(Revision { epoch, index: 0 }),
+    ])
+}
+
+/// Takes in the newest shared Secret that the record has missed. With a problem, a person must choose.
+pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Problem>)> {
+    let ahead = now
+        .reports()
+        .filter_map(|(member, report)| Some((report.missed_by(record)?, member, report)));
+    let ((written, theirs), member, report) = ahead.max_by_key(|((written, _), ..)| *written)?;
+    let (spec, ours) = record.raw_spec().zip(record.engine())?;
+    let mut recovery = ours.fleet.group_recovery.clone()?;
+    let their_spec = report.holdings.earlier_spec.as_ref();
+    let their_spec = their_spec.filter(|it| {
+        it.parse().is_ok() && ![&recovery.spec, &spec.digest()].contains(&&it.digest())
+    });
+    let mut engine = ours.clone();
+    keep_shut_out(&mut engine, theirs, &recovery, now.read);
+    let [we_changed_it, they_changed_it] = [ours, theirs].map(|it| essence(it) != recovery.engine);
+    let conflict = if they_changed_it && (we_changed_it || !theirs.fleet.is_whole()) {
+        Some("its data or its CAs")
+    } else {
+        (their_spec.is_some() && spec.digest() != recovery.spec).then_some("its spec")
+    };
+    if let Some(what) = conflict {
+        let message = format!(
+            "since `member recover`, both this group and the old one have changed {what}, so {member} is \
+             left as it is. To go on with this group's, delete the Secret {}-shared in {member}, and repeat \
+             what was done there, above all `rotate --ca`. Its data stays on its volumes, and the clients' keys that \
+ either group has shut out stay out",
+            now.key.name
+        );
+        return Some((
+            vec![Change::Engine(engine)],
+            Some(Problem::new(Reason::SplitEngine, message)),
+        ));
+    }
+
+    let takes_their_engine = they_changed_it || !(we_changed_it || recovery.is_overruled);
+    if takes_their_engine && theirs.fleet.is_whole() {
+        recovery.engine = essence(theirs);
+        engine = theirs.clone();
+        engine.fleet.abandoned = false;
+        keep_shut_out(&mut engine, ours, &recovery, now.read);
+    }
+    if let Some(theirs) = their_spec {
+        recovery.spec = theirs.digest();
+    }
+    recovery.known.retain(|known| known.epoch != written.epoch);
+    recovery.known.insert(written);
+    engine.fleet.group_recovery = Some(recovery);
+    let why = format!("{member} holds decisions from after `member recover`'s log ends");
+    let changes = vec![
+        Change::Spec(their_spec.unwrap_or(spec).clone()),
+        Change::Engine(engine),
+        Change::EndStep(End::CalledOff, now.read),
+        Change::Decide(
+            now.decision("taking in what the old group did")
+                .because(why),
+        ),
+    ];
+    Some((changes, None))
+}
+
+/// Replaces each key from before the groups parted that the `other` no longer has.
+fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, read: Revision) {
+    let Some(others) = &other.fleet.clients else {
+        return;
+    };
+    let clients = engine.fleet.clients.get_or_insert_default();
+    let is_new = |key: Revision| {
+        key.epoch > recovery.last_epoch()
+            || recovery
+                .known
+                .iter()
+                .any(|it| it.epoch == key.epoch && *it <= key)
+    };
+    // The revision of the record itself may be of the old group's epoch.
+    let fresh = read.max(Revision {
+        epoch: recovery.last_epoch().next(),
+        index: 0,
+    });
+    for (name, key) in &mut clients.keys {
+        if others.keys.get(name) != Some(key) && !is_new(*key) {
+            (*key, clients.is_revoking) = (fresh, true);
+        }
+    }
+    let has_lost_shared = others.shared_key != clients.shared_key || others.is_shared_retired;
+    if has_lost_shared && !clients.is_shared_retired && !clients.shared_key.is_some_and(is_new) {
+        (clients.shared_key, clients.is_revoking) = (Some(fresh), true);
+    }
+    // The engine has whatever either group gave it last.
+    let passwords = &mut engine.secrets.operator_passwords;
+    let missing = other
+        .secrets
+        .operator_passwords
+        .iter()
+        .filter(|it| !passwords.contains(it));
+    passwords.splice(..0, Vec::from_iter(missing.cloned()));
+    if clients.given != others.given {
+        clients.given = None;
+    }
+    clients.is_revoking |= others.is_revoking && clients.given.is_none();
+    clients.revoked = clients.revoked.max(others.revoked);
+}
+
+pub fn note_heard(record: &Record, now: &Situation<'_>) -> Option<Changes> {
+    let mut fleet = record
+        .fleet()
+        .filter(|fleet| fleet.group_recovery.is_some())?
+        .clone();
+    let spec = record.spec()?;
+    let recovery = fleet.group_recovery.as_mut()?;
+    // A member acts on this group's record only if its own Secret is no newer.
+    let has_acted =
+        |report: &Report| !report.unread && report.acted_on.is_some_and(|it| it.epoch == now.epoch);
+    recovery
+        .unheard
+        .retain(|member| !now.report(member).is_some_and(has_acted));
+    let is_dropped = |member: &MemberName| {
+        spec.pools
+            .iter()
+            .all(|pool| pool.member != *member || pool.replicas == 0)
+    };
+    let is_restoring = fleet
+        .restore
+        .as_ref()
+        .is_some_and(|it| it.id.epoch == now.epoch);
+    recovery.is_overruled =
+        recovery.is_overruled || is_restoring || recovery.unheard.iter().all(is_dropped);
+    fleet.group_recovery.take_if(|it| it.unheard.is_empty());
+    Some(vec![Change::Fleet(fleet)])
+}
+
+/// What can neither be found again by looking at the brokers, nor be taken from both groups.
+fn essence(Engine { secrets, fleet }: &Engine) -> Digest {
+    let restore = fleet.pending_restore().map(|it| it.id);
+    Digest::of(&(
+        &secrets.token,
+        &secrets.authorities,
+        &secrets.rotation,
+        restore,
+    ))
+}

@@ -1,0 +1,224 @@
+//! Keeps a bad template, such as one whose image crashes, within one pool.
+//!
+//! A pool that takes a template becomes the *canary*. Until a broker has worked with that template,
+//! or the pool has given it back, no other pool takes one that is unproven.
+//!
+//! Say that east-0 has been restarted with a new image, and crashes. Now a node drain takes west-0
+//! down. With the new image it would not come back either, and the quorum would be lost.
+
+use crate::api::{Action, Digest};
+use crate::plan::observed::{BrokerState, Sight, Survey};
+use crate::plan::record::{Change, Changes, Phase, PoolState};
+use crate::plan::steps::{Blocker, Permission, unless};
+
+impl<'a> Survey<'a> {
+    pub fn may_take_target(&self, pool: &PoolState) -> Permission<'a> {
+        unless(self.canary_in_the_way_of(pool), |canary| {
+            Blocker::Canary(canary.pool_name())
+        })
+    }
+
+    /// One of that pool's brokers.
+    fn canary_in_the_way_of(&self, pool: &PoolState) -> Option<&BrokerState<'a>> {
+        // With two of three brokers broken, the first to be mended cannot be healthy before the
+        // second is. So with no quorum, a pod that is ready has to do for proof.
+        let has_started = || {
+            !self.serves()
+                && self
+                    .those(|broker| broker.has(&pool.target))
+                    .any(BrokerState::is_ready)
+        };
+        if pool.has_moved()
+            || !self.fleet.is_open()
+            || self.is_proven(&pool.target)
+            || has_started()
+        {
+            return None;
+        }
+        // That can leave two canaries of a template that is no longer wanted. Neither waits for the other.
+        let is_in_the_way = |other: &PoolState| match &other.canary {
+            Some(template) => pool.canary.is_none() || *template == other.target,
+            None => false,
+        };
+        self.find(|broker| {
+            !std::ptr::eq(broker.pool, pool)
+                && broker.sight != Sight::Gone
+                && is_in_the_way(broker.pool)
+        })
+    }
+
+    fn is_proven(&self, template: &Digest) -> bool {
+        let has_worked =
+            |broker: &BrokerState<'_>| broker.last_seen.is_some_and(|it| it.has_worked);
+        self.those(has_worked)
+            .any(|broker| broker.last_template() == Some(template))
+    }
+
+    /// Such a broker may be unable to prove a template, and loses nothing by a bad one.
+    fn is_empty(&self, broker: &BrokerState<'_>) -> bool {
+        match broker.phase {
+            Phase::Waiting | Phase::Lost => true,
+            Phase::Joining { .. } => self.identity_of(broker).is_some_and(|known| !known.started),
+            _ => false,
+        }
+    }
+
+    /// Whether no data of the pool's can meet that template, now or after a node drain.
+    fn is_clear_of(&self, pool: &str, template: &Digest) -> bool {
+        self.with_pods_in(pool).all(|broker| {
+            let has_it = broker.has(template);
+            broker.is_fresh()
+                && if self.is_empty(broker) {
+                    has_it || broker.pool.template != *template
+                } else {
+                    !has_it && broker.pool.template != *template
+                }
+        })
+    }
+}
+
+pub fn release(survey: &Survey<'_>) -> Option<Changes> {
+    let released = survey.fleet.pools.iter().filter(|(name, pool)| {
+        pool.canary.as_ref().is_some_and(|template| {
+            survey.is_proven(template)
+                || (!is_restarting(survey, name) && survey.is_clear_of(name, template))
+        })
+    });
+    Some(Vec::from_iter(released.map(|(name, pool)| {
+        Change::Pool(
+            name.clone(),
+            PoolState {
+                canary: None,
+                ..pool.clone()
+            },
+        )
+    })))
+}
+
+/// Say that east has taken a template for a restart that was then called off, and west-0 breaks
+/// and needs that template. East-0 can no longer be spared, so east must make way.
+pub fn revert_if_idle(survey: &Survey<'_>) -> Option<Changes> {
+    let needs_mending = |broker: &BrokerState<'_>| {
+        survey.is_broken(broker) && survey.cause_to_restart(broker).is_some()
+    };
+    survey.those(needs_mending).find_map(|waiting| {
+        let canary = survey.canary_in_the_way_of(waiting.pool)?;
+        let name = canary.pool_name();
+        let template = &canary.pool.template;
+        let is_idle = |broker: &BrokerState<'_>| {
+            broker.is_fresh()
+                && broker.pod.is_some_and(|pod| !pod.terminating)
+                && (survey.is_empty(broker) || !broker.has(template))
+        };
+        let former = survey
+            .with_pods_in(name)
+            .filter(|broker| broker.has_worked())
+            .find_map(BrokerState::last_template)?;
+        let can_revert = canary.pool.canary.as_ref() == Some(template)
+            && !is_restarting(survey, name)
+            && survey.fleet.templates.contains_key(former)
+            && survey.with_pods_in(name).all(is_idle);
+        can_revert.then(|| {
+            let pool = PoolState {
+                template: former.clone(),
+                ..canary.pool.clone()
+            };
+            let entry = survey
+                .now
+                .decision(format!("giving pool {name} its former template back"));
+            let why = format!(
+                "none of its data has met the new one, and {} needs that",
+                waiting.name
+            );
+            vec![
+                Change::Pool(name.clone(), pool),
+                Change::Decide(entry.because(why)),
+            ]
+        })
+    })
+}
+
+/// Gives a pool its target where no restart would. Either all its pods run the target already,
+/// as after a revert, or a pod is missing, perhaps because the present template is refused.
+pub fn move_idle_pool(survey: &Survey<'_>) -> Option<Changes> {
+    let (name, pool) = survey.fleet.pools.iter().find(|(name, pool)| {
+        let brokers = || survey.with_pods_in(name);
+        !pool.has_moved()
+            && brokers().all(BrokerState::is_fresh)
+            && (brokers().all(|broker| broker.has(&pool.target))
+                || brokers().any(|broker| broker.pod.is_none()))
+            && survey.may_take_target(pool).is_ok()
+    })?;
+    let mut pool = pool.clone();
+    pool.take_target();
+    Some(vec![
+        Change::Pool(name.clone(), pool),
+        Change::Barrier(survey.now.read),
+    ])
+}
+
+/// A restart gives its pool the target when it starts, and raises the barrier only when it ends.
+fn is_restarting(survey: &Survey<'_>, pool: &str) -> bool {
+    survey
+        .record
+        .step
+        .as_ref()
+        .is_some_and(|step| step.pool == pool && matches!(step.action(), Action::Restart { .. }))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::api::EngineKind;
+    use crate::plan::testing::{answer, ask};
+
+    #[test]
+    fn a_pool_takes_only_a_template_that_is_proven_or_that_no_other_is_trying() {
+        for (scene, expected) in [
+            ("ok ok ok", "yes"),
+            (
+                "ok canary ok",
+                "pool b has yet to show that the new template works",
+            ),
+            (
+                "ok canary+new+down ok",
+                "pool b has yet to show that the new template works",
+            ),
+            (
+                "down canary+new+down down",
+                "pool b has yet to show that the new template works",
+            ),
+            (
+                "ok canary+unseen ok",
+                "pool b has yet to show that the new template works",
+            ),
+            ("ok canary+gone ok", "yes"),
+            ("ok canary+new ok", "yes"),
+            ("down canary+new+hung down", "yes"),
+            (
+                "ok canary+new+hung ok",
+                "pool b has yet to show that the new template works",
+            ),
+        ] {
+            let found = ask(EngineKind::Etcd, scene, |survey, a| {
+                answer(survey.may_take_target(a.pool))
+            });
+            assert_eq!(found, expected, "{scene}");
+        }
+    }
+
+    #[test]
+    fn a_canary_is_released_by_proof_or_when_no_data_can_meet_its_template() {
+        for (scene, expected) in [
+            ("canary ok ok", false),
+            ("canary+new+down ok ok", false),
+            ("canary+new ok ok", true),
+            ("canary+new+lost ok ok", true),
+            ("canary+new+lost+stale ok ok", false),
+        ] {
+            let found = ask(EngineKind::Etcd, scene, |survey, _| {
+                super::release(survey).unwrap().len() == 1
+            });
+            assert_eq!(found, expected, "{scene}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Which of its brokers an engine needs. A majority is one answer, and a primary with standbys another.
+
+use crate::api::Action;
+use crate::plan::observed::{BrokerState, Survey};
+use crate::plan::steps::Blocker;
+
+pub trait Availability: Sync {
+    /// Whether what is seen proves that it serves.
+    fn serves(&self, survey: &Survey<'_>) -> bool;
+
+    /// Whether so many of its voters could serve without the rest.
+    fn is_enough(&self, working: usize, voters: usize) -> bool;
+
+    /// How many more brokers could stop if just these worked, once the `step` is done. `None` if they are too
+    /// few already.
+    fn margin(
+        &self,
+        survey: &Survey<'_>,
+        works: &dyn Fn(&BrokerState<'_>) -> bool,
+        step: Option<&Action>,
+    ) -> Option<usize>;
+
+    /// Whether every restart is an outage, even with all the others at work.
+    fn needs_everyone(&self, survey: &Survey<'_>) -> bool;
+
+    /// Whether a voter may stop for a while. Only those that [`BrokerState::works`] can make up for it.
+    fn may_stop(&self, survey: &Survey<'_>, voter: &BrokerState<'_>) -> bool;
+
+    /// Whether it would serve once that voter had left for good.
+    fn may_leave(&self, survey: &Survey<'_>, voter: &BrokerState<'_>) -> bool;
+
+    /// Names the brokers that it is short of.
+    fn shortfall<'a>(&self, survey: &Survey<'a>) -> Blocker<'a>;
+}
