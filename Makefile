@@ -14,7 +14,7 @@ PREFIX ?= $(HOME)/.cargo
 DOCKER ?= docker
 IMAGE ?= localhost/stretchplane:$(VERSION)
 
-.PHONY: help demo test e2e alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
+.PHONY: help demo check test e2e alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -23,10 +23,15 @@ demo: ## Stretch an etcd over three real clusters, kill one, and undo a delete; 
 	@$(INSTALL) clusters pods $(if $(KEEP),monitoring)
 	@cargo test --locked --test demo
 
-test: tools ## Run every test that this machine can; ONLY=TEXT picks by name
+check: lint ## Run the lint, and the tests that need no cluster
+	cargo test --locked --no-fail-fast --lib --test layout --test wrapper
+
+test: tools ## Run every test that this machine can, but for the long ones with pods; ONLY=TEXT picks by name
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
-e2e: tools ## Run only the tests that need pods, and so root; REDPANDA_IMAGE=NAME adds a real Redpanda
+e2e alerts chaos: export STRETCHPLANE_TEST_LONG := 1
+
+e2e: tools ## Run all the tests that need pods, and so root; REDPANDA_IMAGE=NAME adds a real Redpanda
 ifneq ($(REDPANDA_IMAGE),)
 	$(DOCKER) image inspect $(REDPANDA_IMAGE) >/dev/null || $(DOCKER) pull $(REDPANDA_IMAGE)
 	mkdir -p target && $(DOCKER) save $(REDPANDA_IMAGE) >target/redpanda-image.tar
@@ -43,10 +48,10 @@ histories: tools ## Back random histories of a real etcd up, and restore their p
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),500) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_POINTS=$(POINTS) \
 		cargo test --locked --test light -- --test-threads=8 agent::histories::
 
-soak: ## Simulate faults, ONLY=consensus, planner, restores or upkeep: SEEDS=N of them from FIRST_SEED, or replay SEED=N
+soak: ## Simulate faults, ONLY=consensus, planner, restores or maintenance: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
 		cargo test --locked --lib $(if $(SEED),,--release) -- --nocapture \
-		$(foreach name,$(or $(ONLY),consensus planner restores upkeep),$(if $(filter restores upkeep,$(name)),planner::seeds::$(name),$(name)::seeds::random))
+		$(foreach name,$(or $(ONLY),consensus planner restores maintenance),$(if $(filter restores maintenance,$(name)),planner::seeds::$(name),$(name)::seeds::random))
 
 lint: ## Check formatting, Clippy, rustdoc, shell, Lua, the chart, and that the wrapper builds alone
 	@$(INSTALL) clusters lint

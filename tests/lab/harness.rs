@@ -44,6 +44,11 @@ impl Test {
         }
     }
 
+    /// Whether its name starts with one of these.
+    pub fn is_among(&self, names: &[&str]) -> bool {
+        names.iter().any(|name| self.name.starts_with(name))
+    }
+
     /// For a test that is meant to take long.
     pub fn longer_by(mut self, more: Duration) -> Self {
         self.deadline += more;
@@ -59,7 +64,7 @@ impl Test {
                     .context("the test hung")?
             });
             if is_set("STRETCHPLANE_TEST_TIMES") {
-                eprint!("[{:.1?}] ", started.elapsed());
+                eprintln!("[{:.1?} for {}]", started.elapsed(), self.name);
             }
             match outcome.map_err(anyhow::Error::downcast::<Skip>) {
                 Ok(()) => Ok(Completion::Completed),
@@ -82,14 +87,18 @@ pub fn skip(reason: impl Into<String>) -> anyhow::Error {
     Skip(reason.into()).into()
 }
 
-/// The `main` of a test binary. `threads` overrides how many tests run at once.
-pub fn run_tests(modules: impl IntoIterator<Item = Vec<Test>>, threads: Option<usize>) -> ExitCode {
-    let mut arguments = Arguments::from_args();
-    arguments.test_threads = threads.or(arguments.test_threads);
-    let trials = modules.into_iter().flatten().map(Test::into_trial);
-    let conclusion = libtest_mimic::run(&arguments, trials.collect());
+/// The `main` of a test binary. It runs one batch after the other, each with so many tests at once.
+pub fn run_tests(batches: impl IntoIterator<Item = (Vec<Test>, usize)>) -> ExitCode {
+    let asked = Arguments::from_args();
+    let mut has_failed = false;
+    for (tests, at_once) in batches {
+        let mut arguments = asked.clone();
+        arguments.test_threads = asked.test_threads.filter(|_| at_once > 1).or(Some(at_once));
+        let trials = tests.into_iter().map(Test::into_trial);
+        has_failed |= libtest_mimic::run(&arguments, trials.collect()).has_failed();
+    }
     process::end_all();
-    conclusion.exit_code()
+    ExitCode::from(u8::from(has_failed))
 }
 
 /// The `main` of a benchmark or a demo: no deadline, and API servers that wait for the disk.

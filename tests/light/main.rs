@@ -32,5 +32,7 @@ fn main() -> std::process::ExitCode {
         pools::tests(),
         stretch_cluster::tests(),
     ];
-    lab::run_tests(modules, None)
+    // They mostly wait, so there are more at once than there are cores.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    lab::run_tests([(modules.into_iter().flatten().collect(), cores + 2)])
 }

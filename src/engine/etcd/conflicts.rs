@@ -60,7 +60,8 @@ pub fn conflicts(settings: &Settings) -> Vec<String> {
     ];
     let pairs = pairs
         .into_iter()
-        .filter_map(|(holds, keys, why)| holds.then(|| conflict(keys, why)));
+        .filter(|(holds, ..)| *holds)
+        .map(|(_, keys, why)| conflict(keys, why));
     pairs.chain(spellings(settings)).collect()
 }
 

@@ -6,9 +6,7 @@ use super::engine::{CRASHING, majority};
 use super::member::Member;
 use super::restore_promises::Restores;
 use super::world::World;
-use crate::api::{
-    Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Source, Spec,
-};
+use crate::api::{Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Source, Spec};
 use crate::names::{BrokerId, MemberName};
 use crate::plan::{Engine, Origin, Record, Situation, without_non_readers};
 

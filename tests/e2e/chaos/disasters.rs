@@ -2,6 +2,7 @@
 //!
 //! Each takes writes back by design, so they come in a storm of their own, after the clients' history.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -88,13 +89,15 @@ async fn lose_the_quorum(chaos: &Chaos<'_>, survivor: &Node) -> Result {
 }
 
 /// Does what status asks of a person. A loss can show late, as when an operator is killed just then.
-pub async fn recover_when_stalled(chaos: &Chaos<'_>) {
-    for node in chaos.world.nodes.iter().cycle() {
-        sleep(Duration::from_secs(3)).await;
-        if let Ok(Ok(copy)) = timeout(Duration::from_secs(5), chaos.orders.copy(node)).await
-            && is_in_state(&copy["status"], "Available=False Stalled=True")
-        {
-            chaos.ask("recovery", node, "recover NAME --yes").await;
+pub async fn recover_when_stalled(chaos: &Chaos<'_>) -> Infallible {
+    loop {
+        for node in &chaos.world.nodes {
+            sleep(Duration::from_secs(3)).await;
+            if let Ok(Ok(copy)) = timeout(Duration::from_secs(5), chaos.orders.copy(node)).await
+                && is_in_state(&copy["status"], "Available=False Stalled=True")
+            {
+                chaos.ask("recovery", node, "recover NAME --yes").await;
+            }
         }
     }
 }

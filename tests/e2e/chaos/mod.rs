@@ -199,7 +199,7 @@ async fn the_data_outlives_disasters(chaos: &Chaos<'_>) -> Result {
     };
     tokio::select! {
         done = storm => done?,
-        () = disasters::recover_when_stalled(chaos) => {}
+        never = disasters::recover_when_stalled(chaos) => match never {},
         Err(error) = Lookout::new(chaos).without_judging() => return Err(error),
     };
     let (restored, _) = orders.named_client(east, CLIENT).await?.dump("/").await?;

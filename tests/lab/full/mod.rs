@@ -1,7 +1,7 @@
 //! The full tier: three clusters that run pods, on one machine. It needs root.
 //!
-//! Booting is dear, so the tests of one process share the clusters and the installed chart. They
-//! run one at a time, each in a namespace of its own, and each begins by mending what the last one
+//! Booting is dear, so the tests of one process share the clusters and the installed chart. Each
+//! has a namespace of its own, and begins by mending what the last one
 //! broke. With `STRETCHPLANE_LAB=FOLDER` the clusters outlive the process, and the next one uses
 //! them again after rolling out its own build of the operator.
 
@@ -44,6 +44,11 @@ pub const HUB: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 254);
 /// Marks the namespaces of tests.
 const TEST_LABEL: &str = "stretchplane.dev/lab";
 
+/// Held while the clusters are made ready for a test, since some tests run side by side.
+static SETUP: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// The namespaces of the tests that are running.
+static IN_USE: parking_lot::Mutex<Vec<String>> = parking_lot::Mutex::new(Vec::new());
+
 /// The three clusters. Index it by name: `world["east"]`.
 pub struct World {
     /// In the order of [`MEMBERS`].
@@ -62,7 +67,8 @@ impl Lab {
     /// Three healthy clusters with the chart installed and the group settled.
     pub async fn world(&self) -> Result<World> {
         let namespace = format!("test-{:04x}", rand::random::<u16>());
-        let world = self.bare_world(&namespace).await?;
+        let _turn = SETUP.lock().await;
+let world = self.bare_world(&namespace).await?;
         world.bootstrap().await?;
         world.ensure_installed().await?;
         world.settled().await?;
@@ -91,6 +97,9 @@ impl Lab {
             });
         }
         self.keep_evidence(&nodes);
+        IN_USE.lock().push(namespace.to_owned());
+        let own = namespace.to_owned();
+        self.at_end(move |_| IN_USE.lock().retain(|name| *name != own));
         let mend = if new { "create-members" } else { "heal" };
         site.script().arg(mend).run().await?;
         let booted = try_join_all(nodes.iter().map(Node::boot));
@@ -127,8 +136,10 @@ impl Lab {
 
 async fn replace_namespace(node: &Node, name: &str) -> Result {
     for old in node.list("namespaces", "", TEST_LABEL).await? {
-        if old["metadata"]["deletionTimestamp"].is_null() {
-            let old = old["metadata"]["name"].as_str().context("it has a name")?;
+        let is_going = !old["metadata"]["deletionTimestamp"].is_null();
+        let old = old["metadata"]["name"].as_str().context("it has a name")?;
+        let is_in_use = IN_USE.lock().iter().any(|live| live != name && old.starts_with(live));
+        if !is_going && !is_in_use {
             node.delete("namespaces", "", old).await?;
         }
     }
