@@ -10,10 +10,13 @@ pub fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
         .with_min_delay(first)
         .with_max_delay(longest)
         .without_max_times();
-    pauses
-        .build()
-        .nth(failures.min(u32::BITS) as usize)
-        .map_or(longest, |pause| pause.min(longest))
+    let pause = pauses.build().nth(failures.min(u32::BITS) as usize);
+    // Its arithmetic is in floats.
+    pause.map_or(longest, |pause| {
+        longest.min(Duration::from_millis(
+            (pause.as_secs_f64() * 1e3).round() as u64
+        ))
+    })
 }
 
 #[cfg(test)]

@@ -297,7 +297,7 @@ spec:
                 pattern: ^\S+$
                 type: string
               maintenance:
-                description: "For etcd: the upkeep of its database."
+                description: "For etcd: the maintenance of its database."
                 properties:
                   defragment:
                     description: Gives free space back to the quota, one broker at a time. True if absent.
@@ -2176,10 +2176,10 @@ spec:
               rule: "(has(self.networking) && has(self.networking.mode) ? self.networking.mode : 'Flat') == (has(oldSelf.networking) && has(oldSelf.networking.mode) ? oldSelf.networking.mode : 'Flat')"
             - message: tls.enabled cannot be changed; make a new StretchCluster and move the data
               rule: self.?tls.?enabled.orValue(true) == oldSelf.?tls.?enabled.orValue(true)
-            - message: backup is for etcd only; Redpanda has its own Tiered Storage, set in config
-              rule: self.engine == 'etcd' || !has(self.backup)
-            - message: source is for etcd only; Redpanda has its own Tiered Storage, set in config
-              rule: self.engine == 'etcd' || !has(self.source)
+            - message: backup is for etcd only; Redpanda has its own Tiered Storage, set in spec.config
+              rule: self.engine != "redpanda" || !has(self.backup)
+            - message: source is for etcd only; Redpanda has its own Tiered Storage, set in spec.config
+              rule: self.engine != "redpanda" || !has(self.source)
             - message: clients and sharedClient need TLS, as a client is known by its certificate
               rule: >-
                 self.?tls.?enabled.orValue(true) || (size(self.?clients.orValue([])) == 0 &&

@@ -171,7 +171,7 @@ pub struct Spec {
         inner(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
     )]
     pub preferred_leaders: Vec<MemberName>,
-    /// For etcd: the upkeep of its database.
+    /// For etcd: the maintenance of its database.
     #[serde(skip_serializing_if = "Option::is_none")]
     maintenance: Option<Maintenance>,
 }

@@ -8,9 +8,10 @@
 mod words;
 
 use std::any::TypeId;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use aho_corasick::AhoCorasick;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -145,7 +146,7 @@ pub fn lower<T: Shared>(value: T, format: Format) -> T {
 
 /// [`lower`], for the JSON of a `T`.
 pub fn lower_json<T: Shared>(mut json: Value, format: Format) -> Value {
-    for (addition, word) in additions_of::<T>().iter() {
+    for (addition, word) in &additions_of::<T>().words {
         match addition.until {
             _ if addition.format <= format => {}
             Until::Wait => {}
@@ -179,9 +180,17 @@ fn newest_beyond<T: Shared>(
     // Text is several times cheaper to make than a tree, and mostly shows that no word is there.
     let text = serde_json::to_string(value).unwrap_or_default();
     let mut json = None;
-    (additions_of::<T>().iter())
+    let places = additions_of::<T>();
+    let suspects = BTreeSet::from_iter(
+        places
+            .finder
+            .find_overlapping_iter(&text)
+            .map(|found| found.pattern()),
+    );
+    suspects
+        .into_iter()
+        .map(|suspect| &places.words[suspect])
         .filter(|(addition, _)| addition.format > format && counts(&addition.until))
-        .filter(|(_, word)| word.may_be_in(&text))
         .filter(|(_, word)| word.is_in(json.get_or_insert_with(|| to_json(value))))
         .map(|(addition, _)| *addition)
         .max_by_key(|addition| addition.format)
@@ -192,13 +201,22 @@ fn to_json(value: &impl Serialize) -> Value {
     serde_json::to_value(value).unwrap_or_default()
 }
 
-type Places = Arc<[(&'static Addition, Word)]>;
+/// Each place in one type where an addition can stand.
+struct Places {
+    words: Vec<(&'static Addition, Word)>,
+    /// Has a pattern for each of those.
+    finder: AhoCorasick,
+}
 
-/// Each place in a `T` where an addition can stand.
-fn additions_of<T: Shared>() -> Places {
-    static KNOWN: Mutex<BTreeMap<TypeId, Places>> = Mutex::new(BTreeMap::new());
+fn additions_of<T: Shared>() -> Arc<Places> {
+    static KNOWN: Mutex<BTreeMap<TypeId, Arc<Places>>> = Mutex::new(BTreeMap::new());
     let place = |word: Word| Some((ADDITIONS.iter().find(|it| it.word == word.name)?, word));
-    let find = || words::<T>().into_iter().filter_map(place).collect();
+    let find = || {
+        let words = Vec::from_iter(words::<T>().into_iter().filter_map(place));
+        let finder = AhoCorasick::new(words.iter().map(|(_, word)| word.quoted()))
+            .expect("our own words are few and short");
+        Arc::new(Places { words, finder })
+    };
     let mut known = KNOWN.lock();
     known.entry(TypeId::of::<T>()).or_insert_with(find).clone()
 }

@@ -115,10 +115,10 @@ impl Word {
         rest.and_then(<[Turn]>::first) == Some(&Turn::Field(name.clone()))
     }
 
-    pub fn may_be_in(&self, text: &str) -> bool {
+    /// As JSON has it.
+    pub fn quoted(&self) -> String {
         let (Spelling::Field(spelt) | Spelling::Variant(spelt)) = &self.spelling;
-        // Without the quote, `lead` would be found in every `leaderId`.
-        text.contains(spelt) && text.contains(&format!("{spelt}\""))
+        format!("\"{spelt}\"")
     }
 
     pub fn is_in(&self, json: &mut Value) -> bool {

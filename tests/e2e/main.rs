@@ -20,14 +20,35 @@ mod upgrade;
 
 /// These keep to their own namespaces. Any other test disturbs a cluster or an operator, and so runs alone.
 const SIDE_BY_SIDE: &[&str] = &[
-    "day_two::gitops", "day_two::previews", "etcd_upgrade", "recovery::founding::an_existing_etcd", "recovery::in_place::an_undo",
-    "recovery::in_place::deleted_objects", "recovery::keys", "recovery::surroundings::a_full_volume", "tls",
+    "day_two::gitops",
+    "day_two::previews",
+    "etcd_upgrade",
+    "recovery::founding::an_existing_etcd",
+    "recovery::in_place::an_undo",
+    "recovery::in_place::deleted_objects",
+    "recovery::keys",
+    "recovery::surroundings::a_full_volume",
+    "tls",
 ];
 
 /// `make e2e` runs these too, and `make test` leaves them out.
 const LONG: &[&str] = &[
-    "alerts", "chaos", "day_two::clients", "day_two::gateway", "day_two::maintenance", "day_two::scale", "day_two::space", "day_two::teams", "mesh", "outage",
-    "recovery::founding::a_new_group", "recovery::in_place::a_restore_outlives", "recovery::lost_quorum", "recovery::surroundings::a_plain_drain", "recovery::surroundings::brokers_use_no_proxy", "upgrade",
+    "alerts",
+    "chaos",
+    "day_two::clients",
+    "day_two::gateway",
+    "day_two::maintenance",
+    "day_two::scale",
+    "day_two::space",
+    "day_two::teams",
+    "mesh",
+    "outage",
+    "recovery::founding::a_new_group",
+    "recovery::in_place::a_restore_outlives",
+    "recovery::lost_quorum",
+    "recovery::surroundings::a_plain_drain",
+    "recovery::surroundings::brokers_use_no_proxy",
+    "upgrade",
 ];
 
 fn main() -> std::process::ExitCode {
@@ -52,9 +73,14 @@ fn main() -> std::process::ExitCode {
     ];
     let mut tests = Vec::from_iter(modules.into_iter().flatten());
     for name in LONG.iter().chain(SIDE_BY_SIDE) {
-        assert!(tests.iter().any(|test| test.is_among(&[name])), "no test is called {name}");
+        assert!(
+            tests.iter().any(|test| test.is_among(&[name])),
+            "no test is called {name}"
+        );
     }
     tests.retain(|test| lab::is_set("STRETCHPLANE_TEST_LONG") || !test.is_among(LONG));
-    let (side_by_side, alone) = tests.into_iter().partition(|test| test.is_among(SIDE_BY_SIDE));
+    let (side_by_side, alone) = tests
+        .into_iter()
+        .partition(|test| test.is_among(SIDE_BY_SIDE));
     lab::run_tests([(side_by_side, 3), (alone, 1)])
 }

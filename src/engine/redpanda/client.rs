@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::http::{Http, Reply};
 use super::partitions::{Replica, first_fragile};
-use super::{LEAST_FREE, LOW_DISK, TOPIC_REPLICAS, users};
+use super::{LEAST_FREE, LOW_DISK, TOPIC_REPLICAS};
 use crate::api::{Accounts, Settings};
 use crate::engine::version::Version;
 use crate::engine::{Admin, Error, Link, Probe, Site};
@@ -212,7 +212,7 @@ impl Calls for Client {
     }
 
     async fn authorize(&self, accounts: &Accounts) -> Result<(), Error> {
-        users::authorize(self, self.http.link(), accounts).await
+        self.set_passwords(self.http.link(), accounts).await
     }
 }
 

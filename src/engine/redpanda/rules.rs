@@ -175,7 +175,14 @@ mod tests {
             let pool = json!({"name": "a", "member": "a", "replicas": 1});
             let mut spec = json!({"engine": "redpanda", "image": "redpanda", "pools": [pool]});
             spec[field] = value.clone();
-            let verdict = Redpanda.check_spec(&serde_json::from_value(spec).unwrap());
+            let spec: Spec = serde_json::from_value(spec).unwrap();
+            let check = |(field, feature)| {
+                crate::engine::check_feature(spec.engine, feature, &format!("spec.{field}"))
+            };
+            let verdict = spec
+                .features()
+                .try_for_each(check)
+                .and(Redpanda.check_spec(&spec));
             assert_verdict(verdict, refusal, &value.to_string());
         }
     }

@@ -239,7 +239,9 @@ impl World {
             self.check_teardown(last, next, now);
         }
         let is_recovering = |it: &Record| it.fleet().is_some_and(|it| it.group_recovery.is_some());
-        let basis = if is_recovering(next) || last.is_some_and(is_recovering) {
+        // An engine that is adopted in the middle of a recovery brings that with it, for the next pass.
+        let is_adopted = last.is_none_or(|last| last.fleet().is_none());
+        let basis = if !is_adopted && (is_recovering(next) || last.is_some_and(is_recovering)) {
             Some(next)
         } else {
             last

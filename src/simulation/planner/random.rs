@@ -108,7 +108,7 @@ const WITH_BACKUPS: [(u32, Mishap); 8] = [
     }),
 ];
 
-/// These come in the storms that are about upkeep.
+/// These come in the storms that are about maintenance.
 const WITH_MAINTENANCE: [(u32, Mishap); 14] = [
     (2, |storm, member| {
         storm.now(Event::CutOff(member));

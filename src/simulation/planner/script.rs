@@ -24,7 +24,7 @@ pub struct Script {
     /// It has `spec.source`.
     #[serde(default)]
     pub source: bool,
-    /// It starts from a version that may be defragmented, and its upkeep is checked at the end.
+    /// It starts from a version that may be defragmented, and its maintenance is checked at the end.
     #[serde(default)]
     pub maintenance: bool,
     /// A member that is out of touch is unseen at once, and not after ten seconds.
@@ -164,7 +164,7 @@ impl fmt::Display for Script {
         if self.backup || self.source {
             writeln!(f, "backup: {}\nsource: {}", self.backup, self.source)?;
         }
-        for (flag, _) in [("upkeep", self.maintenance), ("quick", self.quick)]
+        for (flag, _) in [("maintenance", self.maintenance), ("quick", self.quick)]
             .iter()
             .filter(|it| it.1)
         {

@@ -21,7 +21,7 @@ fn restores_among_random_faults_break_no_promise_and_there_is_always_a_way_back(
 
 #[test]
 fn maintenance_among_random_faults_breaks_no_promise_and_gets_done() {
-    soak("upkeep", random::script_with_maintenance);
+    soak("maintenance", random::script_with_maintenance);
 }
 
 fn soak(name: &str, script_of: fn(u64) -> Script) {

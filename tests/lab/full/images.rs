@@ -66,7 +66,7 @@ impl World {
     /// Gives every node an image that runs `program` under the name `entry`.
     pub async fn add_image(&self, program: &Path, entry: &str, name: &str) -> Result {
         let _turn = super::SETUP.lock().await;
-let archives = [archive(self.site, program, &[entry], &[name.to_owned()]).await?];
+        let archives = [archive(self.site, program, &[entry], &[name.to_owned()]).await?];
         try_join_all(self.nodes.iter().map(|node| node.import(&archives))).await?;
         Ok(())
     }

@@ -68,7 +68,7 @@ impl Lab {
     pub async fn world(&self) -> Result<World> {
         let namespace = format!("test-{:04x}", rand::random::<u16>());
         let _turn = SETUP.lock().await;
-let world = self.bare_world(&namespace).await?;
+        let world = self.bare_world(&namespace).await?;
         world.bootstrap().await?;
         world.ensure_installed().await?;
         world.settled().await?;
@@ -138,7 +138,10 @@ async fn replace_namespace(node: &Node, name: &str) -> Result {
     for old in node.list("namespaces", "", TEST_LABEL).await? {
         let is_going = !old["metadata"]["deletionTimestamp"].is_null();
         let old = old["metadata"]["name"].as_str().context("it has a name")?;
-        let is_in_use = IN_USE.lock().iter().any(|live| live != name && old.starts_with(live));
+        let is_in_use = IN_USE
+            .lock()
+            .iter()
+            .any(|live| live != name && old.starts_with(live));
         if !is_going && !is_in_use {
             node.delete("namespaces", "", old).await?;
         }
