@@ -12,7 +12,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use self::lab::full::{Stretch, World};
-use self::lab::{PATIENCE, Result, condition, eventually};
+use self::lab::{PATIENCE, Result, condition, eventually, median};
 
 /// etcd takes from 1 to 6 s to stop, whoever stops it, so a few rounds would measure luck.
 const ROUNDS: usize = 9;
@@ -92,9 +92,4 @@ async fn by_script(world: &World, orders: &Stretch<'_>) -> Result {
         .await?;
     }
     Ok(())
-}
-
-fn median(mut times: Vec<Duration>) -> Duration {
-    times.sort();
-    times[times.len() / 2]
 }

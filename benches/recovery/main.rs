@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use self::lab::full::HUB;
 use self::lab::light::Etcd;
-use self::lab::{Lab, Result, Run, S3, tools};
+use self::lab::{Lab, Result, Run, S3, median, tools};
 use self::load::Client;
 
 const MEGABYTE: u64 = 1_000_000;
@@ -123,11 +123,6 @@ fn plain(s3: &S3, path: &str) -> Value {
 async fn timed(work: impl Future<Output = Result>) -> Result<Duration> {
     let began = Instant::now();
     work.await.map(|()| began.elapsed())
-}
-
-fn median<T: Copy + Ord>(mut samples: Vec<T>) -> T {
-    samples.sort();
-    samples[samples.len() / 2]
 }
 
 /// `curl` for one object, as a person's script would call it. It hashes nothing.

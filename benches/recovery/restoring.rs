@@ -27,7 +27,7 @@ pub async fn measure(lab: &Lab, snapshot: &Path, targets: &mut Targets) -> Resul
     let mut orders = world.etcd("orders");
     orders.spec["source"] = json!({"snapshot": plain(&s3, "seed.db")});
     orders.spec["backup"] = plain(&s3, "orders");
-    // A trial would run beside whatever is being timed.
+    // A verification would run beside whatever is being timed.
     orders.spec["backup"]["verifySchedule"] = json!("");
     orders.apply(east).await?;
 

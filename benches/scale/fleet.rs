@@ -16,17 +16,11 @@ const AT_ONCE: usize = 4;
 pub const DEADLINE: Duration = Duration::from_secs(1800);
 
 /// Every resource that the operator writes, Leases apart. Raft's state is among the Secrets.
-pub const WRITTEN: [&str; 9] = [
-    "stretchclusters",
-    "nodepools",
-    "statefulsets",
-    "services",
-    "endpointslices",
-    "poddisruptionbudgets",
-    "configmaps",
-    "secrets",
-    "events",
-];
+pub fn written() -> impl Iterator<Item = &'static str> {
+    crate::lab::CHILDREN
+        .into_iter()
+        .chain(["stretchclusters", "events"])
+}
 
 /// All have one length.
 pub fn name(number: usize) -> String {
@@ -186,7 +180,7 @@ impl<'a> Fleet<'a> {
     pub async fn versions(&self) -> Result<BTreeSet<String>> {
         let mut versions = BTreeSet::new();
         for member in &self.group.members {
-            for plural in WRITTEN {
+            for plural in written() {
                 let is_labelled = !["stretchclusters", "events"].contains(&plural);
                 let selector = if is_labelled {
                     "stretchplane.dev/cluster"

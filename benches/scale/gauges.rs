@@ -79,7 +79,7 @@ async fn writes(group: &Group) -> Result<f64> {
         for sample in page.select("apiserver_request_total") {
             let label = |name: &str| sample.labels.get(name).map_or("", String::as_str);
             let is_write = ["POST", "PUT", "PATCH", "APPLY", "DELETE"].contains(&label("verb"));
-            if is_write && fleet::WRITTEN.contains(&label("resource")) {
+            if is_write && fleet::written().any(|plural| plural == label("resource")) {
                 total += sample.value;
             }
         }

@@ -2206,7 +2206,7 @@ spec:
                     nullable: true
                     type: string
                   lastVerifiedTime:
-                    description: When a trial restore last passed.
+                    description: When a verification last passed.
                     nullable: true
                     type: string
                   recoverableFrom:

@@ -351,7 +351,7 @@ groups:
         annotations:
           summary: A StretchCluster's backups have not been shown to restore.
           description: >-
-            No trial restore of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}
+            No verification of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}
             has passed, though one was due over three hours ago.
           runbook_url: "docs/runbooks.md#stretchclusterbackupunverified"
 

@@ -59,3 +59,8 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 
 pub const FINALIZER: &str = "stretchplane.dev/teardown";
 pub const FIELD_MANAGER: &str = "stretchplane";
+
+/// Whether an entry of an object's `managedFields` is for a write of ours.
+pub fn is_our_write(entry: &serde_json::Value) -> bool {
+    entry["manager"] == FIELD_MANAGER
+}

@@ -182,7 +182,8 @@ pub enum Command {
     /// The result is the last decisions for one StretchCluster.
     History(ClusterName),
     /// The result is how the backups and any restore of one StretchCluster stand.
-    Outlook(ClusterName),
+    #[serde(rename = "Outlook")]
+    Progress(ClusterName),
     /// The result is what the store holds. That can take long, so a person's command repeats the
     /// question under one `ticket` until the answer is there.
     ListBackups {
@@ -200,8 +201,9 @@ pub enum Command {
     ListSurvivors {
         cluster: ClusterKey,
     },
-    /// The result is the id under which the plea was noted. A dry run only fails as it would.
-    Plead {
+    /// The result is the id under which the command was noted. A dry run only fails as it would.
+    #[serde(rename = "Plead")]
+    Submit {
         cluster: ClusterKey,
         #[serde(rename = "plea")]
         command: ClusterCommand,
@@ -280,7 +282,7 @@ impl Command {
             | Self::Metrics
             | Self::Plan { .. }
             | Self::History(_)
-            | Self::Outlook(_)
+            | Self::Progress(_)
             | Self::ListBackups { .. } => true,
             Self::TransferLeader { .. }
             | Self::RemoveMember { .. }
@@ -291,7 +293,7 @@ impl Command {
             | Self::ReplaceBroker { .. }
             | Self::FindPoint { .. }
             | Self::ListSurvivors { .. }
-            | Self::Plead { .. } => false,
+            | Self::Submit { .. } => false,
         }
     }
 }

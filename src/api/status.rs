@@ -109,7 +109,7 @@ pub struct BackupStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub last_snapshot_time: Option<Timestamp>,
-    /// When a trial restore last passed.
+    /// When a verification last passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub last_verified_time: Option<Timestamp>,

@@ -129,6 +129,7 @@ impl Store {
             let checked = address.map_or(Ok(()), check_address);
             checked.map_err(|why| format!("{field} {why}"))?;
         }
+        // A URL's parser would rewrite the path, which must stay the object's name as it is written.
         let (scheme, rest) = self.url.trim().split_once("://").unwrap_or_default();
         let (bucket, path) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.contains('@') {

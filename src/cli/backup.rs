@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::kubeconfig::Target;
 use super::screen::{
-    self, BAD, BOLD, DIM, DOUBTFUL, Format, GOOD, Output, PLAIN, hanging, heading, paint, table,
+    self, BAD, BOLD, DIM, DOUBTFUL, GOOD, Output, OutputFormat, PLAIN, hanging, heading, paint,
+    table,
 };
 use super::subject::{Commentary, Subject, until_interrupted};
 use super::waiting::{announced, interruptible};
@@ -78,8 +79,8 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         Args::List(list) => {
             let catalogue = interruptible(list.read()).await??;
             match list.output.format {
-                Format::Text => screen::show(&render(&catalogue)),
-                Format::Json => say(serde_json::to_string_pretty(&catalogue)?),
+                OutputFormat::Text => screen::show(&render(&catalogue)),
+                OutputFormat::Json => say(serde_json::to_string_pretty(&catalogue)?),
             }
         }
     }

@@ -1,10 +1,10 @@
 //! `stretchplane history`: the last decisions for one StretchCluster.
 
 use super::kubeconfig::Target;
-use super::screen::{self, DIM, DOUBTFUL, Format, Output, PLAIN, heading, paint, table};
+use super::screen::{self, DIM, DOUBTFUL, Output, OutputFormat, PLAIN, heading, paint, table};
 use super::{request, say, values};
 use crate::api::{ClusterName, Command};
-use crate::operator::History;
+use crate::operator::Decisions;
 use crate::plan::journal::{End, Entry, Kind};
 
 const EXAMPLES: &str = "\
@@ -27,14 +27,14 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> anyhow::Result<()> {
     let client = args.target.client(None).await?;
-    let history: History = request::look_up(&client, &Command::History(args.name)).await?;
+    let history: Decisions = request::look_up(&client, &Command::History(args.name)).await?;
     match args.output.format {
-        Format::Text => screen::show(&render(&history)),
-        Format::Json => say(serde_json::to_string_pretty(&history)?),
+        OutputFormat::Text => screen::show(&render(&history)),
+        OutputFormat::Json => say(serde_json::to_string_pretty(&history)?),
     }
 }
 
-fn render(history: &History) -> String {
+fn render(history: &Decisions) -> String {
     let mut rows = vec![heading(&["TIME (UTC)", "KIND", "WHAT AND WHY"])];
     rows.extend(history.entries.iter().map(row));
     let entries = match history.entries.is_empty() {

@@ -29,11 +29,11 @@ pub struct Output {
         value_name = "FORMAT",
         ignore_case = true
     )]
-    pub format: Format,
+    pub format: OutputFormat,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum OutputFormat {
     Text,
     Json,
 }

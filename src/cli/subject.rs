@@ -1,4 +1,4 @@
-//! The StretchCluster that `backup`, `restore`, `recover`, `prune` or `rotate` is about: pleading for it,
+//! The StretchCluster that `backup`, `restore`, `recover`, `prune` or `rotate` is about: submitting commands for it,
 //! and waiting.
 
 use std::collections::BTreeMap;
@@ -47,7 +47,7 @@ impl Commentary {
 impl Subject {
     pub async fn find(target: &Target, name: ClusterName) -> anyhow::Result<Self> {
         let client = target.client(None).await?;
-        let progress = request::look_up(&client, &Command::Outlook(name)).await?;
+        let progress = request::look_up(&client, &Command::Progress(name)).await?;
         Ok(Self { client, progress })
     }
 
@@ -59,7 +59,7 @@ impl Subject {
         request::look_up(&self.client, command).await
     }
 
-    /// Fails as the plea would, and does nothing.
+    /// Fails as the command would, and does nothing.
     pub async fn try_out(&self, command: ClusterCommand) -> anyhow::Result<()> {
         self.send(command, true).await.map(drop)
     }
@@ -70,7 +70,7 @@ impl Subject {
     }
 
     async fn send(&self, command: ClusterCommand, dry_run: bool) -> anyhow::Result<Noted> {
-        self.look_up(&Command::Plead {
+        self.look_up(&Command::Submit {
             cluster: self.key(),
             command,
             dry_run,
@@ -150,7 +150,7 @@ impl Subject {
         }
     }
 
-    /// `plea` is to inspect or to prune. Returns what each broker's volume then holds, or why that is not known.
+    /// `command` is to inspect or to prune. Returns what each broker's volume then holds, or why that is not known.
     pub async fn volumes(
         &mut self,
         command: ClusterCommand,
@@ -167,10 +167,10 @@ impl Subject {
         Ok(volumes.collect())
     }
 
-    /// Waits for the next outlook from a record that has the plea `id` in it.
+    /// Waits for the next answer from a record that has the command `id` in it.
     pub async fn look_again(&mut self, id: Revision) -> anyhow::Result<&ClusterProgress> {
         let (key, began) = (self.key(), Instant::now());
-        let question = Command::Outlook(ClusterName {
+        let question = Command::Progress(ClusterName {
             namespace: Some(key.namespace.to_string()),
             name: key.name.to_string(),
         });
@@ -199,7 +199,7 @@ impl Subject {
         }
     }
 
-    /// Tells of the progress of the plea `id` until it `is_done`.
+    /// Tells of the progress of the command `id` until it `is_done`.
     pub async fn follow(
         &mut self,
         id: Revision,

@@ -21,7 +21,7 @@ struct Claims<'a> {
 pub fn spec_as_applied(copy: &Value) -> Value {
     let (mut spec, manifest) = (copy["spec"].clone(), last_applied(copy));
     if let Some(claims) = Claims::of(copy, &manifest) {
-        for entry in managers(copy).filter(|entry| is_ours(entry)) {
+        for entry in managers(copy).filter(|entry| labels::is_our_write(entry)) {
             claims.drop_unclaimed(&mut spec, &entry["fieldsV1"]["f:spec"]);
         }
     }
@@ -38,10 +38,6 @@ fn managers(copy: &Value) -> impl Iterator<Item = &Value> {
     items(&copy["metadata"]["managedFields"])
 }
 
-fn is_ours(entry: &Value) -> bool {
-    entry["manager"] == labels::FIELD_MANAGER
-}
-
 fn last_applied(copy: &Value) -> Value {
     let text = copy["metadata"]["annotations"][labels::LAST_APPLIED].as_str();
     serde_json::from_str(text.unwrap_or_default()).unwrap_or_default()
@@ -51,7 +47,7 @@ impl<'a> Claims<'a> {
     /// `None` unless a manifest has been applied.
     fn of(copy: &'a Value, manifest: &'a Value) -> Option<Self> {
         let others = || {
-            let others = managers(copy).filter(|entry| !is_ours(entry));
+            let others = managers(copy).filter(|entry| !labels::is_our_write(entry));
             others.filter_map(|entry| Some((entry, entry["fieldsV1"].get("f:spec")?)))
         };
         // A server-side apply may be of a few fields only. A whole manifest names its engine.

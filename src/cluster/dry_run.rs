@@ -1,6 +1,6 @@
 //! Asks the API server whether it would take a pod. Each request is a dry run, and stores nothing.
 //!
-//! Without the right to ask, or without an answer, there is no objection: a trial only saves
+//! Without the right to ask, or without an answer, there is no objection: a dry run only saves
 //! learning the same thing by harm.
 
 use k8s_openapi::api::core::v1::{Pod, PodTemplate};
@@ -63,7 +63,7 @@ fn requests<K: Resource<DynamicType = ()>>(object: &Value) -> Request {
     Request::new(DynamicObject::url_path(&resource, namespace))
 }
 
-/// A trial counts against a quota beside the pod that it is to replace. This takes that pod out of
+/// A dry run counts against a quota beside the pod that it is to replace. This takes that pod out of
 /// `exceeded quota: NAME, requested: pods=1, used: pods=3, limited: pods=3`.
 fn fits_in_place_of(present: &Value, message: &str) -> Option<bool> {
     let amounts = |title: &str| {

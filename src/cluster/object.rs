@@ -96,9 +96,8 @@ impl Object {
 
 fn last_author(copy: &Value) -> Option<Box<str>> {
     let entries = items(&copy["metadata"]["managedFields"]);
-    let authors = entries.filter(|it| {
-        it["manager"] != labels::FIELD_MANAGER && it["fieldsV1"].get("f:spec").is_some()
-    });
+    let authors =
+        entries.filter(|it| !labels::is_our_write(it) && it["fieldsV1"].get("f:spec").is_some());
     let last = authors.max_by_key(|entry| entry["time"].as_str())?;
     last["manager"].as_str().map(Into::into)
 }
@@ -167,8 +166,8 @@ fn slim_copy(value: &mut Value) {
         (value["spec"].as_object_mut()).and_then(|spec| spec.remove(DELETION_POLICY));
     }
     let metadata = &mut value["metadata"];
-    let is_ours = |entry: &Value| entry["manager"] == labels::FIELD_MANAGER;
-    if !has_mirror_label || items(&metadata["managedFields"]).all(is_ours) {
+
+    if !has_mirror_label || items(&metadata["managedFields"]).all(labels::is_our_write) {
         (metadata.as_object_mut()).and_then(|fields| fields.remove("managedFields"));
     }
     if !has_mirror_label && let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, MessageType};
 
 use super::log::SnapshotHeader;
-use super::proto::{denial::Reason, petition::Action};
+use super::proto::{denial::Reason, group_request::Action};
 use super::{Format, GroupId, LogPosition, MessageKind, NodeId};
 use crate::names::{Epoch, MemberName};
 
@@ -33,7 +33,7 @@ pub enum Body {
     Hello(Hello),
     Piece(Box<Piece>),
     Receipt { index: u64, received: u64 },
-    Petition(Petition),
+    GroupRequest(GroupRequest),
     Denial { request: u64, reason: Reason },
 }
 
@@ -65,7 +65,7 @@ pub struct Piece {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Petition {
+pub struct GroupRequest {
     pub request: u64,
     pub term: u64,
     pub action: Action,
@@ -90,7 +90,7 @@ impl Message {
             Body::Hello(_) => MessageKind::Hello,
             Body::Piece(_) => MessageKind::Snapshot,
             Body::Receipt { .. } => MessageKind::SnapshotResponse,
-            Body::Petition(_) => MessageKind::Propose,
+            Body::GroupRequest(_) => MessageKind::Propose,
             Body::Denial { .. } => MessageKind::ProposeResponse,
         }
     }

@@ -10,8 +10,8 @@ use raft::eraftpb::{self, MessageType};
 
 use super::config::{MAX_MEMBERS, MAX_SNAPSHOT_BYTES};
 use super::convert::{self, Malformed, counter, require};
-use super::message::{Body, Hello, Message, Petition, Piece, Sender};
-use super::proto::{self, denial::Reason, envelope, petition::Action, raft_message::Kind};
+use super::message::{Body, GroupRequest, Hello, Message, Piece, Sender};
+use super::proto::{self, denial::Reason, envelope, group_request::Action, raft_message::Kind};
 use super::{GroupId, LogPosition, MAX_MESSAGE_BYTES, NodeId, Term};
 use crate::names::Epoch;
 
@@ -60,11 +60,11 @@ impl Message {
             &Body::Receipt { index, received } => {
                 envelope::Body::Receipt(proto::SnapshotReceipt { index, received })
             }
-            Body::Petition(petition) => envelope::Body::Petition(proto::Petition {
-                request: petition.request,
-                term: petition.term,
-                action: petition.action.into(),
-                member: petition.member.to_string(),
+            Body::GroupRequest(asked) => envelope::Body::GroupRequest(proto::GroupRequest {
+                request: asked.request,
+                term: asked.term,
+                action: asked.action.into(),
+                member: asked.member.to_string(),
             }),
             &Body::Denial { request, reason } => envelope::Body::Denial(proto::Denial {
                 request,
@@ -104,14 +104,14 @@ impl Message {
             envelope::Body::Receipt(proto::SnapshotReceipt { index, received }) => {
                 Body::Receipt { index, received }
             }
-            envelope::Body::Petition(petition) => {
-                let action = petition.action();
+            envelope::Body::GroupRequest(asked) => {
+                let action = asked.action();
                 require(action != Action::Unspecified, "its action is unknown")?;
-                Body::Petition(Petition {
-                    request: petition.request,
-                    term: petition.term,
+                Body::GroupRequest(GroupRequest {
+                    request: asked.request,
+                    term: asked.term,
                     action,
-                    member: convert::member(&petition.member)?,
+                    member: convert::member(&asked.member)?,
                 })
             }
             envelope::Body::Denial(denial) => {

@@ -32,9 +32,11 @@ impl CopyObject {
         // mirror brings that label along.
         let managers = || items(&metadata["managedFields"]);
         let is_restored = managers().any(manages_mirror_label)
-            && !managers().any(|entry| is_ours(entry) && manages_mirror_label(entry));
+            && !managers().any(|entry| labels::is_our_write(entry) && manages_mirror_label(entry));
         let is_author = |entry: &Value| {
-            !is_ours(entry) && manages_spec(entry) && !(is_restored && manages_mirror_label(entry))
+            !labels::is_our_write(entry)
+                && manages_spec(entry)
+                && !(is_restored && manages_mirror_label(entry))
         };
         let was_applied = metadata["annotations"].get(labels::LAST_APPLIED).is_some();
         let is_mirror =
@@ -106,13 +108,9 @@ impl CopyObject {
     pub fn other_managers(&self) -> Vec<&Value> {
         let entries = items(&self.value["metadata"]["managedFields"]);
         entries
-            .filter(|entry| !(is_ours(entry) && manages_spec(entry)))
+            .filter(|entry| !(labels::is_our_write(entry) && manages_spec(entry)))
             .collect()
     }
-}
-
-fn is_ours(entry: &Value) -> bool {
-    entry["manager"] == labels::FIELD_MANAGER
 }
 
 fn manages_spec(entry: &Value) -> bool {

@@ -82,7 +82,7 @@ fn backup(record: &Record) -> Option<BackupSample> {
     let snapshot_due = known
         .last_snapshot_time
         .map(|last| policy.snapshots.next_after(last));
-    // The first trial is due as soon as there is something to try.
+    // The first verification is due as soon as there is something to try.
     let verification_due = policy.verifications.and_then(|schedule| {
         (known
             .last_verified_time

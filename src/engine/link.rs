@@ -18,7 +18,7 @@ use tokio_util::either::Either;
 
 use super::{Error, Site};
 use crate::credentials::{open_authority, operators_certificate};
-use crate::pki::{self, Identity, Trust};
+use crate::pki::{self, KeyAndCertificate, Trust};
 use crate::plan::{Holder, Secrets};
 
 /// For DNS, TCP and TLS together.
@@ -118,7 +118,7 @@ impl Link {
 
         let leaf = operators_certificate(authority)?;
         let identity =
-            Identity::from_pem(leaf.certificate_pem.as_bytes(), leaf.key_pem.as_bytes())?;
+            KeyAndCertificate::from_pem(leaf.certificate_pem.as_bytes(), leaf.key_pem.as_bytes())?;
         let trust = Trust::from_pem(authority.certificate_pem().as_bytes())?;
         let mut config = pki::client_config(&trust, Some(&identity))?;
         config.alpn_protocols = vec![protocol.into()];

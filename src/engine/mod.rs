@@ -202,7 +202,7 @@ pub trait Fencing: Sync {
 pub enum Halt {
     Waiting(String),
     Refused(String),
-    /// Nothing was asked of the engine, as when the mandate could not be verified.
+    /// Nothing was asked of the engine, as when the fence could not be verified.
     NotAsked(anyhow::Error),
 }
 

@@ -37,7 +37,7 @@ pub async fn any_voter<A: Admin>(peers: &[String], connect: Connect<'_, A>) -> R
     let ask = |admin: A| async { Some((admin.probe(PATIENCE).await.ok()?, admin)) };
     let mut asked = FuturesUnordered::from_iter(peers.iter().map(|broker| ask(connect(broker))));
     while let Some(answer) = asked.next().await {
-        // A stranger at one of our addresses has none of the others in its membership.
+        // A foreign broker at one of our addresses has none of the others in its membership.
         let is_ours = |membership: &Vec<Identity>| {
             let ours = membership
                 .iter()

@@ -18,3 +18,61 @@ pub mod internals {
     pub use crate::engine::redpanda::http::Reply;
     pub use crate::engine::redpanda::steps as redpanda;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Feature;
+
+    #[test]
+    fn the_manual_says_what_each_engine_has() {
+        let row = |title: &str, cell: &dyn Fn(&dyn Adapter) -> &'static str| {
+            format!(
+                "| {title} | {} |\n",
+                EngineKind::ALL.map(|kind| cell(of(kind))).join(" | ")
+            )
+        };
+        let mut table = row("feature", &|engine| engine.name());
+        table += &format!("|---|{}\n", "---|".repeat(EngineKind::ALL.len()));
+        for (title, feature) in [
+            (
+                "`backup` and `source`; the commands `backup`, `restore`, `recover` and `prune`",
+                Feature::Backups,
+            ),
+            ("`clients` and `sharedClient`", Feature::Clients),
+            ("`externalService`", Feature::ExternalService),
+            ("`preferredLeaders`", Feature::PreferredLeaders),
+            ("`maintenance`", Feature::Defragmentation),
+            ("`tls.authoritySecretName`", Feature::OwnAuthority),
+            (
+                "`config` with no restart, and with values from Secrets",
+                Feature::LiveSettings,
+            ),
+            (
+                "a superuser's password in `NAME-client`",
+                Feature::Passwords,
+            ),
+        ] {
+            table += &row(title, &|engine| {
+                if engine.has(feature) { "yes" } else { "no" }
+            });
+        }
+        let page = include_str!("../../docs/stretchcluster.md");
+        assert!(
+            page.contains(&table),
+            "docs/stretchcluster.md lacks:\n{table}"
+        );
+    }
+
+    #[test]
+    fn an_engine_with_backups_has_an_agent() {
+        for engine in EngineKind::ALL.map(of) {
+            assert_eq!(
+                engine.has(Feature::Backups),
+                engine.agent().is_some(),
+                "{}",
+                engine.name()
+            );
+        }
+    }
+}

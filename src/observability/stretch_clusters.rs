@@ -125,12 +125,12 @@ pub fn register_stretch_clusters(
             ),
             (
                 "operator_stretchcluster_backup_last_verified_timestamp_seconds",
-                "When a trial restore last passed.",
+                "When a verification last passed.",
                 CLUSTER,
             ),
             (
                 "operator_stretchcluster_backup_trial_due_timestamp_seconds",
-                "When the schedule asks for the trial restore after the last that passed.",
+                "When the schedule asks for the verification after the last that passed.",
                 CLUSTER,
             ),
             (

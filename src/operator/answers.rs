@@ -51,8 +51,8 @@ impl Answerer {
             Ok(Question::Describe) => json!(self.describer.describe().await),
             Ok(Question::Note(request)) => json!(self.brokers.note(from, &request).await),
             Ok(Question::Preview(proposal)) => json!(self.previews.foresee(from, &proposal).await),
-            Ok(Question::Plead(petition)) => {
-                json!(self.cluster_commands.note(from, &petition).await)
+            Ok(Question::Submit(request)) => {
+                json!(self.cluster_commands.note(from, &request).await)
             }
             Ok(Question::Consult(key, ask)) => {
                 json!(self.agents.ask_archiver(from, &key, &ask).await)

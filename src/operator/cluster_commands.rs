@@ -1,11 +1,11 @@
-//! Gets a person's plea for a whole engine into its record.
+//! Gets a person's command for a whole engine into its record.
 
 use anyhow::Context;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::named;
-use super::relay::{Petition, Question, Receipt, Relay};
+use super::relay::{ClusterRequest, Question, Receipt, Relay};
 use crate::engine;
 use crate::names::{MemberName, Revision};
 use crate::plan::Records;
@@ -25,29 +25,29 @@ pub struct Noted {
 
 impl ClusterCommands {
     /// Returns the id under which it was noted.
-    pub async fn submit(&self, petition: Petition) -> anyhow::Result<Revision> {
-        let here = || self.note(&self.relay.member, &petition);
+    pub async fn submit(&self, request: ClusterRequest) -> anyhow::Result<Revision> {
+        let here = || self.note(&self.relay.member, &request);
         self.relay
-            .ask_leader(Question::Plead(petition.clone()), here)
+            .ask_leader(Question::Submit(request.clone()), here)
             .await
     }
 
     /// The leader's part.
-    pub async fn note(&self, from: &MemberName, petition: &Petition) -> Receipt<Revision> {
-        Receipt::of(self.try_to_note(from, petition).await.transpose())
+    pub async fn note(&self, from: &MemberName, request: &ClusterRequest) -> Receipt<Revision> {
+        Receipt::of(self.try_to_note(from, request).await.transpose())
     }
 
     async fn try_to_note(
         &self,
         from: &MemberName,
-        petition: &Petition,
+        request: &ClusterRequest,
     ) -> anyhow::Result<Option<Revision>> {
         let Some(status) = self.relay.status_as_leader(from)? else {
             return Ok(None);
         };
         let (key, stored) = (
-            &petition.cluster,
-            named::get(&self.records, &petition.cluster)?,
+            &request.cluster,
+            named::get(&self.records, &request.cluster)?,
         );
         let (read, record) = (stored.revision, named::readable(&stored)?);
         let shape = (record.spec().context("no spec of it has been accepted")?).shape();
@@ -57,16 +57,16 @@ impl ClusterCommands {
             fresh: crate::credentials::fresh_secrets(shape)?.authorities,
             asker: Asker {
                 member: from.clone(),
-                ..petition.asker.clone()
+                ..request.asker.clone()
             },
             moment: Moment {
                 read,
                 time: Timestamp::now(),
             },
         };
-        let next = commands::note(record, &petition.command, &circumstances);
+        let next = commands::note(record, &request.command, &circumstances);
         let next = next.with_context(|| format!("nothing was done to {key}"))?;
-        let is_noted = petition.dry_run
+        let is_noted = request.dry_run
             || next == *record
             || self
                 .relay

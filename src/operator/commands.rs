@@ -15,10 +15,10 @@ use super::callers;
 use super::cluster_commands::{ClusterCommands, Noted};
 use super::description::Describer;
 use super::group_view::GroupView;
-use super::history::History;
+use super::history::Decisions;
 use super::previews::Previews;
 use super::progress::ClusterProgress;
-use super::relay::{BrokerRequest, Petition, Relay, Whereabouts};
+use super::relay::{BrokerRequest, ClusterRequest, Relay, Whereabouts};
 use crate::api::{BrokerName, Command};
 use crate::backup::agent::Ask;
 use crate::cluster::{self, Scope, client::describe};
@@ -118,10 +118,10 @@ impl Commands {
                     &self.describer.member,
                     self.consensus.status().borrow().clone(),
                 );
-                result = Some(json!(History::of(&asked, &self.records, here, &status)?));
+                result = Some(json!(Decisions::of(&asked, &self.records, here, &status)?));
                 format!("This is the history of {}, as {here} has it.", asked.name)
             }
-            Command::Outlook(asked) => {
+            Command::Progress(asked) => {
                 let here = &self.describer.member;
                 result = Some(json!(ClusterProgress::of(&asked, &self.records, here)?));
                 format!("This is {}, as {here} has it.", asked.name)
@@ -157,20 +157,20 @@ impl Commands {
                 }));
                 format!("These brokers of {cluster} have data.")
             }
-            Command::Plead {
+            Command::Submit {
                 cluster,
                 command,
                 dry_run,
             } => {
                 let asker = asker().await;
-                let petition = Petition {
+                let request = ClusterRequest {
                     cluster,
                     command,
                     dry_run,
                     asker,
                 };
                 result = Some(json!(Noted {
-                    id: self.cluster_commands.submit(petition).await?
+                    id: self.cluster_commands.submit(request).await?
                 }));
                 if dry_run {
                     "It would be noted."

@@ -12,7 +12,7 @@ use crate::plan::journal::Entry;
 /// It is also what `history -o json` prints, so its fields stay.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct History {
+pub struct Decisions {
     pub namespace: String,
     pub name: String,
     /// The oldest is first.
@@ -21,7 +21,7 @@ pub struct History {
     pub gaps: Vec<String>,
 }
 
-impl History {
+impl Decisions {
     pub(super) fn of(
         name: &ClusterName,
         records: &Records,

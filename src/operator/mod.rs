@@ -43,7 +43,7 @@ pub use self::cluster_commands::Noted;
 use self::description::Describer;
 pub use self::description::{Description, Group, PeerState};
 pub use self::group_view::GroupView;
-pub use self::history::History;
+pub use self::history::Decisions;
 pub use self::named::UNKNOWN;
 pub use self::progress::ClusterProgress;
 pub use self::relay::Whereabouts;

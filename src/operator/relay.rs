@@ -34,7 +34,8 @@ pub enum Question {
     /// Answered with a `Receipt<Preview>`.
     Preview(Proposal),
     /// Answered with a `Receipt<Revision>`.
-    Plead(Petition),
+    #[serde(rename = "Plead")]
+    Submit(ClusterRequest),
     /// For the member that takes the backups. Answered with a `Receipt` of its agent's answer.
     Consult(ClusterKey, Ask),
     /// Answered with a `Receipt` of each of the member's brokers with etcd's revision.
@@ -42,7 +43,8 @@ pub enum Question {
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Petition {
+#[schemars(rename = "Petition")]
+pub struct ClusterRequest {
     pub cluster: ClusterKey,
     #[serde(rename = "plea")]
     pub command: ClusterCommand,
@@ -136,7 +138,7 @@ impl Relay {
                     self.ask(leader, &question)
                         .await
                         .map_err(|error| match question {
-                            Question::Note(_) | Question::Plead(_) => anyhow!(
+                            Question::Note(_) | Question::Submit(_) => anyhow!(
                                 "asking the leader, {leader}: {error:#}; {}",
                                 RequestError::Unconfirmed
                             ),

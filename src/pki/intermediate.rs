@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rustls::pki_types::CertificateDer;
 
-use super::{Authority, Certificate, Error, Identity, Leaf, Trust, pem};
+use super::{Authority, Certificate, Error, KeyAndCertificate, Leaf, Trust, pem};
 
 /// All three are PEM, spelt alike however they were written.
 pub struct Intermediate {
@@ -54,8 +54,10 @@ impl Intermediate {
             intermediate.key.as_bytes(),
         )?;
         let issued = kept.issue(leaf, now)?;
-        let verification =
-            Identity::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes())?;
+        let verification = KeyAndCertificate::from_pem(
+            issued.certificate_pem.as_bytes(),
+            issued.key_pem.as_bytes(),
+        )?;
         let trust = Trust::from_pem(intermediate.certificate.as_bytes())?;
         trust
             .verify_client(verification.chain())

@@ -15,7 +15,9 @@ use rustls::{CertificateError, ClientConfig, ServerConfig};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Certificate, Error, Identity, Leaf, Trust, Usage, client_config, server_config};
+use super::{
+    Certificate, Error, KeyAndCertificate, Leaf, Trust, Usage, client_config, server_config,
+};
 use crate::names::MemberName;
 
 const DOMAIN: &str = ".stretchplane.internal";
@@ -74,13 +76,17 @@ impl Credentials {
         let file = |file| move |cause| CredentialsError::File { file, cause };
         let trust = Trust::from_pem(ca).map_err(file("ca.crt"))?;
         let leaf = Certificate::from_pem(certificate).map_err(file("tls.crt"))?;
-        let identity = Identity::from_pem(certificate, key).map_err(file("tls.key"))?;
+        let identity = KeyAndCertificate::from_pem(certificate, key).map_err(file("tls.key"))?;
         check(member, &leaf, identity.chain(), &trust)?;
         Self::assemble(trust, &identity, leaf.not_after).map_err(file("tls.crt"))
     }
 
     /// Checks nothing, so that tests can present what a peer must refuse.
-    pub fn assemble(trust: Trust, identity: &Identity, expires: Timestamp) -> Result<Self, Error> {
+    pub fn assemble(
+        trust: Trust,
+        identity: &KeyAndCertificate,
+        expires: Timestamp,
+    ) -> Result<Self, Error> {
         let mut client = client_config(&trust, Some(identity))?;
         let mut server = server_config(&trust, identity)?;
         client.alpn_protocols = vec![b"h2".to_vec()];

@@ -15,7 +15,7 @@ pub use certificate::Certificate;
 pub use intermediate::Intermediate;
 pub use member::{Credentials, dns_name, member_leaf, reload};
 pub use pem::certificates;
-pub use tls::{Identity, Trust, client_config, server_config};
+pub use tls::{KeyAndCertificate, Trust, client_config, server_config};
 
 /// From when on a member's certificate is warned of, as in the alert.
 pub const EXPIRES_SOON: jiff::SignedDuration = jiff::SignedDuration::from_hours(14 * 24);

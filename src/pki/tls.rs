@@ -68,9 +68,9 @@ impl Trust {
 
 /// A certificate chain, and the key that is known to belong to it.
 #[derive(Clone, Debug)]
-pub struct Identity(Arc<CertifiedKey>);
+pub struct KeyAndCertificate(Arc<CertifiedKey>);
 
-impl Identity {
+impl KeyAndCertificate {
     pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self, Error> {
         let certified =
             CertifiedKey::from_der(pem::certificates(chain)?, pem::private_key(key)?, &PROVIDER);
@@ -94,7 +94,10 @@ impl Identity {
 }
 
 /// The caller sets ALPN.
-pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<ClientConfig, Error> {
+pub fn client_config(
+    trust: &Trust,
+    identity: Option<&KeyAndCertificate>,
+) -> Result<ClientConfig, Error> {
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()?
         .with_webpki_verifier(trust.servers.clone());
@@ -105,7 +108,7 @@ pub fn client_config(trust: &Trust, identity: Option<&Identity>) -> Result<Clien
 }
 
 /// The caller sets ALPN.
-pub fn server_config(trust: &Trust, identity: &Identity) -> Result<ServerConfig, Error> {
+pub fn server_config(trust: &Trust, identity: &KeyAndCertificate) -> Result<ServerConfig, Error> {
     Ok(ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .with_client_cert_verifier(trust.clients.clone())

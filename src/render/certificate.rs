@@ -11,7 +11,7 @@ use x509_parser::pem::parse_x509_pem;
 
 use crate::credentials::credential::{CLIENT_FACING, Keys};
 use crate::credentials::{LEAF_LIFETIME, open_authority};
-use crate::pki::{self, Certificate, Identity, Leaf, Usage};
+use crate::pki::{self, Certificate, KeyAndCertificate, Leaf, Usage};
 use crate::plan::{Authority, Holder, Secrets};
 
 /// A Secret's `data`.
@@ -96,7 +96,7 @@ fn serves(pem: &[u8], key: &[u8], leaf: &Leaf, authority: &Authority, now: Times
         && certificate.common_name.as_deref().unwrap_or_default() == leaf.common_name
         && leaf.names.iter().all(has_name)
         && is_signed_by(pem, authority.certificate.as_bytes()).is_some()
-        && Identity::from_pem(pem, key).is_ok()
+        && KeyAndCertificate::from_pem(pem, key).is_ok()
 }
 
 /// By the first of the authority's certificates. Any other is only trusted.

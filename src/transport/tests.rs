@@ -19,7 +19,7 @@ use super::proto::{Batch, Opaque, Receipt};
 use super::*;
 use crate::consensus::{self, Driver, MAX_MESSAGE_BYTES, MessageKind, Outgoing, Transport as _};
 use crate::names::MemberName;
-use crate::pki::{self, Authority, Identity, Leaf, Trust};
+use crate::pki::{self, Authority, KeyAndCertificate, Leaf, Trust};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -43,7 +43,8 @@ fn credentials(
     at: Timestamp,
 ) -> Arc<Credentials> {
     let issued = issuer.issue(leaf, at).unwrap();
-    let identity = Identity::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes());
+    let identity =
+        KeyAndCertificate::from_pem(issued.certificate_pem.as_bytes(), issued.key_pem.as_bytes());
     let trust = Trust::from_pem(trusted.certificate_pem().as_bytes()).unwrap();
     Arc::new(Credentials::assemble(trust, &identity.unwrap(), at + HOUR).unwrap())
 }

@@ -165,3 +165,20 @@ pub fn documents(yaml: &str) -> Result<Vec<serde_json::Value>> {
     documents.retain(|document| !document.is_null());
     Ok(documents)
 }
+
+/// The upper of the middle two, if there are two.
+pub fn median<T: Copy + Ord>(mut samples: Vec<T>) -> T {
+    samples.sort();
+    samples[samples.len() / 2]
+}
+
+/// The kinds that a StretchCluster has in each member.
+pub const CHILDREN: [&str; 7] = [
+    "nodepools",
+    "statefulsets",
+    "services",
+    "endpointslices",
+    "poddisruptionbudgets",
+    "configmaps",
+    "secrets",
+];

@@ -22,7 +22,7 @@ const MOST_UNSTORED: usize = 1000;
 #[derive(Default)]
 pub struct Progress {
     /// From the last look at the store.
-    pub holdings: Option<Holdings>,
+    pub holdings: Option<Inventory>,
     /// The changes above this revision are in the store with no gap, or on their way there.
     pub unbroken_since: Option<i64>,
     /// The store has every change that was made before this.
@@ -43,7 +43,7 @@ pub struct Progress {
     pub with_retention: Trouble,
 }
 
-pub struct Holdings {
+pub struct Inventory {
     pub status: BackupStatus,
     /// These three are the last of the present timeline.
     pub newest: Option<Snapshot>,
@@ -115,7 +115,7 @@ impl Progress {
         self.unstored.retain(|(revision, _)| *revision > stored);
     }
 
-    /// Says whether the store may now hold another trial.
+    /// Says whether the store may now hold another verification.
     pub fn hear(&mut self, policy: &Policy, verifier: &Verifier) -> bool {
         self.ticket(policy).as_ref() == Some(&verifier.ticket) && self.verification.hear(verifier)
     }
@@ -162,7 +162,7 @@ impl Progress {
             (
                 self.failed_verification()
                     .is_some_and(|(verification, _)| verification.point.snapshot == newest.name),
-                "the last one has failed a trial",
+                "the last one has failed its verification",
             ),
         ];
         calls
@@ -236,10 +236,7 @@ impl Progress {
             return failing(&format!("the snapshot that was due at {due} is not done"));
         }
         if let Some((verification, why)) = self.failed_verification() {
-            let message = format!(
-                "the trial restore at {:.0} failed: {why}",
-                verification.time
-            );
+            let message = format!("the verification at {:.0} failed: {why}", verification.time);
             return Verdict::no(Reason::TrialFailed, message);
         }
         let unverified = self.verification.verdict(policy, self.last_verification());
@@ -247,7 +244,7 @@ impl Progress {
             .unwrap_or_else(|| Verdict::yes(Reason::AsExpected, self.reassurance(policy, holdings)))
     }
 
-    fn reassurance(&self, policy: &Policy, holdings: &Holdings) -> String {
+    fn reassurance(&self, policy: &Policy, holdings: &Inventory) -> String {
         let mut message = "snapshots are on schedule".to_owned();
         if policy.continuous {
             message += ", and every change is archived";

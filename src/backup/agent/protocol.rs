@@ -49,7 +49,7 @@ pub enum VerifierState {
     Running,
     Interrupted(String),
     Failed(String),
-    /// It has recorded a trial, whether or not that passed.
+    /// It has recorded a verification, whether or not that passed.
     Done,
 }
 

@@ -81,7 +81,7 @@ impl Setup {
             return Ok(None);
         }
         let trust = pki::Trust::from_pem(self.read(PEER.authority)?.as_bytes())?;
-        let identity = pki::Identity::from_pem(
+        let identity = pki::KeyAndCertificate::from_pem(
             self.read(PEER.certificate)?.as_bytes(),
             self.read(PEER.key)?.as_bytes(),
         )?;

@@ -24,7 +24,7 @@ const INTERRUPTIONS_THAT_COUNT: u32 = 5;
 
 #[derive(Default)]
 pub struct VerifierSchedule {
-    /// Counts the verifiers that have ended, and those in a row that have recorded no trial.
+    /// Counts the verifiers that have ended, and those in a row that have recorded no verification.
     ended: u64,
     setbacks: u32,
     verdict: Option<Verdict>,
@@ -70,7 +70,7 @@ impl VerifierSchedule {
         if self.setbacks >= that_count {
             self.verdict = Some(Verdict::no(
                 reason,
-                format!("no trial restore gets to its end: {why}"),
+                format!("no verification gets to its end: {why}"),
             ));
         }
         self.end()

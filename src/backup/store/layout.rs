@@ -138,7 +138,7 @@ impl Stored {
     }
 }
 
-/// For a snapshot or a trial. Such names sort by time.
+/// For a snapshot or a verification. Such names sort by time.
 pub fn unique_name(time: Timestamp) -> String {
     format!(
         "{}-{:08x}",
@@ -192,7 +192,7 @@ impl Snapshot {
     }
 }
 
-/// How a trial restore ended.
+/// How a verification ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verification {
     pub name: String,

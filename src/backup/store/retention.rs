@@ -17,7 +17,7 @@ use super::upload::Upload;
 
 /// `catalogue` is of one lineage, and `cutoff` the earliest moment that must stay restorable.
 ///
-/// The newest chain stays, and so does the last that a trial has proved. Says whether any went.
+/// The newest chain stays, and so does the last that a verification has proved. Says whether any went.
 pub async fn prune(
     bucket: &Bucket,
     catalogue: &Catalogue,

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use self::manifests::Manifests;
 use super::kubeconfig::Target;
-use super::screen::{self, Format, Output, count};
+use super::screen::{self, Output, OutputFormat, count};
 use super::waiting::interruptible;
 use super::{Reported, request, say};
 use crate::api::Command;
@@ -85,8 +85,10 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     }
 
     match args.output.format {
-        Format::Text => screen::show(&Vec::from_iter(plans.iter().map(view::render)).join("\n"))?,
-        Format::Json => say(serde_json::to_string_pretty(&plans)?)?,
+        OutputFormat::Text => {
+            screen::show(&Vec::from_iter(plans.iter().map(view::render)).join("\n"))?
+        }
+        OutputFormat::Json => say(serde_json::to_string_pretty(&plans)?)?,
     }
     if (plans.iter()).any(|it| it.preview.refusal.is_some() || it.preview.dead_end.is_some()) {
         bail!(Reported);

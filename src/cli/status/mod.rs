@@ -18,7 +18,7 @@ pub use self::overview::{Health, Overview};
 pub use self::stretch::Stretch;
 pub use self::view::render;
 use super::kubeconfig::Target;
-use super::screen::{Format, Output};
+use super::screen::{Output, OutputFormat};
 use super::waiting::interruptible;
 use super::{Reported, listing, request, say, screen};
 use crate::api::Command;
@@ -60,8 +60,8 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     }
     let overview = interruptible(look(&client)).await?;
     match args.output.format {
-        Format::Text => screen::show(&render(&overview, args.all))?,
-        Format::Json => say(serde_json::to_string_pretty(&overview)?)?,
+        OutputFormat::Text => screen::show(&render(&overview, args.all))?,
+        OutputFormat::Json => say(serde_json::to_string_pretty(&overview)?)?,
     }
     match overview.health {
         Health::Healthy | Health::Changing => Ok(()),
@@ -74,10 +74,10 @@ async fn watch(client: &Client, args: &Args) -> anyhow::Result<()> {
     loop {
         let overview = look(client).await;
         let frame = match args.output.format {
-            Format::Json => serde_json::to_string(&overview)? + "\n",
-            Format::Text => render(&overview, args.all) + "\n",
+            OutputFormat::Json => serde_json::to_string(&overview)? + "\n",
+            OutputFormat::Text => render(&overview, args.all) + "\n",
         };
-        if args.output.format == Format::Text && io::stdout().is_terminal() {
+        if args.output.format == OutputFormat::Text && io::stdout().is_terminal() {
             write!(io::stdout(), "{CLEAR_SCREEN}")?;
         }
         match anstream::stdout().write_all(frame.as_bytes()) {

@@ -55,9 +55,9 @@ impl Core {
             (Body::Receipt { index, received }, Some(node)) => {
                 node.take_receipt(&mut self.env, from.id, index, received);
             }
-            (Body::Petition(petition), Some(_)) => self.take_petition(name, from, &petition),
+            (Body::GroupRequest(asked), Some(_)) => self.take_request(name, from, &asked),
             (Body::Denial { request, reason }, Some(_)) => self.take_denial(request, reason),
-            (Body::Receipt { .. } | Body::Petition(_) | Body::Denial { .. }, None) => {}
+            (Body::Receipt { .. } | Body::GroupRequest(_) | Body::Denial { .. }, None) => {}
         }
         match outcome {
             Ok(()) => {}

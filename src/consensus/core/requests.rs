@@ -7,9 +7,9 @@ use rand::Rng;
 
 use super::Core;
 use crate::consensus::env::{CallId, Output, Time};
-use crate::consensus::message::{Body, Petition, Sender};
+use crate::consensus::message::{Body, GroupRequest, Sender};
 use crate::consensus::node::Node;
-use crate::consensus::proto::{denial::Reason, petition::Action};
+use crate::consensus::proto::{denial::Reason, group_request::Action};
 use crate::consensus::{Error, RequestError};
 use crate::names::{Epoch, MemberName};
 
@@ -117,14 +117,14 @@ impl Core {
             let reason = node.consider(&self.env, action, member).err()?;
             return Some(Err(denied(reason, member.clone())));
         }
-        let petition = Petition {
+        let asked = GroupRequest {
             request: pending.number,
             term: node.term().0,
             action,
             member: member.clone(),
         };
         let to = node.leader();
-        self.send(leader, to, Body::Petition(petition));
+        self.send(leader, to, Body::GroupRequest(asked));
         None
     }
 
@@ -139,17 +139,17 @@ impl Core {
         }
     }
 
-    pub(super) fn take_petition(&mut self, name: &MemberName, from: Sender, petition: &Petition) {
-        // A petition that was delayed must not undo what was asked for since.
+    pub(super) fn take_request(&mut self, name: &MemberName, from: Sender, asked: &GroupRequest) {
+        // A request that was delayed must not undo what was asked for since.
         let Some(node) = self.node.as_mut().filter(|node| {
             node.is_leader()
-                && node.term().0 == petition.term
+                && node.term().0 == asked.term
                 && node.roster.version == from.roster_version
         }) else {
             return;
         };
-        if let Err(reason) = node.consider(&self.env, petition.action, &petition.member) {
-            let request = petition.request;
+        if let Err(reason) = node.consider(&self.env, asked.action, &asked.member) {
+            let request = asked.request;
             self.send(
                 name.clone(),
                 Some(from.id),

@@ -2,7 +2,7 @@
 
 use super::Node;
 use crate::consensus::env::{Env, Time};
-use crate::consensus::proto::{denial::Reason, petition::Action};
+use crate::consensus::proto::{denial::Reason, group_request::Action};
 use crate::consensus::roster::{Roster, Seat};
 use crate::consensus::{Format, NodeId, convert};
 use crate::names::MemberName;

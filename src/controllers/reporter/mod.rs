@@ -6,7 +6,7 @@ mod agent_pod;
 mod agents;
 mod answering;
 mod external_addresses;
-mod look;
+mod inventory;
 mod offers;
 mod outbox;
 mod past;
@@ -46,7 +46,7 @@ use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Records, Report, Stored};
 
 const PROBE_AT_REST: Duration = Duration::from_secs(2);
-/// At rest, this many glances come between two looks. A glance finds a broker that has failed, or a
+/// At rest, this many quick probes come between two looks. A quick probe finds a broker that has failed, or a
 /// new leader. An alarm, a database's size or a member that was added by hand waits for the look.
 const QUICK_PROBES: u32 = 4;
 const BEAT_IN_MS: u32 = 200;
@@ -91,7 +91,7 @@ impl Shared {
         }
     }
 
-    /// Returns when the next look is due, which is at once if a glance finds a change.
+    /// Returns when the next look is due, which is at once if a quick probe finds a change.
     async fn rest(&self, probes: &Probes) {
         self.pause().await;
         for _ in 0..QUICK_PROBES {
@@ -102,7 +102,7 @@ impl Shared {
         }
     }
 
-    /// Ends on a beat that all lookouts share, since waking a thread costs more than a glance does.
+    /// Ends on a beat that all lookouts share, since waking a thread costs more than a quick probe does.
     async fn pause(&self) {
         let past_the_beat = self.started.elapsed().subsec_millis() % BEAT_IN_MS;
         sleep(PROBE_AT_REST.saturating_sub(Duration::from_millis(past_the_beat.into()))).await;
@@ -350,7 +350,7 @@ impl Lookout {
         let projected = self.news.borrow_and_update().clone().unwrap_or_default();
         let stored = self.stored();
         let record = stored.as_ref().and_then(|stored| stored.record().ok());
-        let (mut report, has_acted) = look::read(&self.shared.cache, &self.key, record);
+        let (mut report, has_acted) = inventory::read(&self.shared.cache, &self.key, record);
         let sources = self.shared.sources(&self.key);
         let revision = stored.as_ref().map(|stored| stored.revision);
         self.agents

@@ -97,7 +97,7 @@ fn shortened(mut file: Value) -> Result<Value> {
         for (long, short) in [
             ("[5m]", "[15s]"),
             ("[15m]", "[45s]"),
-            // How long a snapshot or a trial may be overdue.
+            // How long a snapshot or a verification may be overdue.
             ("> 1800", "> 20"),
             ("> 3 * 3600", "> 20"),
         ] {

@@ -191,7 +191,7 @@ impl<'a> Clients<'a> {
                 let age = held
                     .filter(|_| lease.is_none())
                     .map(|(_, renewed)| renewed.elapsed());
-                // A leader that is cut off acknowledges renewals for a moment, and its heir never
+                // A leader that is cut off acknowledges renewals for a moment, and its successor never
                 // hears of them.
                 ensure!(
                     age.is_none_or(|age| age > LEASE / 2),

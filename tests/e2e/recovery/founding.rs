@@ -85,9 +85,11 @@ async fn a_new_group_that_knows_only_the_bucket_gets_keys_and_users_back(lab: La
     let status = client.etcdctl().args(["auth", "status"]).run().await?;
     ensure!(status.contains("Status: true"), "{status}");
     orders.reaches(east, "BackedUp=True").await?;
-    eventually("a trial with authentication on", PATIENCE, async || {
-        says(&orders, east, "backup list orders", 0, "passed").await
-    })
+    eventually(
+        "a verification with authentication on",
+        PATIENCE,
+        async || says(&orders, east, "backup list orders", 0, "passed").await,
+    )
     .await?;
     Ok(())
 }

@@ -179,7 +179,7 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
         "no restore is under way",
     )
     .await?;
-    // Once the trial is over, nothing replaces the damaged snapshot.
+    // Once the verification is over, nothing replaces the damaged snapshot.
     eventually("a trial", PATIENCE, async || {
         ensure!(orders.copy(east).await?["status"]["backup"]["lastVerifiedTime"].is_string());
         Ok(())

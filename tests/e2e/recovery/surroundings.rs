@@ -102,7 +102,7 @@ async fn a_plain_drain_moves_the_backups(lab: Lab) -> Result {
     let orders = backed_up(&world, &s3).await?;
     let drained = assignee(&world, &orders).await?;
     let witness = world.others(drained)[0];
-    eventually("the first trial to end", PATIENCE, async || {
+    eventually("the first verification to end", PATIENCE, async || {
         ensure!(orders.copy(witness).await?["status"]["backup"]["lastVerifiedTime"].is_string());
         ensure!(agents(drained, &world.namespace).await?.len() == 1);
         Ok(())

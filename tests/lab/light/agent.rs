@@ -228,7 +228,6 @@ impl Agent {
         agent.args([
             "agent",
             job,
-            "--engine=etcd",
             "--stretch-cluster=data/orders",
             &format!("--order={order}"),
         ]);
@@ -240,7 +239,9 @@ impl Agent {
             agent.arg(flag).arg(path);
         }
         if self.binary == tools::stretchplane() {
-            agent.arg("--encryption").arg(&self.folder);
+            agent
+                .args(["--engine=etcd", "--encryption"])
+                .arg(&self.folder);
         }
         agent
     }
@@ -288,7 +289,7 @@ impl Agent {
         })
     }
 
-    /// Makes one trial restore.
+    /// Makes one verification.
     pub async fn try_once(&self) -> Result<Ended> {
         self.run("verify", &self.order, &self.folder, &[]).await
     }

@@ -185,7 +185,7 @@ async fn a_restore_and_a_trial_wait_out_a_busy_store_and_resume_a_broken_read(la
     assert_eq!(
         scene.s3.names("orders", ".json").await?.len(),
         1,
-        "a trial was recorded"
+        "a verification was recorded"
     );
 
     let asked = gateway.count(&[]);

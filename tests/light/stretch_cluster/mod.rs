@@ -123,15 +123,7 @@ impl Member {
     async fn children(&self, name: &str) -> Result<Vec<Value>> {
         let selector = format!("stretchplane.dev/cluster%3D{name}");
         let mut children = Vec::new();
-        for plural in [
-            "nodepools",
-            "statefulsets",
-            "services",
-            "endpointslices",
-            "poddisruptionbudgets",
-            "configmaps",
-            "secrets",
-        ] {
+        for plural in crate::lab::CHILDREN {
             children.extend(self.cluster.list(plural, NAMESPACE, &selector).await?);
         }
         Ok(children)

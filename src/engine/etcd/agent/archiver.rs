@@ -17,7 +17,7 @@ use super::follower::Follower;
 use super::snapshot;
 use crate::api::ArchiveOrder;
 use crate::backoff::backoff;
-use crate::backup::agent::progress::{Holdings, Progress};
+use crate::backup::agent::progress::{Inventory, Progress};
 use crate::backup::agent::server::{self, Shared};
 use crate::backup::agent::setup::Setup;
 use crate::backup::store::{self, Bucket, Catalogue};
@@ -239,7 +239,7 @@ fn publish(
     let has_had_one = before
         .as_ref()
         .is_some_and(|it| it.has_lost_all || it.newest.is_some());
-    progress.holdings = Some(Holdings {
+    progress.holdings = Some(Inventory {
         status: catalogue.status(),
         newest: newest.cloned(),
         window: present.and_then(|it| it.windows.last().copied()),

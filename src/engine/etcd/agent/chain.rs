@@ -68,7 +68,7 @@ impl Chain<'_> {
         )
     }
 
-    /// As a trial that has failed, which calls for a new snapshot.
+    /// As a verification that has failed, which calls for a new snapshot.
     async fn record(&self, damage: &Damage, point: Point) {
         let verification = Verification::new(point, Some(damage.to_string()));
         if let Err(error) = self

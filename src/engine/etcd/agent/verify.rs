@@ -1,4 +1,4 @@
-//! A trial restore: brings the newest chain back in a scratch etcd, and compares it with the live engine.
+//! A verification: brings the newest chain back in a scratch etcd, and compares it with the live engine.
 
 use std::time::Duration;
 
@@ -20,12 +20,12 @@ use crate::backup::store::{Bucket, Changes, Damage, History, Locked, Snapshot, V
 
 const TIME_TO_ARCHIVE: Duration = Duration::from_secs(30);
 
-/// It names no key, since trials are stored unencrypted and shown in status.
+/// It names no key, since verifications are stored unencrypted and shown in status.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct Mismatch(String);
 
-/// Records the trial in the store. An error means that nothing was learnt of the backups.
+/// Records the verification in the store. An error means that nothing was learnt of the backups.
 pub async fn verify(setup: &Setup, order: &ArchiveOrder) -> anyhow::Result<()> {
     let (bucket, timeline) = (setup.bucket(&order.backup.store)?, &order.timeline);
     let history = History::read(&bucket, &timeline.lineage, &timeline.id).await?;

@@ -22,7 +22,7 @@ use crate::engine::testing::{
 use crate::engine::version::Version;
 use crate::engine::{Adapter, CREDENTIALS_DIRECTORY, Error, Halt, Probe, Reach};
 use crate::names::BrokerId;
-use crate::pki::{self, Identity, Trust};
+use crate::pki::{self, KeyAndCertificate, Trust};
 use crate::plan::Exit;
 
 /// How much of a container's log the kubelet keeps as its termination message.
@@ -296,7 +296,7 @@ async fn a_restart_lets_a_transferee_lead_and_does_not_wait_for_one() {
         .pool
         .transferees
         .push(cluster.bench.name(transferee));
-    eventually("the heir to lead", async || {
+    eventually("the transferee to lead", async || {
         cluster.finish(&restart).await;
         let leader = cluster.leader().await;
         (leader == transferee).then_some(()).ok_or(leader)
@@ -361,7 +361,7 @@ async fn each_port_takes_only_its_own_kind_of_certificate() {
         let trust = Trust::from_pem(&bench.credential(0, trusted.authority)).unwrap();
         let identity = presented.map(|keys| {
             let [chain, key] = [keys.certificate, keys.key].map(|it| bench.credential(0, it));
-            Identity::from_pem(&chain, &key).unwrap()
+            KeyAndCertificate::from_pem(&chain, &key).unwrap()
         });
         let config = pki::client_config(&trust, identity.as_ref()).unwrap();
         let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(config));

@@ -17,7 +17,7 @@ use crate::api::EngineKind;
 use crate::credentials::credential;
 use crate::engine::testing::{Bench, PATIENCE};
 use crate::engine::{Adapter, Admin, Error, Probe};
-use crate::pki::{self, Identity, Trust};
+use crate::pki::{self, KeyAndCertificate, Trust};
 
 struct Cluster {
     bench: Bench,
@@ -46,7 +46,7 @@ impl Cluster {
             let keys = credential::CLIENT_FACING;
             let [authority, chain, key] = [keys.authority, keys.certificate, keys.key]
                 .map(|file| self.bench.credential(index, file));
-            let identity = Identity::from_pem(&chain, &key).unwrap();
+            let identity = KeyAndCertificate::from_pem(&chain, &key).unwrap();
             pki::server_config(&Trust::from_pem(&authority).unwrap(), &identity).unwrap()
         });
         let server = server::serve(&self.model, id, &self.bench.name(index), tls).await;

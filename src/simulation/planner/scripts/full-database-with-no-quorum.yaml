@@ -1,4 +1,4 @@
-# With no quorum, no round of relief begins. Each would find nothing to do, and be followed by another.
+# With no quorum, no round of reclaiming space begins. Each would find nothing to do, and be followed by another.
 engine: etcd
 pools: [1, 1, 1]
 authors: 1

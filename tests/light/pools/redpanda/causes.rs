@@ -169,7 +169,13 @@ async fn a_pause_is_timed_from_its_start(lab: Lab) -> Result {
             Ok(())
         })
         .await?;
-        edit(east, NAME, json!({"paused": true})).await?;
+        // With no change to hold back, it would be paused only until the members had confirmed the spec.
+        edit(
+            east,
+            NAME,
+            json!({"paused": true, "image": "redpanda:v25.1.4"}),
+        )
+        .await?;
         let paused = since(reaches(east, NAME, "Progressing=False/Paused", "").await?)?;
         ensure!(paused > at_rest, "it is said to have begun at {paused}");
         Ok(())
