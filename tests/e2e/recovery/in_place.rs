@@ -180,7 +180,7 @@ async fn a_restore_outlives_its_leader_at_each_stage_and_one_that_fails_stops_no
     )
     .await?;
     // Once the verification is over, nothing replaces the damaged snapshot.
-    eventually("a trial", PATIENCE, async || {
+    eventually("a verification", PATIENCE, async || {
         ensure!(orders.copy(east).await?["status"]["backup"]["lastVerifiedTime"].is_string());
         Ok(())
     })

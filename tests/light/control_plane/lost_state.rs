@@ -140,9 +140,6 @@ async fn a_follower_that_missed_a_compaction_catches_up_by_snapshot(lab: Lab) ->
     }
     raft_exceeds(&east.operator, r#"snapshots_sent_total{peer="west"}"#, 0.0).await?;
 
-    // Of the 200 records written, the rule keeps a snapshot, as much log again, and 32 entries before it.
-    const RECORD_BYTES: usize = 66_000;
-    let most = (2 * NAMES.len() + 32) * RECORD_BYTES;
     eventually("old chunks to be deleted", PATIENCE, async || {
         let chunks = east
             .cluster
@@ -150,7 +147,15 @@ async fn a_follower_that_missed_a_compaction_catches_up_by_snapshot(lab: Lab) ->
             .await?;
         let size = |chunk: &Value| chunk["data"]["raft"].as_str().map_or(0, str::len) * 3 / 4;
         let stored: usize = chunks.iter().map(size).sum();
-        ensure!((1..most).contains(&stored), "{stored} bytes are stored");
+        let each = Vec::from_iter(
+            chunks
+                .iter()
+                .map(|chunk| format!("{}: {}", chunk["metadata"]["name"], size(chunk))),
+        );
+        ensure!(
+            (1..3 << 20).contains(&stored),
+            "{stored} bytes are stored, in {each:?}"
+        );
         Ok(())
     })
     .await?;
