@@ -94,15 +94,15 @@ async fn a_follower_that_missed_a_compaction_catches_up_by_snapshot(lab: Lab) ->
     }
     west.operator.kill();
 
-    // Large specs fill the log soon, and make a snapshot of several pieces. A record holds the
-    // ballast up to three times, and must stay within its limit.
+    // Large specs fill the log soon, and make a snapshot of several pieces. The ballast is in
+    // no template, since a record keeps more of those the later its members report.
     let mut version = 1;
     let commit = async || raft(&east.operator, "commit_index").await;
     let left_at = commit().await?;
     while commit().await? < left_at + 200.0 {
         version += 1;
-        let ballast = json!({"annotations": {"ballast": "x".repeat(20_000)}});
-        let patch = json!({"spec": {"image": super::image(version), "podTemplate": ballast}});
+        let ballast = json!({"type": "NodePort", "annotations": {"ballast": "x".repeat(52_000)}});
+        let patch = json!({"spec": {"image": super::image(version), "externalService": ballast}});
         for name in NAMES {
             east.cluster
                 .patch("stretchclusters", DATA, name, &patch)
