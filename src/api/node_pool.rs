@@ -230,8 +230,20 @@ impl Action {
 
     /// The broker that answers nothing while this is done.
     pub fn takes_down(&self) -> Option<&str> {
-        self.broker()
-            .filter(|_| matches!(self, Self::Restart { .. } | Self::Defragment { .. }))
+        match self {
+            Self::Restart { broker, .. } | Self::Defragment { broker, .. } => Some(broker),
+            Self::Resume { .. }
+            | Self::Add { .. }
+            | Self::Promote { .. }
+            | Self::Remove { .. }
+            | Self::Reinstate { .. }
+            | Self::Configure { .. }
+            | Self::Authorize { .. }
+            | Self::Compact { .. }
+            | Self::Checkpoint { .. }
+            | Self::Disarm {}
+            | Self::Lead { .. } => None,
+        }
     }
 
     pub fn broker(&self) -> Option<&str> {

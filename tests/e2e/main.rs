@@ -20,7 +20,6 @@ mod upgrade;
 
 /// These keep to their own namespaces. Any other test disturbs a cluster or an operator, and so runs alone.
 const SIDE_BY_SIDE: &[&str] = &[
-    "day_two::gitops",
     "day_two::previews",
     "etcd_upgrade",
     "recovery::founding::an_existing_etcd",
@@ -37,6 +36,7 @@ const LONG: &[&str] = &[
     "chaos",
     "day_two::clients",
     "day_two::gateway",
+    "day_two::gitops",
     "day_two::maintenance",
     "day_two::scale",
     "day_two::space",

@@ -147,7 +147,7 @@ fn retained_volumes_are_not_opened_by_an_earlier_version() {
 
 #[test]
 fn a_restore_that_reaches_the_members_one_by_one_finds_no_empty_claim_in_its_way() {
-    for (kind, last_is_restored) in ENGINES.into_iter().zip([false, true]) {
+    for (kind, last_is_restored) in ENGINES.into_iter().zip([false, true].into_iter().cycle()) {
         let mut world = World::running(kind, &[1, 1, 1]);
         let volumes = std::mem::take(&mut world.engine.volumes);
         let backup =

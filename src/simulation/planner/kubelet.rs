@@ -3,7 +3,6 @@
 use super::engine::Launch;
 use super::world::World;
 use crate::api::{Digest, NodePoolSpec};
-use crate::engine;
 use crate::plan::Exit;
 
 pub struct Pod {
@@ -76,7 +75,7 @@ impl World {
                 peers: set.peers.clone(),
                 token: shared.as_ref()?.1.secrets.token.clone(),
                 quota: (set.templates.get(&pod.template))
-                    .and_then(|it| engine::internals::etcd_quota(&it.config)),
+                    .and_then(|it| self.engine.model().quota(&it.config)),
                 trusted: authority
                     .map(|it| it.certificate.clone())
                     .unwrap_or_default(),

@@ -15,7 +15,7 @@ use crate::plan::commands::broker::{self as request, Refusal, RequestKind};
 use crate::plan::journal::{Asker, Basis};
 use crate::plan::{Record, commands};
 
-pub const ENGINES: [EngineKind; 2] = EngineKind::ALL;
+pub const ENGINES: [EngineKind; EngineKind::ALL.len()] = EngineKind::ALL;
 pub const PROGRESS_DEADLINE: u64 = 120;
 const PATIENCE: u64 = 900;
 

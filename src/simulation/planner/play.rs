@@ -198,7 +198,14 @@ impl Play {
                     member.write_copy(&self.saved, true);
                 }
             }
-            Event::Downgrade(_) if self.outsiders.is_empty() => {
+            // The last release may lack the engine, and a member that cannot read its record stays unseen.
+            Event::Downgrade(_)
+                if self.outsiders.is_empty()
+                    && crate::format::is_readable(
+                        &self.world.engine.kind,
+                        crate::consensus::Format::RELEASED,
+                    ) =>
+            {
                 world.run_version(index, Format::RELEASED)
             }
             Event::Upgrade(_) => world.run_version(index, Format::NEWEST),

@@ -72,7 +72,7 @@ fn a_roll_a_scale_and_a_move_take_the_steps_that_were_foreseen() {
             for (field, value) in [
                 ("image", json!(world.image(1))),
                 ("pools", pools_of(&[3, 2, 1])),
-                ("config", json!({"max-wals": 4})),
+                ("config", json!({world.engine.model().settings()[0]: 4})),
                 ("pools", pools_of(&[1, 2, 1])),
                 ("pools", pools_of(&[3, 2, 0])),
             ] {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{Connection, Granted, Identity, Model};
-use crate::api::{Accounts, Action, NodePoolSpec, Permit};
+use crate::api::{Accounts, Action, NodePoolSpec, Permit, Settings};
 use crate::engine::internals::etcd;
 use crate::engine::{Error, Halt, Probe};
 use crate::names::BrokerId;
@@ -33,6 +33,10 @@ impl Model for Etcd {
             Some(Permit::Found) => engine.found_etcd(broker, launch)?,
             _ => engine.join_etcd(broker, launch)?,
         }))
+    }
+
+    fn quota(&self, settings: &Settings) -> Option<u64> {
+        crate::engine::internals::etcd_quota(settings)
     }
 
     fn newcomer(&self) -> Node {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 pub use self::redpanda::UNKNOWN_PROPERTY;
 use super::engine::{Cluster, Engine, Launch, Node};
-use crate::api::{Action, EngineKind, NodePoolSpec};
+use crate::api::{Action, EngineKind, NodePoolSpec, Settings};
 use crate::engine::{Admin, Error, Fencing, Halt, Probe};
 use crate::names::BrokerId;
 use crate::plan::Exit;
@@ -27,10 +27,16 @@ pub type Identity = (usize, BrokerId);
 
 #[async_trait]
 pub trait Model: Sync {
+    /// Its version follows `:v`.
     fn image(&self, patch: u32) -> String;
 
     /// Those that random histories change.
     fn settings(&self) -> [&'static str; 3];
+
+    /// The size at which a database with these settings is full.
+    fn quota(&self, _settings: &Settings) -> Option<u64> {
+        None
+    }
 
     /// A process starts with a permit and an empty directory. It exits, or may have its identity at once.
     fn start_empty(
