@@ -201,10 +201,7 @@ impl Play {
             // The last release may lack the engine, and a member that cannot read its record stays unseen.
             Event::Downgrade(_)
                 if self.outsiders.is_empty()
-                    && crate::format::is_readable(
-                        &self.world.engine.kind,
-                        crate::consensus::Format::RELEASED,
-                    ) =>
+                    && crate::format::is_readable(&world.engine.kind, Format::RELEASED) =>
             {
                 world.run_version(index, Format::RELEASED)
             }
