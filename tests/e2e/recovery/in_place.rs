@@ -7,7 +7,7 @@ use kube::runtime::{WatchStreamExt, reflector, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
-use super::{archived, backed_up, says, tells};
+use super::{archived, attempt, backed_up, says, tells};
 use crate::lab::full::World;
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
 
@@ -123,7 +123,9 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
         "restored from revision",
     )
     .await?;
-    says(&orders, west, "status", 0, "last snapshot").await?;
+    // Its exit code speaks of the tests that run beside this one too.
+    let status = attempt(&orders, west, "status").await?.stdout;
+    ensure!(status.contains("last snapshot"), "{status}");
 
     let undo = said
         .split('`')
