@@ -98,4 +98,4 @@ release-check: tools ## Run the main job with the packaged crate and chart, as a
 	tests/release-check.sh
 
 tools: ## Install what the tests need
-	@$(INSTALL) clusters monitoring stores pods older newer patroni release
+	@$(INSTALL) clusters monitoring stores pods older newer patroni postgres release

@@ -104,6 +104,10 @@ impl ClusterKey {
         format!("{}-client-{client}", self.name)
     }
 
+    pub fn standbys_service_name(&self) -> String {
+        format!("{}-replicas", self.name)
+    }
+
     pub fn external_service_name(&self) -> String {
         format!("{}-external", self.name)
     }
@@ -127,7 +131,7 @@ impl fmt::Display for ClusterKey {
 
 /// An engine's own id for a broker, as that engine's tools print it.
 #[derive(
-    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 pub struct BrokerId(pub String);
 

@@ -163,34 +163,42 @@ spec:
                 maxItems: 64
                 type: array
               clients:
-                description: "For etcd: the applications, each with its own certificate and keys. It turns authentication on."
+                description: |-
+                  For etcd and PostgreSQL: the applications, each with its own credentials and grants. In etcd it
+                  turns authentication on.
                 items:
-                  description: One application, with a certificate, a user and a role of its own.
+                  description: One application, with credentials of its own.
                   properties:
                     admin:
-                      description: It may use every key, and change the membership and the authentication.
+                      description: "It may do anything: it has etcd's role root, or is a superuser of PostgreSQL."
                       type: boolean
                     grants:
-                      description: The keys that it may use.
+                      description: The keys or the databases that it may use.
                       items:
                         properties:
                           access:
-                            description: Read or ReadWrite.
+                            description: Read or ReadWrite, or for a database also Owner.
                             enum:
                             - Read
                             - ReadWrite
+                            - Owner
+                            type: string
+                          database:
+                            description: "For PostgreSQL: a database, which is made if it is missing."
+                            maxLength: 40
+                            minLength: 1
                             type: string
                           prefix:
-                            description: >-
-                              Every key that starts with this. End it with a slash, or /bill takes in
-                              /billing too.
+                            description: "For etcd: every key that starts with this. End it with a slash, or /bill takes in /billing too."
                             maxLength: 256
                             minLength: 1
                             type: string
                         required:
                         - access
-                        - prefix
                         type: object
+                        x-kubernetes-validations:
+                        - message: a grant has either a prefix or a database
+                          rule: has(self.prefix) != has(self.database)
                       maxItems: 32
                       type: array
                     name:
@@ -212,9 +220,7 @@ spec:
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                       type: string
                     password:
-                      description: >-
-                        It signs in by a password, and its certificate has no name, as etcd's JSON
-                        gateway needs.
+                      description: "For etcd: it signs in by a password, and its certificate has no name, as the JSON gateway needs."
                       type: boolean
                   required:
                   - name
@@ -243,14 +249,27 @@ spec:
                     description: True if absent.
                     type: boolean
                 type: object
+              durability:
+                description: "For PostgreSQL: what a commit waits for."
+                properties:
+                  minimumMembers:
+                    description: |-
+                      A commit waits until it is on disk in so many members. 2 if absent. With 1 it waits for two
+                      while a standby is there, and no failover follows while none is.
+                    format: uint32
+                    maximum: 16.0
+                    minimum: 1.0
+                    type: integer
+                type: object
               engine:
                 description: The system to run. It cannot be changed.
                 enum:
                 - etcd
                 - redpanda
+                - postgres
                 type: string
               externalService:
-                description: "For etcd: the Service NAME-external, in each member with brokers."
+                description: "For etcd and PostgreSQL: the Service NAME-external, in each member with brokers."
                 properties:
                   annotations:
                     additionalProperties:
@@ -1953,7 +1972,7 @@ spec:
                 - message: a StretchCluster may have 64 brokers at most
                   rule: self.map(p, p.replicas).sum() <= 64
               preferredLeaders:
-                description: "For etcd: the members in which its leader should be, the best first."
+                description: "For etcd and PostgreSQL: the members in which its leader or primary should be, the best first."
                 items:
                   maxLength: 63
                   minLength: 1
@@ -1991,7 +2010,7 @@ spec:
                     type: object
                 type: object
               sharedClient:
-                description: "For etcd: false retires the Secret NAME-client, which may use every key. True if absent."
+                description: "For etcd and PostgreSQL: false retires the Secret NAME-client. True if absent."
                 type: boolean
               source:
                 description: "For etcd: what a new engine starts with. It is read only when an empty one would be founded."
@@ -2137,7 +2156,7 @@ spec:
                 properties:
                   authoritySecretName:
                     description: |-
-                      For etcd: your Secret with a CA's tls.crt and tls.key, which then issues what clients and
+                      For etcd and PostgreSQL: your Secret with a CA's tls.crt and tls.key, which then issues what clients and
                       brokers show each other. It must issue nothing else.
                     maxLength: 253
                     pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)?$
@@ -2180,6 +2199,14 @@ spec:
               rule: self.engine != "redpanda" || !has(self.backup)
             - message: source is for etcd only; Redpanda has its own Tiered Storage, set in spec.config
               rule: self.engine != "redpanda" || !has(self.source)
+            - message: >-
+                backup is for etcd only; PostgreSQL does not have it yet, so use pg_dump or
+                pg_basebackup as an admin client
+              rule: self.engine != "postgres" || !has(self.backup)
+            - message: >-
+                source is for etcd only; PostgreSQL does not have it yet, so use pg_dump or
+                pg_basebackup as an admin client
+              rule: self.engine != "postgres" || !has(self.source)
             - message: clients and sharedClient need TLS, as a client is known by its certificate
               rule: >-
                 self.?tls.?enabled.orValue(true) || (size(self.?clients.orValue([])) == 0 &&
@@ -2237,13 +2264,25 @@ spec:
                       nullable: true
                       type: boolean
                     isLeader:
-                      description: Whether it leads the engine.
+                      description: Whether it leads the engine, or is its primary.
                       nullable: true
                       type: boolean
                     isLearner:
                       description: Whether it copies the data without voting yet.
                       nullable: true
                       type: boolean
+                    isSynchronous:
+                      description: "Of a standby: whether its acknowledgement counts for a commit."
+                      nullable: true
+                      type: boolean
+                    lagBytes:
+                      description: |-
+                        Of a standby: how much of the primary's log it has yet to replay, rounded down to a power of
+                        two. Less than 16 MiB is 0.
+                      format: uint64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     member:
                       description: The member that runs it.
                       type: string
@@ -2491,6 +2530,9 @@ spec:
                         Names its data directory. Each new identity gets a new one, so that older data
                         stays.
                       type: string
+                    isStandby:
+                      description: Likewise, for the Service of the standbys.
+                      type: boolean
                     name:
                       description: The name of its pod.
                       type: string
@@ -2567,6 +2609,7 @@ spec:
                     enum:
                     - etcd
                     - redpanda
+                    - postgres
                     type: string
                   networking:
                     enum:

@@ -7,18 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::names::Revision;
 
-/// One application, with a certificate, a user and a role of its own.
+/// One application, with credentials of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Client {
     /// It gets the Secret NAME-client-CLIENT, in each member that has a pool or is in clientMembers.
     #[schemars(length(min = 1, max = 32), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
-    /// The keys that it may use.
+    /// The keys or the databases that it may use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub grants: Vec<Grant>,
-    /// It may use every key, and change the membership and the authentication.
+    /// It may do anything: it has etcd's role root, or is a superuser of PostgreSQL.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub admin: bool,
     /// Its Secret goes there instead. That namespace must consent, in each member, by the annotation
@@ -26,7 +26,7 @@ pub struct Client {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), pattern(r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$"))]
     pub namespace: Option<String>,
-    /// It signs in by a password, and its certificate has no name, as etcd's JSON gateway needs.
+    /// For etcd: it signs in by a password, and its certificate has no name, as the JSON gateway needs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub password: bool,
 }
@@ -34,17 +34,26 @@ pub struct Client {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Grant {
-    /// Every key that starts with this. End it with a slash, or /bill takes in /billing too.
+    /// For etcd: every key that starts with this. End it with a slash, or /bill takes in /billing too.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(min = 1, max = 256))]
     pub prefix: String,
-    /// Read or ReadWrite.
+    /// For PostgreSQL: a database, which is made if it is missing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(min = 1, max = 40))]
+    pub database: String,
+    /// Read or ReadWrite, or for a database also Owner.
     pub access: Access,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Each allows all that those before it do.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum Access {
     Read,
     ReadWrite,
+    Owner,
 }
 
 impl Client {
@@ -81,7 +90,8 @@ impl Client {
         let is_granted = |asked: &Grant| {
             self.grants.iter().any(|own| {
                 asked.prefix.starts_with(&own.prefix)
-                    && [Access::ReadWrite, asked.access].contains(&own.access)
+                    && asked.database == own.database
+                    && asked.access <= own.access
             })
         };
         self.admin || (!other.admin && other.grants.iter().all(is_granted))
@@ -108,9 +118,12 @@ impl Client {
             );
         }
         let mut prefixes = BTreeSet::new();
-        for Grant { prefix, .. } in &self.grants {
+        for Grant { prefix, .. } in self.grants.iter().filter(|it| it.database.is_empty()) {
             if prefix.trim().is_empty() {
-                return Err("has an empty prefix; name one, or make it an admin".to_owned());
+                return Err(
+                    "has an empty prefix; name a prefix or a database, or make it an admin"
+                        .to_owned(),
+                );
             }
             if prefix.ends_with('*') {
                 return Err(format!(

@@ -52,6 +52,8 @@ pub enum Reason {
     Recovering,
     Defragmenting,
     RotatingCertificates,
+    FailingOver,
+    SwitchingOver,
     Paused,
     Deleting,
 

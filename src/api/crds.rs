@@ -155,6 +155,11 @@ fn constrain_clients(spec: &mut Value) {
         ),
         "root and client are reserved names",
     );
+    validate(
+        &mut clients["items"]["properties"]["grants"]["items"],
+        "has(self.prefix) != has(self.database)",
+        "a grant has either a prefix or a database",
+    );
 }
 
 /// The fields that both the spec and a pool have.

@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 pub enum EngineKind {
     Etcd,
     Redpanda,
+    Postgres,
 }
 
 impl EngineKind {
-    pub const ALL: [Self; 2] = [Self::Etcd, Self::Redpanda];
+    pub const ALL: [Self; 3] = [Self::Etcd, Self::Redpanda, Self::Postgres];
 }
 
 /// As a manifest spells it.
@@ -32,9 +33,16 @@ impl std::str::FromStr for EngineKind {
 /// What not every engine has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feature {
-    /// An agent can back its data up, start a new engine from that, and look at a volume.
+    /// An agent can back its data up, and start a new engine from that.
     Backups,
+    /// An agent can list and delete the old directories on a volume.
+    Pruning,
     Clients,
+    /// Each client is a role with a password, and a broker ends the sessions of one that is shut out.
+    Roles,
+    /// One broker takes the writes, and the group chooses which.
+    Primary,
+    SecretSettings,
     ExternalService,
     PreferredLeaders,
     Defragmentation,

@@ -133,7 +133,7 @@ pub struct Directory {
     pub bytes: u64,
     /// The engine's. `None` if it has no database that can be read.
     pub revision: Option<i64>,
-    /// An etcd has it open.
+    /// An engine has it open.
     pub is_running: bool,
 }
 

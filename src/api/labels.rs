@@ -8,6 +8,8 @@ pub const POOL: &str = "stretchplane.dev/pool";
 pub const TEMPLATE: &str = "stretchplane.dev/template";
 /// On a broker's pod: `true` while clients may be sent to it.
 pub const SERVING: &str = "stretchplane.dev/serving";
+/// On a broker's pod, in an engine with a primary: `true` while it is a standby.
+pub const STANDBY: &str = "stretchplane.dev/standby";
 /// On a broker's pod, beside an external Service: `true` while it has a quorum and answers.
 pub const ANSWERING: &str = "stretchplane.dev/answering";
 /// On a client's Secret: the client's name.

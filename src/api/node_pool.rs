@@ -124,6 +124,9 @@ pub struct PoolBroker {
     pub permit: Option<Permit>,
     /// Whether clients may be sent to it while its pod is ready.
     pub serving: bool,
+    /// Likewise, for the Service of the standbys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_standby: bool,
     /// If its claim is missing, no empty one is made, as that would be in the way of a restore.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_volume: bool,

@@ -238,6 +238,14 @@ pub enum ClusterCommand {
     /// Deletes these data directories of each broker.
     Prune(BTreeMap<String, BTreeSet<Revision>>),
     Rotate(Rotate),
+    /// Makes that broker the engine's leader or primary.
+    Switchover {
+        to: String,
+    },
+    /// Promotes the furthest standby that is left, or the one that is named, with no proof that it has every commit.
+    ForceFailover {
+        to: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 //! The CRD defaults nothing, because copies are compared as JSON; the accessors hold the defaults.
 //! Doc comments on these types are what `kubectl explain` prints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kube::CustomResource;
@@ -145,11 +145,12 @@ pub struct Spec {
     /// For etcd: what a new engine starts with. It is read only when an empty one would be founded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
-    /// For etcd: the applications, each with its own certificate and keys. It turns authentication on.
+    /// For etcd and PostgreSQL: the applications, each with its own credentials and grants. In etcd it
+    /// turns authentication on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub clients: Vec<Client>,
-    /// For etcd: false retires the Secret NAME-client, which may use every key. True if absent.
+    /// For etcd and PostgreSQL: false retires the Secret NAME-client. True if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     shared_client: Option<bool>,
     /// Members with no pool that get the clients' Secrets too.
@@ -160,10 +161,10 @@ pub struct Spec {
         inner(length(min = 1, max = 63), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
     )]
     pub client_members: Vec<MemberName>,
-    /// For etcd: the Service NAME-external, in each member with brokers.
+    /// For etcd and PostgreSQL: the Service NAME-external, in each member with brokers.
     #[serde(skip_serializing_if = "Option::is_none")]
     external_service: Option<ExternalService>,
-    /// For etcd: the members in which its leader should be, the best first.
+    /// For etcd and PostgreSQL: the members in which its leader or primary should be, the best first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         with = "Vec<String>",
@@ -174,6 +175,9 @@ pub struct Spec {
     /// For etcd: the maintenance of its database.
     #[serde(skip_serializing_if = "Option::is_none")]
     maintenance: Option<Maintenance>,
+    /// For PostgreSQL: what a commit waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    durability: Option<Durability>,
 }
 
 impl Spec {
@@ -273,6 +277,22 @@ impl Spec {
         !self.clients.is_empty() || !self.has_shared_client()
     }
 
+    pub fn minimum_members(&self) -> u32 {
+        self.durability
+            .as_ref()
+            .and_then(|it| it.minimum_members)
+            .unwrap_or(2)
+    }
+
+    /// The members that are to have a broker.
+    pub fn hosts(&self) -> BTreeSet<&MemberName> {
+        self.pools
+            .iter()
+            .filter(|pool| pool.replicas > 0)
+            .map(|pool| &pool.member)
+            .collect()
+    }
+
     pub fn defragments(&self) -> bool {
         let defragment = self.maintenance.as_ref().and_then(|it| it.defragment);
         defragment.unwrap_or(true)
@@ -309,6 +329,7 @@ impl Spec {
         let fields = [
             ("backup", Feature::Backups, self.backup.is_some()),
             ("source", Feature::Backups, self.source.is_some()),
+            ("durability", Feature::Primary, self.durability.is_some()),
             ("clients", Feature::Clients, !self.clients.is_empty()),
             (
                 "sharedClient",
@@ -401,6 +422,15 @@ struct Maintenance {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Durability {
+    /// A commit waits until it is on disk in so many members. 2 if absent. With 1 it waits for two
+    /// while a standby is there, and no failover follows while none is.
+    #[schemars(range(min = 1, max = 16))]
+    minimum_members: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Networking {
     /// Flat (if absent): pod addresses are routed between members. Mesh: a service mesh joins
@@ -422,7 +452,7 @@ struct Tls {
         )
     )]
     extra_names: Option<Vec<String>>,
-    /// For etcd: your Secret with a CA's tls.crt and tls.key, which then issues what clients and
+    /// For etcd and PostgreSQL: your Secret with a CA's tls.crt and tls.key, which then issues what clients and
     /// brokers show each other. It must issue nothing else.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(

@@ -82,9 +82,16 @@ pub struct BrokerStatus {
     /// Whether it copies the data without voting yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_learner: Option<bool>,
-    /// Whether it leads the engine.
+    /// Whether it leads the engine, or is its primary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_leader: Option<bool>,
+    /// Of a standby: whether its acknowledgement counts for a commit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_synchronous: Option<bool>,
+    /// Of a standby: how much of the primary's log it has yet to replay, rounded down to a power of
+    /// two. Less than 16 MiB is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lag_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use anyhow::Context;
+use rustix::process::{getgid, getuid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::signal::unix::{SignalKind, signal};
@@ -17,7 +18,18 @@ use crate::engine::{self, Agent};
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Copy this program, for a container of the engine's image to run
-    Install { to: PathBuf },
+    Install {
+        to: PathBuf,
+        /// Also write a passwd file there, which has the present user
+        #[arg(long)]
+        passwd: Option<PathBuf>,
+    },
+    /// Run a broker, and carry out its orders
+    Manage {
+        #[arg(long, value_parser = str::parse::<EngineKind>)]
+        engine: EngineKind,
+        file: PathBuf,
+    },
     /// Run that image's programs, for the agent that calls at the socket
     Programs { socket: PathBuf },
     /// Have one of them run
@@ -100,7 +112,17 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     });
 
     match args {
-        Args::Install { to } => {
+        Args::Manage { engine, file } => {
+            engine::of(engine)
+                .manage(file, stop)
+                .with_context(|| format!("{engine} has no manager"))?
+                .await
+        }
+        Args::Install { to, passwd } => {
+            if let Some(passwd) = passwd {
+                let (user, group) = (getuid().as_raw(), getgid().as_raw());
+                std::fs::write(passwd, format!("broker:x:{user}:{group}::/:/bin/sh\n"))?;
+            }
             let copied = std::fs::copy(std::env::current_exe()?, &to);
             copied
                 .map(drop)
@@ -161,8 +183,11 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
                 .await
         }
         Args::Job { order, places } => {
+            let jobs = engine::of(places.engine)
+                .jobs()
+                .with_context(|| format!("{} has no agent", places.engine))?;
             places
-                .report(&stop, places.agent()?.do_job(&places.setup(), &order.task))
+                .report(&stop, jobs.do_job(&places.setup(), &order.task))
                 .await
         }
     }

@@ -26,6 +26,7 @@ mod run;
 mod screen;
 mod status;
 mod subject;
+mod switchover;
 mod values;
 mod waiting;
 
@@ -71,6 +72,7 @@ enum Command {
     Recover(recover::Args),
     Prune(prune::Args),
     Rotate(rotate::Args),
+    Switchover(switchover::Args),
     Check(check::Args),
     Bundle(bundle::Args),
     Run(run::Args),
@@ -164,6 +166,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Recover(args) => recover::execute(args).await,
             Command::Prune(args) => prune::execute(args).await,
             Command::Rotate(args) => rotate::execute(args).await,
+            Command::Switchover(args) => switchover::execute(args).await,
             Command::Agent(args) => agent::execute(args).await,
             Command::Check(args) => check::execute(args).await,
             Command::Bundle(args) => bundle::execute(args).await,

@@ -13,7 +13,7 @@ use crate::names::Revision;
 use crate::operator::ClusterProgress;
 use crate::text::{list, size};
 
-/// Delete the old data directories on an etcd's volumes
+/// Delete the old data directories, and any discarded WAL, on an engine's volumes
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  stretchplane prune orders")]
 pub struct Args {

@@ -1,9 +1,9 @@
-//! `stretchplane recover`: goes on from the newest data that is left, after an etcd has lost its quorum.
+//! `stretchplane recover`: goes on from the newest data that is left, after an engine has lost too much.
 
 use anyhow::Context;
 
 use super::kubeconfig::Target;
-use super::screen::{self, BOLD, PLAIN, heading, paint, table};
+use super::screen::{self, BOLD, PLAIN, heading, paint, table, unstyled};
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
 use crate::api::{ClusterCommand, ClusterName, Command, Directory, Goal, Way};
@@ -18,7 +18,7 @@ Example, after west and north are lost:
 
 const STORE: &str = "backup";
 
-/// Go on from the best survivor, after an etcd's quorum is lost for good
+/// Go on from the best survivor, after a quorum is lost for good or a failover cannot be proved safe
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -53,6 +53,9 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 
 async fn recover(args: Args) -> anyhow::Result<()> {
     let mut subject = Subject::find(&args.target, args.name).await?;
+    if subject.progress.has_primary {
+        return force_failover(subject, args.from.map(|it| it.trim().to_owned()), args.yes).await;
+    }
     let (key, cluster_id) = (subject.key(), subject.progress.cluster_id.clone());
     let command = |way| ClusterCommand::Restore {
         cluster_id: cluster_id.clone(),
@@ -94,6 +97,34 @@ async fn recover(args: Args) -> anyhow::Result<()> {
     say(format!(
         "{key} serves again. The pools of lost members fill when those return; to have copies \
          sooner, give their brokers to other members in the spec."
+    ))
+}
+
+async fn force_failover(mut subject: Subject, to: Option<String>, yes: bool) -> anyhow::Result<()> {
+    let (key, command) = (
+        subject.key(),
+        ClusterCommand::ForceFailover { to: to.clone() },
+    );
+    subject.try_out(command.clone()).await?;
+    say(format!(
+        "{key} does not serve: {}.\n\n\
+         It would go on from {}, with no proof that this has every commit.\n  \
+         - Commits that were acknowledged and did not reach it are lost.\n  \
+         - A primary that is only cut off goes on committing while it has its standbys, and nothing here can\n    \
+           stop it. It is rewound when its member returns, and those commits are lost too.\n  \
+         - The WAL of lost commits stays on the volumes that have it, until `stretchplane prune`.\n",
+        unstyled(&paint(
+            PLAIN,
+            subject.progress.outage.as_deref().unwrap_or_default()
+        )),
+        to.as_deref().unwrap_or("the furthest broker that answers"),
+    ))?;
+    subject.ask(yes).await?;
+    let id = subject.submit(command).await?;
+    subject.follow(id, |it| !it.is_changing_leader).await?;
+    say(format!(
+        "{key} has a primary again. It takes commits once its standbys are in enough members; if those are lost \
+         for good, take their pools out of the spec, or give their brokers to other members."
     ))
 }
 

@@ -40,7 +40,7 @@ struct Choice {
     /// Bring in new CAs beside the old ones. Every broker is restarted in turn
     #[arg(long)]
     ca: bool,
-    /// One of spec.clients, or `client` for the shared one. Every broker is restarted in turn, to end its watches
+    /// One of spec.clients, or `client` for the shared one. Its open sessions and watches end, for which etcd's brokers are restarted in turn
     #[arg(long, value_parser = |text: &str| Ok::<_, String>(text.trim().to_ascii_lowercase()))]
     client: Option<String>,
 }

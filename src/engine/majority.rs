@@ -46,6 +46,18 @@ impl Availability for Majority {
             .holds_with(working_besides(survey, voter))
     }
 
+    fn is_in_charge(&self, _: &Survey<'_>, broker: &BrokerState<'_>) -> bool {
+        broker.is_healthy_voter()
+    }
+
+    fn noun(&self) -> &'static str {
+        "quorum"
+    }
+
+    fn explain_outage(&self, _: &Survey<'_>) -> String {
+        "no broker can confirm a quorum".to_owned()
+    }
+
     fn shortfall<'a>(&self, survey: &Survey<'a>) -> Blocker<'a> {
         let quorum = quorum(survey);
         let missing = || survey.those(|broker| may_vote(broker) && !broker.is_healthy_voter());

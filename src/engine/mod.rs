@@ -7,6 +7,7 @@ mod http1;
 mod link;
 mod majority;
 mod poll;
+mod postgres;
 mod redpanda;
 mod registry;
 mod site;
@@ -16,9 +17,11 @@ mod version;
 mod workload;
 
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use self::link::Link;
@@ -29,7 +32,7 @@ pub use self::registry::of;
 pub use self::site::Site;
 pub use self::version::Version;
 pub use self::workload::{
-    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, Workload,
+    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, TOOLS_DIRECTORY, Workload,
 };
 use crate::api::{
     Accounts, Action, ArchiveOrder, BrokerTemplate, EngineKind, Feature, JobResult, NodePoolSpec,
@@ -38,7 +41,7 @@ use crate::api::{
 use crate::backup::agent::{Placement, Setup};
 use crate::names::{BrokerId, ClusterKey};
 use crate::pki;
-use crate::plan::{BrokerView, Exit, Identity, Rules, Secrets};
+use crate::plan::{BrokerView, ClientSecret, Exit, Fleet, Identity, Layout, Rules, Secrets};
 
 /// All that is particular to one kind of engine.
 #[async_trait]
@@ -78,6 +81,30 @@ pub trait Adapter: Rules {
     /// What an agent must be told in order to make that broker's data directory.
     fn seed_arguments(&self, _site: &Site, _broker: &str, _settings: &Settings) -> Vec<String> {
         Vec::new()
+    }
+
+    /// All that is in a client's Secret but the CA, for an engine with [`Feature::Roles`].
+    fn login(
+        &self,
+        _site: &Site,
+        _layout: &Layout,
+        _client: &ClientSecret,
+    ) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// Runs a broker, for an engine whose [`Workload`] has a manager. `file` is that broker's among the [`Self::files`].
+    fn manage(
+        &self,
+        _file: PathBuf,
+        _stop: CancellationToken,
+    ) -> Option<LocalBoxFuture<'static, anyhow::Result<()>>> {
+        None
+    }
+
+    /// For an engine with [`Feature::Pruning`].
+    fn jobs(&self) -> Option<&'static dyn Jobs> {
+        None
     }
 
     /// For an engine with [`Feature::Backups`].
@@ -126,7 +153,11 @@ pub trait Agent: Sync {
         order: &SeedOrder,
         placement: &Placement,
     ) -> anyhow::Result<Seeded>;
+}
 
+/// An engine's side of a command or an inquiry, which runs in an agent's pod.
+#[async_trait(?Send)]
+pub trait Jobs: Sync {
     async fn do_job(&self, setup: &Setup, task: &Task) -> anyhow::Result<JobResult>;
 }
 
@@ -169,6 +200,14 @@ pub trait Admin: Send + Sync {
     /// less than a probe, and says no if it cannot tell in that time.
     async fn is_unchanged(&self, _within: Duration) -> bool {
         false
+    }
+
+    /// Has each probe from now on carry the broker's order, in an engine with a primary.
+    fn instruct(&mut self, _fleet: &Fleet) {}
+
+    /// Returns once the next probe would have news, if the broker can tell that.
+    async fn until_changed(&self) {
+        std::future::pending().await
     }
 
     /// The keys for which an engine that takes settings while it runs holds another value.

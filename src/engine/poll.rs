@@ -221,6 +221,7 @@ mod tests {
                 cannot_dial: false,
                 cannot_read: false,
                 has_unsafe_defaults: false,
+                replica: None,
                 fragile_partition: None,
                 database: None,
             },

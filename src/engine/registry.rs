@@ -1,12 +1,13 @@
 //! The one list of the engines.
 
-use super::{Adapter, etcd, redpanda};
+use super::{Adapter, etcd, postgres, redpanda};
 use crate::api::EngineKind;
 
 pub fn of(kind: EngineKind) -> &'static dyn Adapter {
     match kind {
         EngineKind::Etcd => &etcd::Etcd,
         EngineKind::Redpanda => &redpanda::Redpanda,
+        EngineKind::Postgres => &postgres::Postgres,
     }
 }
 
@@ -36,18 +37,21 @@ mod tests {
         table += &format!("|---|{}\n", "---|".repeat(EngineKind::ALL.len()));
         for (title, feature) in [
             (
-                "`backup` and `source`; the commands `backup`, `restore`, `recover` and `prune`",
+                "`backup` and `source`; the commands `backup` and `restore`",
                 Feature::Backups,
             ),
+            ("the command `prune`", Feature::Pruning),
+            ("`durability`", Feature::Primary),
             ("`clients` and `sharedClient`", Feature::Clients),
             ("`externalService`", Feature::ExternalService),
-            ("`preferredLeaders`", Feature::PreferredLeaders),
+            (
+                "`preferredLeaders`, and the command `switchover`",
+                Feature::PreferredLeaders,
+            ),
             ("`maintenance`", Feature::Defragmentation),
             ("`tls.authoritySecretName`", Feature::OwnAuthority),
-            (
-                "`config` with no restart, and with values from Secrets",
-                Feature::LiveSettings,
-            ),
+            ("`config` with no restart", Feature::LiveSettings),
+            ("`config` with values from Secrets", Feature::SecretSettings),
             (
                 "a superuser's password in `NAME-client`",
                 Feature::Passwords,

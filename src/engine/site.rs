@@ -43,16 +43,20 @@ impl Site {
 
     /// The client Service however it is spelt, and the loopback of `kubectl port-forward`.
     pub fn client_names(&self) -> Vec<String> {
-        let (name, namespace) = (&self.cluster.name, &self.cluster.namespace);
-        let mut names = vec![
-            name.to_string(),
-            format!("{name}.{namespace}"),
-            format!("{name}.{namespace}.svc"),
-            format!("{name}.{namespace}.svc.cluster.local"),
-            self.host(name),
-        ];
+        let mut names = self.names_of(&self.cluster.name);
         names.extend(["localhost", "127.0.0.1", "::1"].map(str::to_owned));
         names
+    }
+
+    pub fn names_of(&self, service: &str) -> Vec<String> {
+        let namespace = &self.cluster.namespace;
+        vec![
+            service.to_owned(),
+            format!("{service}.{namespace}"),
+            format!("{service}.{namespace}.svc"),
+            format!("{service}.{namespace}.svc.cluster.local"),
+            self.host(service),
+        ]
     }
 
     pub fn url(&self, host: &str, port: u16) -> String {

@@ -70,6 +70,7 @@ impl Bench {
             permit: Some(permit),
             serving: true,
             awaits_volume: false,
+            is_standby: false,
         });
         name
     }
@@ -92,6 +93,7 @@ impl Bench {
             uid: "uid",
             secrets: &self.secrets,
             user: None,
+            own_image: None,
         };
         let workload = super::of(self.site.shape.engine).workload();
         let directories = [CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, workload.volume];

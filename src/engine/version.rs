@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use anyhow::{Context, ensure};
+
+use crate::backup::agent::runner::command;
+use crate::text::shortened;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
     pub major: u32,
@@ -32,6 +37,28 @@ impl Version {
     pub fn of_image(image: &str) -> Option<Self> {
         let name = image.split('@').next()?.rsplit('/').next()?;
         Self::parse(name.split_once(':')?.1)
+    }
+
+    /// The first version in what a program of the engine's image prints.
+    pub async fn printed_by(words: &[String]) -> anyhow::Result<Self> {
+        let (program, arguments) = words.split_first().context("no program")?;
+        let output = command(program).args(arguments).output().await;
+        let output = output
+            .with_context(|| format!("cannot run {program}, which the engine's image must have"))?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "{program} failed: {}",
+            shortened(complaint.trim(), 400)
+        );
+        let about = String::from_utf8_lossy(&output.stdout);
+        let version = about.split_whitespace().find_map(Self::parse);
+        version.with_context(|| {
+            format!(
+                "{program} gives its version as {:?}",
+                shortened(&about, 200)
+            )
+        })
     }
 
     /// What brokers must have in common, but for the length of a roll.

@@ -13,6 +13,9 @@ pub const GUARD_DIRECTORY: &str = "/etc/stretchplane/only-in";
 /// Holds the files named in [`crate::credentials::credential`].
 pub const CREDENTIALS_DIRECTORY: &str = "/etc/stretchplane/credentials";
 
+/// Holds a copy of our own binary, in a container of the engine's image.
+pub const TOOLS_DIRECTORY: &str = "/opt/stretchplane";
+
 /// Text by file name.
 pub type Files = BTreeMap<String, String>;
 
@@ -21,7 +24,8 @@ pub struct Workload {
     /// May refer to `$(POD_NAME)` and `$(STRETCHPLANE_NAMESPACE)`.
     pub command: &'static [&'static str],
     pub client_port: u16,
-    pub peer_port: u16,
+    /// If it is not the client port.
+    pub peer_port: Option<u16>,
     /// Serves `/metrics` in plain HTTP.
     pub metrics_port: u16,
     /// If it is not the client port.
@@ -37,17 +41,21 @@ pub struct Workload {
     pub seconds_to_stop: u32,
     /// The user whose password is in the shared secrets, for an engine that has one.
     pub superuser: Option<&'static str>,
+    /// Its command is our own binary, which is copied to [`TOOLS_DIRECTORY`].
+    pub has_manager: bool,
 }
 
 impl Workload {
     pub fn ports(&self) -> impl Iterator<Item = (&'static str, u16)> {
-        let always = [
-            ("client", self.client_port),
+        let ports = [
+            ("client", Some(self.client_port)),
             ("peer", self.peer_port),
-            ("metrics", self.metrics_port),
+            ("metrics", Some(self.metrics_port)),
+            ("admin", self.admin_port),
         ];
-        let admin = self.admin_port.map(|port| ("admin", port));
-        always.into_iter().chain(admin)
+        ports
+            .into_iter()
+            .filter_map(|(name, port)| Some((name, port?)))
     }
 }
 

@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::named;
-use crate::api::{ClusterName, ConditionType, Verdict};
+use crate::api::{Action, ClusterName, ConditionType, Verdict};
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::{Ancestry, EndedRestore, Fleet, Job, PrefixRestore, Records, RotationStage};
+use crate::plan::{
+    Ancestry, EndedRestore, Fleet, Job, PrefixRestore, Record, Records, RotationStage,
+};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -34,6 +36,14 @@ pub struct ClusterProgress {
     pub has_revoked_watches: bool,
     #[serde(default)]
     pub is_deleting: bool,
+    /// The group chooses its primary.
+    #[serde(default)]
+    pub has_primary: bool,
+    /// A switchover or a failover has been asked for, or is under way.
+    #[serde(default)]
+    pub is_changing_leader: bool,
+    /// Why it does not serve, while it does not.
+    pub outage: Option<String>,
     #[serde(default)]
     pub brokers: BTreeMap<String, BrokerProgress>,
     pub job: Option<Box<Job>>,
@@ -51,6 +61,10 @@ pub struct BrokerProgress {
     /// Names the directory that the record gives it.
     pub incarnation: Revision,
     pub has_data: bool,
+    #[serde(default)]
+    pub is_healthy: bool,
+    #[serde(default)]
+    pub is_leader: bool,
 }
 
 impl ClusterProgress {
@@ -85,7 +99,26 @@ impl ClusterProgress {
                 .unwrap_or_default(),
             has_revoked_watches: !record.brokers_with_revoked_watches().is_empty(),
             is_deleting: record.teardown().is_some(),
-            brokers: fleet.map(brokers_of).unwrap_or_default(),
+            has_primary: record.replication().is_some(),
+            is_changing_leader: record
+                .maintenance
+                .succession
+                .as_ref()
+                .is_some_and(|it| it.is_asked)
+                || record
+                    .step
+                    .as_ref()
+                    .is_some_and(|it| matches!(it.action(), Action::Lead { .. }))
+                || record
+                    .replication()
+                    .is_some_and(|it| it.transition.is_some()),
+            outage: verdicts
+                .get(&ConditionType::Available)
+                .filter(|it| !it.is_true())
+                .map(|it| it.message.clone()),
+            brokers: fleet
+                .map(|fleet| brokers_of(record, fleet))
+                .unwrap_or_default(),
             job: record.job.clone(),
             ancestry: fleet.and_then(|fleet| fleet.ancestry.clone()),
             prefix_restore: fleet.and_then(|fleet| fleet.prefix_restore.clone()),
@@ -95,12 +128,20 @@ impl ClusterProgress {
     }
 }
 
-fn brokers_of(fleet: &Fleet) -> BTreeMap<String, BrokerProgress> {
+fn brokers_of(record: &Record, fleet: &Fleet) -> BTreeMap<String, BrokerProgress> {
     let progresses = fleet.brokers.iter().filter_map(|(name, broker)| {
         let progress = BrokerProgress {
             member: fleet.member_of(name)?.clone(),
             incarnation: broker.incarnation,
             has_data: broker.has_data(),
+            is_healthy: record.summary.answering.contains(name),
+            is_leader: record
+                .summary
+                .status
+                .brokers
+                .iter()
+                .flatten()
+                .any(|it| it.name == *name && it.is_leader == Some(true)),
         };
         Some((name.clone(), progress))
     });

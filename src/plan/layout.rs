@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use super::backup::orders::Orders;
 use super::record::{Broker, ExternalAddress, Fleet, Phase, PoolState, Record, Secrets};
 use crate::api::{
-    BrokerTemplate, Client, ConditionType, ExternalService, NodePoolSpec, PoolBroker, Shape, Spec,
+    BrokerTemplate, Client, ConditionType, ExternalService, Grant, NodePoolSpec, PoolBroker, Shape,
+    Spec,
 };
 use crate::names::{ClusterKey, MemberName};
 
@@ -34,8 +35,9 @@ pub struct ClientSecret {
     /// `None` for the shared one.
     pub client: Option<String>,
     pub namespace: String,
-    /// Whom it signs in as.
+    /// Names its present key.
     pub user: String,
+    pub grants: Vec<Grant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,8 +49,10 @@ pub struct Endpoint {
     pub address: Option<IpAddr>,
     /// It votes, or will again once its data is replaced or restored.
     pub voter: bool,
-    /// It votes and was last seen healthy, so clients may be sent to it.
+    /// Clients may be sent to it: it votes and was last seen healthy, or it is the primary.
     pub ready: bool,
+    /// It is a standby, and was last seen healthy.
+    pub is_ready_standby: bool,
 }
 
 impl Layout {
@@ -69,6 +73,7 @@ impl Layout {
         let is_regrowing = fleet.restore.as_ref().is_some_and(|it| it.has_switched());
 
         let endpoint = |(name, broker): (&String, &Broker)| {
+            let is_answering = record.summary.answering.contains(name);
             Some(Endpoint {
                 name: name.clone(),
                 member: fleet.pools.get(&broker.pool)?.member.clone(),
@@ -77,7 +82,10 @@ impl Layout {
                     .get(name)
                     .and_then(|last_seen| last_seen.address),
                 voter: broker.votes() || broker.replacing || is_regrowing,
-                ready: is_serving(fleet, broker) && record.summary.answering.contains(name),
+                // A primary shuts clients out by itself until it can commit, so nothing need wait for its report.
+                ready: is_serving(fleet, name, broker)
+                    && (is_answering || fleet.replication.is_some()),
+                is_ready_standby: is_standby(fleet, name, broker) && is_answering,
             })
         };
         Some(Self {
@@ -110,19 +118,33 @@ fn client_secrets(key: &ClusterKey, spec: &Spec, fleet: &Fleet) -> Vec<ClientSec
         client: None,
         namespace: key.namespace.to_string(),
         user: Client::shared_user(clients.and_then(|it| it.issued_shared_key)),
+        grants: Vec::new(),
     });
     let named = spec.clients.iter().filter_map(|client| {
         Some(ClientSecret {
             client: Some(client.name.clone()),
             namespace: client.namespace(&key.namespace).to_owned(),
             user: Client::user(&client.name, *clients?.issued.get(&client.name)?),
+            grants: client.grants.clone(),
         })
     });
     shared.into_iter().chain(named).collect()
 }
 
-fn is_serving(fleet: &Fleet, broker: &Broker) -> bool {
+fn takes_clients(fleet: &Fleet, broker: &Broker) -> bool {
     fleet.is_open() && !fleet.is_stopped() && broker.phase == Phase::Voter
+}
+
+fn is_serving(fleet: &Fleet, name: &str, broker: &Broker) -> bool {
+    takes_clients(fleet, broker)
+        && fleet
+            .replication
+            .as_ref()
+            .is_none_or(|it| it.is_primary(name))
+}
+
+fn is_standby(fleet: &Fleet, name: &str, broker: &Broker) -> bool {
+    takes_clients(fleet, broker) && !is_serving(fleet, name, broker)
 }
 
 /// Whether a broker whose claim is missing waits for a restore, or for a person to replace it.
@@ -155,10 +177,11 @@ fn node_pool(
         name: name.clone(),
         incarnation: broker.incarnation.directory(),
         permit: broker.permit(),
-        serving: is_serving(fleet, broker),
+        serving: is_serving(fleet, name, broker),
+        is_standby: is_standby(fleet, name, broker),
         awaits_volume: awaits_volume(record, spec, name, broker),
     };
-    let step = record.step.as_ref().filter(|step| step.pool == *name);
+    let step = record.released_step().filter(|step| step.pool == *name);
     let is_assigned = (record.assignment.as_ref())
         .is_some_and(|it| it.pool == *name || it.outgoing.as_ref() == Some(name));
     let has_broker = |broker: &str| fleet.brokers.get(broker).is_some_and(|it| it.pool == *name);

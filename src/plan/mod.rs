@@ -47,7 +47,7 @@ pub use layout::{ClientSecret, Endpoint, Layout};
 pub use machine::{Machine, Records, Stored, command};
 pub use observed::{
     Archiving, BrokerView, CopyReport, Database, Exit, Holdings, Identity, Member, Offer,
-    PodReport, Presence, Report, Seeding, Situation, Withheld,
+    PodReport, Presence, Replica, ReplicaState, Report, Seeding, Situation, Withheld,
 };
 pub use pass::{next_deadline, plan};
 pub use preview::proposal::{Foreseen, Margin, Preview, Proposal, preview};

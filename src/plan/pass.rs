@@ -44,7 +44,12 @@ pub fn next_deadline(record: &Record, idle: Duration, time: Timestamp) -> Option
         .maintenance
         .next_time(time)
         .into_iter()
-        .chain(for_job.filter(|it| *it > time))
+        .chain(
+            for_job
+                .into_iter()
+                .chain(record.replication().and_then(|it| it.damping.due))
+                .filter(|it| *it > time),
+        )
         .chain(record.engine().and_then(|it| it.secrets.next_time(time)));
     let is_joining =
         (record.fleet()).is_some_and(|fleet| fleet.brokers.values().any(|it| it.is_joining()));

@@ -20,6 +20,7 @@ use serde::Serialize;
 use super::certificate::{self, Data, text};
 use super::meta::{Object, object, pairs};
 use super::pod;
+pub use super::pool::Image;
 use super::pool::{DATA_VOLUME, Pool};
 use super::secrets::secret;
 use crate::api::{
@@ -27,7 +28,7 @@ use crate::api::{
 };
 use crate::backup::agent::{self, Address};
 use crate::credentials::{LEAF_LIFETIME, credential};
-use crate::engine::{self};
+use crate::engine::{self, TOOLS_DIRECTORY as TOOLS};
 use crate::names::ClusterKey;
 use crate::pki::{self, Leaf, Usage};
 use crate::plan::Holder;
@@ -43,18 +44,10 @@ pub const ENGINE: &str = "engine";
 const CREDENTIALS: &str = "/etc/stretchplane/agent";
 const KEYS: &str = "/etc/stretchplane/store";
 const ENCRYPTION: &str = "/etc/stretchplane/encryption";
-const TOOLS: &str = "/opt/stretchplane";
 const SOCKET: &str = "/opt/stretchplane/programs.sock";
 const WORK: &str = "/work";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
-
-/// The operator's own image, which agents run too.
-#[derive(Clone, Debug)]
-pub struct Image {
-    pub name: String,
-    pub pull_policy: Option<String>,
-}
 
 /// An agent's value of [`labels::CLUSTER`]. It is not the brokers', or their Services and their
 /// budget would take it for one of them.

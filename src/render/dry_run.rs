@@ -64,6 +64,7 @@ pub fn pod_template(
         uid: "",
         secrets: &Secrets::default(),
         user: None,
+        own_image: None,
     };
     object(&PodTemplate {
         metadata: metadata(cluster, &pool.name()),

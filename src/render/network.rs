@@ -9,7 +9,7 @@ use k8s_openapi::api::discovery::v1::{
 use kube::api::{DynamicObject, TypeMeta};
 
 use super::meta::{Object, metadata, object, pairs};
-use crate::api::{ExternalService, NetworkMode, labels};
+use crate::api::{ExternalService, Feature, NetworkMode, labels};
 use crate::engine::{self, Site};
 use crate::plan::{Endpoint, Layout};
 use crate::text::list;
@@ -34,29 +34,29 @@ pub fn objects(site: &Site, layout: &Layout) -> Vec<Object> {
         }
     }
 
-    let name = &*site.cluster.name;
     let ports = [("client", workload.client_port)];
-    let mut service = client_service(site, &ports);
-    let has_brokers = layout.brokers.iter().any(is_local);
-    let beside_it = match site.shape.networking {
-        NetworkMode::Flat => {
-            let serving = (layout.brokers.iter()).filter(|it| it.ready && !is_local(it));
-            slices(site, name, &ports, serving.filter_map(|it| it.address))
-        }
-        NetworkMode::Mesh => Vec::new(),
-        NetworkMode::Mcs if has_brokers => vec![export(site, name)],
-        // Multi-cluster Services never add remote pods to a local Service.
-        NetworkMode::Mcs => {
-            service.spec = Some(ServiceSpec {
-                type_: Some("ExternalName".to_owned()),
-                external_name: Some(site.host(name)),
-                ..ServiceSpec::default()
-            });
-            Vec::new()
-        }
-    };
-    objects.push(object(&service));
-    objects.extend(beside_it);
+    let elsewhere = || layout.brokers.iter().filter(|it| !is_local(it));
+    objects.extend(client_service(
+        site,
+        layout,
+        &site.cluster.name,
+        labels::SERVING,
+        elsewhere().filter(|it| it.ready),
+    ));
+    if engine::of(site.shape.engine).has(Feature::Primary) {
+        let has_its_own = layout
+            .brokers
+            .iter()
+            .any(|it| it.is_ready_standby && is_local(it));
+        let standbys = elsewhere().filter(|it| it.is_ready_standby && !has_its_own);
+        objects.extend(client_service(
+            site,
+            layout,
+            &site.cluster.standbys_service_name(),
+            labels::STANDBY,
+            standbys,
+        ));
+    }
     let external = layout.external_service.as_ref();
     objects.extend(external.map(|asked| external_service(site, asked, &ports)));
     objects
@@ -92,20 +92,49 @@ fn broker_service(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Obje
     object(&service)
 }
 
-fn client_service(site: &Site, ports: &[(&str, u16)]) -> Service {
-    let cluster = &site.cluster.name;
+/// A Service of the local pods that have that `label` and of the `remote` brokers, with what it needs beside it.
+fn client_service<'a>(
+    site: &Site,
+    layout: &Layout,
+    name: &str,
+    label: &str,
+    remote: impl Iterator<Item = &'a Endpoint>,
+) -> Vec<Object> {
+    let ports = [(
+        "client",
+        engine::of(site.shape.engine).workload().client_port,
+    )];
     let selector = Some(pairs([
-        (labels::CLUSTER, cluster),
-        (labels::SERVING, "true"),
+        (labels::CLUSTER, &site.cluster.name),
+        (label, "true"),
     ]));
-    service(
+    let mut service = service(
         site,
-        cluster,
+        name,
         ServiceSpec {
             selector,
-            ..cluster_ip(ports)
+            ..cluster_ip(&ports)
         },
-    )
+    );
+    let has_brokers = layout
+        .brokers
+        .iter()
+        .any(|broker| broker.member == layout.member);
+    let beside_it = match site.shape.networking {
+        NetworkMode::Flat => slices(site, name, &ports, remote.filter_map(|it| it.address)),
+        NetworkMode::Mesh => Vec::new(),
+        NetworkMode::Mcs if has_brokers => vec![export(site, name)],
+        // Multi-cluster Services never add remote pods to a local Service.
+        NetworkMode::Mcs => {
+            service.spec = Some(ServiceSpec {
+                type_: Some("ExternalName".to_owned()),
+                external_name: Some(site.host(name)),
+                ..ServiceSpec::default()
+            });
+            Vec::new()
+        }
+    };
+    [vec![object(&service)], beside_it].concat()
 }
 
 /// It has only this member's brokers, since an outside client has every member's address.

@@ -12,7 +12,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::meta::{pairs, pool_labels, selector};
 use super::pool::{DATA_VOLUME, Pool, claim_name};
 use crate::api::{self, BrokerTemplate, labels};
-use crate::engine::{self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, Workload};
+use crate::engine::{
+    self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, TOOLS_DIRECTORY, Workload,
+};
 use crate::names::ClusterKey;
 
 pub const CONTAINER: &str = "broker";
@@ -50,8 +52,14 @@ pub fn spec(pool: &Pool, template: &BrokerTemplate) -> PodSpec {
     volumes.extend(workload.scratch.map(|_| scratch_volume("scratch")));
     // Charts write an empty name for none, and the API server refuses one.
     let given = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
+    let mut broker = container(pool, template);
+    let install = workload.has_manager.then(|| {
+        volumes.extend([scratch_volume("tools"), shared_memory()]);
+        add_manager(pool, &mut broker)
+    });
     PodSpec {
-        containers: vec![container(pool, template)],
+        init_containers: install.flatten().map(|install| vec![install]),
+        containers: vec![broker],
         volumes: Some(volumes),
         automount_service_account_token: Some(false),
         // A Service named after the engine would set variables that the engine reads.
@@ -76,6 +84,51 @@ pub fn spec(pool: &Pool, template: &BrokerTemplate) -> PodSpec {
         service_account_name: given(&asked.service_account_name),
         runtime_class_name: given(&asked.runtime_class_name),
         ..PodSpec::default()
+    }
+}
+
+/// Returns the container that copies the manager in. Its image is in no template's digest, so an upgrade of
+/// the operator restarts no broker, and each gets the new manager with its next pod.
+fn add_manager(pool: &Pool, broker: &mut Container) -> Option<Container> {
+    let passwd = VolumeMount {
+        sub_path: Some("passwd".to_owned()),
+        ..mount("tools", "/etc/passwd")
+    };
+    let mounts = [
+        mount("tools", TOOLS_DIRECTORY),
+        passwd,
+        mount("shared-memory", "/dev/shm"),
+    ];
+    broker.volume_mounts.get_or_insert_default().extend(mounts);
+    let image = pool.own_image?;
+    let arguments = [
+        "agent".to_owned(),
+        "install".to_owned(),
+        format!("{TOOLS_DIRECTORY}/stretchplane"),
+        format!("--passwd={TOOLS_DIRECTORY}/passwd"),
+    ];
+    Some(Container {
+        name: "install".to_owned(),
+        image: Some(image.name.clone()),
+        image_pull_policy: image.pull_policy.clone(),
+        args: Some(arguments.into()),
+        // The broker's, so that the pod's class of service stays as the user chose it.
+        resources: broker.resources.clone(),
+        security_context: broker.security_context.clone(),
+        volume_mounts: Some(vec![mount("tools", TOOLS_DIRECTORY)]),
+        ..Container::default()
+    })
+}
+
+/// A container's own is 64 MiB, which a parallel query outgrows.
+fn shared_memory() -> Volume {
+    Volume {
+        name: "shared-memory".to_owned(),
+        empty_dir: Some(EmptyDirVolumeSource {
+            medium: Some("Memory".to_owned()),
+            size_limit: None,
+        }),
+        ..Volume::default()
     }
 }
 

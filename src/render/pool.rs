@@ -8,7 +8,7 @@ use kube::Resource;
 use super::meta::{Object, metadata, object, pool_labels};
 use super::secrets::{login, secret};
 use super::{User, certificate};
-use crate::api::{BrokerTemplate, Client, Digest, NodePool, NodePoolSpec};
+use crate::api::{BrokerTemplate, Client, Digest, Feature, NodePool, NodePoolSpec};
 use crate::credentials::{LEAF_LIFETIME, credential};
 use crate::engine::{self, Site};
 use crate::names::{self, ClusterKey};
@@ -16,6 +16,13 @@ use crate::pki::{self, Leaf, Usage};
 use crate::plan::{Holder, Secrets};
 
 pub const DATA_VOLUME: &str = "data";
+
+/// The operator's own image, which agents and managers run too.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub name: String,
+    pub pull_policy: Option<String>,
+}
 
 pub struct Pool<'a> {
     pub site: &'a Site,
@@ -25,6 +32,8 @@ pub struct Pool<'a> {
     pub secrets: &'a Secrets,
     /// The engine's own user if absent.
     pub user: Option<User>,
+    /// Where a broker's manager comes from.
+    pub own_image: Option<&'a Image>,
 }
 
 /// The claim that a StatefulSet makes for a broker.
@@ -65,7 +74,11 @@ impl Pool<'_> {
 
     /// The brokers' certificates and password. Those in `live` are kept while they serve.
     pub fn credentials(&self, live: Option<&Secret>, now: Timestamp) -> Result<Object, pki::Error> {
-        let mut data = login(self.site.shape.engine, Client::SHARED, self.secrets);
+        let engine = self.site.shape.engine;
+        let mut data = match engine::of(engine).workload().superuser {
+            Some(_) => login(engine, Client::SHARED, self.secrets),
+            None => certificate::Data::new(),
+        };
         let brokers = self.spec.brokers.iter();
         let hosts: Vec<_> = brokers.map(|it| self.site.host(&it.name)).collect();
         let for_clients = [hosts.clone(), self.client_names()].concat();
@@ -88,6 +101,12 @@ impl Pool<'_> {
 
     fn client_names(&self) -> Vec<String> {
         let mut names = self.site.client_names();
+        if engine::of(self.site.shape.engine).has(Feature::Primary) {
+            names.extend(
+                self.site
+                    .names_of(&self.site.cluster.standbys_service_name()),
+            );
+        }
         names.extend(self.spec.extra_names.iter().cloned());
         names.sort();
         names.dedup();

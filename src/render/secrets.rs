@@ -6,12 +6,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::certificate::{self, Data, text};
 use super::meta::{Object, metadata, object};
-use crate::api::{EngineKind, RawSpec, labels};
+use crate::api::{EngineKind, Feature, RawSpec, labels};
 use crate::credentials::credential;
 use crate::engine::{self, Site};
 use crate::names::ClusterKey;
 use crate::pki;
-use crate::plan::{ClientSecret, Layout, Secrets};
+use crate::plan::{ClientSecret, Holder, Layout, Secrets};
 
 const SECRETS: &str = "secrets.json";
 const FLEET: &str = "fleet";
@@ -65,20 +65,60 @@ impl Shared {
 pub fn client_secret(
     cluster: &ClusterKey,
     layout: &Layout,
-    ClientSecret {
-        client,
-        namespace,
-        user,
-    }: &ClientSecret,
+    wanted: &ClientSecret,
     live: impl Fn(&str, &str) -> Option<Secret>,
     now: Timestamp,
 ) -> Result<Object, pki::Error> {
-    let (site, secrets) = (Site::new(cluster, layout.shape), &layout.secrets);
+    let ClientSecret {
+        client, namespace, ..
+    } = wanted;
+    let (site, engine) = (
+        Site::new(cluster, layout.shape),
+        engine::of(layout.shape.engine),
+    );
     let name = (client.as_ref()).map_or_else(
         || cluster.shared_client_secret_name(),
         |it| cluster.client_secret_name(it),
     );
-    let mut data = login(layout.shape.engine, user, secrets);
+    let mut data = match engine.has(Feature::Roles) {
+        true => {
+            let authority = layout
+                .secrets
+                .authority_for(Holder::Client)
+                .map(|it| (credential::CLIENT_FACING.authority, it.certificate));
+            engine
+                .login(&site, layout, wanted)
+                .into_iter()
+                .chain(authority)
+                .map(|(key, value)| (key, text(&value)))
+                .collect()
+        }
+        false => with_certificate(&site, layout, wanted, live(namespace, &name).as_ref(), now)?,
+    };
+    if let Some(trusted) = data.get_mut(credential::CLIENT_FACING.authority) {
+        trusted.0.extend(layout.secrets.chains().bytes());
+    }
+    // A client that knows every voter leaves a lost region at once, before any Service does.
+    let voters = layout.brokers.iter().filter(|broker| broker.voter);
+    let endpoints = voters.map(|broker| engine.endpoint(&site, &broker.name));
+    data.insert("endpoints", text(&Vec::from_iter(endpoints).join(",")));
+    let mut metadata = metadata(cluster, &name);
+    metadata.namespace = Some(namespace.clone());
+    let mark = client
+        .clone()
+        .map(|client| (labels::CLIENT.to_owned(), client));
+    metadata.labels.get_or_insert_default().extend(mark);
+    Ok(secret(metadata, data))
+}
+
+fn with_certificate(
+    site: &Site,
+    layout: &Layout,
+    ClientSecret { client, user, .. }: &ClientSecret,
+    live: Option<&Secret>,
+    now: Timestamp,
+) -> Result<Data, pki::Error> {
+    let mut data = login(layout.shape.engine, user, &layout.secrets);
     // A client that signs in by password, as at etcd's JSON gateway, is refused if its certificate names anybody.
     let common_name = if client.is_some() && !data.is_empty() {
         ""
@@ -87,31 +127,15 @@ pub fn client_secret(
     };
     data.extend(certificate::for_client(
         common_name,
-        secrets,
-        live(namespace, &name).as_ref(),
+        &layout.secrets,
+        live,
         now,
     )?);
-    if let Some(trusted) = data.get_mut(credential::CLIENT_FACING.authority) {
-        trusted.0.extend(secrets.chains().bytes());
-    }
-
-    // A client that knows every voter leaves a lost region at once, before any Service does.
-    let voters = layout.brokers.iter().filter(|broker| broker.voter);
-    let endpoints =
-        voters.map(|broker| engine::of(layout.shape.engine).endpoint(&site, &broker.name));
-    data.insert("endpoints", text(&Vec::from_iter(endpoints).join(",")));
     if !layout.external_addresses.is_empty() {
         let urls = (layout.external_addresses.iter()).map(|it| site.url(&it.host, it.port));
         data.insert("externalEndpoints", text(&Vec::from_iter(urls).join(",")));
     }
-
-    let mut metadata = metadata(cluster, &name);
-    metadata.namespace = Some(namespace.clone());
-    let mark = client
-        .clone()
-        .map(|client| (labels::CLIENT.to_owned(), client));
-    metadata.labels.get_or_insert_default().extend(mark);
-    Ok(secret(metadata, data))
+    Ok(data)
 }
 
 /// Whether [`client_secret`] has made it, at some time.

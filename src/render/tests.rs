@@ -31,6 +31,7 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
         address: address.parse().ok(),
         voter: true,
         ready: member != "north",
+        is_ready_standby: false,
     };
     let pool = json!({
         "cluster": "orders", "pool": "east", "member": "east", "shape": shape, "extraNames": [],
@@ -54,6 +55,7 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
             client: None,
             namespace: "data".to_owned(),
             user: "client".to_owned(),
+            grants: Vec::new(),
         }],
         external_service: None,
         external_addresses: Vec::new(),
@@ -67,6 +69,7 @@ fn with_pool<T>(layout: &Layout, render: impl FnOnce(&Pool) -> T) -> T {
         uid: "uid",
         secrets: &layout.secrets,
         user: None,
+        own_image: None,
     })
 }
 

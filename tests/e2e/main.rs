@@ -11,6 +11,7 @@ mod from_release;
 mod mesh;
 mod outage;
 mod own_lab;
+mod postgres;
 mod recovery;
 mod redpanda;
 mod renewal;
@@ -22,6 +23,7 @@ mod upgrade;
 const SIDE_BY_SIDE: &[&str] = &[
     "day_two::previews",
     "etcd_upgrade",
+    "postgres::clients",
     "recovery::founding::an_existing_etcd",
     "recovery::in_place::an_undo",
     "recovery::in_place::deleted_objects",
@@ -43,6 +45,8 @@ const LONG: &[&str] = &[
     "day_two::teams",
     "mesh",
     "outage",
+    "postgres::day_two",
+    "postgres::disasters",
     "recovery::founding::a_new_group",
     "recovery::in_place::a_restore_outlives",
     "recovery::lost_quorum",
@@ -64,6 +68,7 @@ fn main() -> std::process::ExitCode {
         mesh::tests(),
         outage::tests(),
         own_lab::tests(),
+        postgres::tests(),
         recovery::tests(),
         redpanda::tests(),
         renewal::tests(),
@@ -82,5 +87,6 @@ fn main() -> std::process::ExitCode {
     let (side_by_side, alone) = tests
         .into_iter()
         .partition(|test| test.is_among(SIDE_BY_SIDE));
-    lab::run_tests([(side_by_side, 3), (alone, 1)])
+    // The first of those that run alone reads counters which any earlier test would have raised.
+    lab::run_tests([(alone, 1), (side_by_side, 3)])
 }

@@ -6,6 +6,7 @@
 # that it links. For a static program that is the Dockerfile's image.
 #
 # COMPANION names one more program to put in, and GUEST one that is to find its libraries there.
+# INSTALLATION names the folder of a PostgreSQL, which is put in at the same path, with the shell that it needs.
 set -euo pipefail
 
 archive=$1 program=$2 name=${3%% *}
@@ -20,7 +21,20 @@ install -m 755 "$program" "$work/root/usr/local/bin/$name"
 # Symbols are a third of a debug build, and every node would hash and unpack them.
 strip "$work/root/usr/local/bin/$name" 2>/dev/null || true
 [[ -z ${COMPANION-} ]] || install -m 755 "$COMPANION" "$work/root/usr/local/bin/"
-for linked in "$program" "${COMPANION-}" "${GUEST-}"; do
+path=/usr/local/bin linking=("$program" "${COMPANION-}" "${GUEST-}")
+if [[ ${INSTALLATION-} ]]; then
+  path=$INSTALLATION/bin:/bin
+  parts=("$INSTALLATION"/bin/{postgres,initdb,psql,pg_basebackup,pg_controldata,pg_rewind})
+  for module in plpgsql dict_snowball libpqwalreceiver pgoutput test_decoding pg_stat_statements; do
+    parts+=("$INSTALLATION/lib/$module.so")
+  done
+  linking+=("${parts[@]}" /bin/sh)
+  rm "$work/root/usr/local/bin/$name"
+  cp --recursive --dereference --parents --no-preserve=mode "$INSTALLATION"/share/{*.*,extension,timezonesets,tsearch_data,zoneinfo} "$work/root"
+  for part in "${parts[@]}" /bin/sh; do install -D -m 755 "$part" "$work/root$part"; done
+  chmod -R go+rX "$work/root"
+fi
+for linked in "${linking[@]}"; do
   ldd "$linked" 2>/dev/null || true
 done | { grep -o '/[^ ]*' || true; } | sort -u | while read -r library; do
   install -D -m 755 "$library" "$work/root$library"
@@ -44,7 +58,7 @@ cat >"$work/config.json" <<JSON
   "architecture": "$architecture",
   "config": {
     "User": "65532:65532",
-    "Env": ["PATH=/usr/local/bin"],
+    "Env": ["PATH=$path"],
     "Entrypoint": [$entrypoint]
   },
   "rootfs": {"type": "layers", "diff_ids": ["sha256:${digest%% *}"]}

@@ -8,6 +8,7 @@
 #   older        the oldest Kubernetes, Helm and etcd that we support, each in a folder of its own
 #   newer        Debian's newest etcd, as the one in its stable suite must not be defragmented
 #   patroni      Patroni and PostgreSQL, as a real client of etcd's JSON gateway
+#   postgres     PostgreSQL 18, and the oldest that we support
 #   release      the last release and its chart, built from git history
 #   lint, audit  shellcheck; cargo-deny
 #
@@ -192,6 +193,10 @@ for set; do
   patroni)
     beside patroni postgres postgresql=18 psycopg2 python=3.13 pip
     [[ -x $tools/patroni/bin/patroni ]] || "$tools/patroni/bin/pip" install --quiet --root-user-action=ignore 'patroni[etcd3]==4.1.6'
+    ;;
+  postgres)
+    beside postgres-18 postgres postgresql=18
+    beside postgres-16 postgres postgresql=16
     ;;
   release) build_release ;;
   stores)

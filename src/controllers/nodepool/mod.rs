@@ -174,6 +174,7 @@ impl Controller {
             uid: &pool.uid,
             secrets: &self.secrets(&pool.cluster)?,
             user: self.dictated_user(&pool.cluster.namespace),
+            own_image: self.agent_image.as_ref(),
         };
 
         let revision = pool.revision.unwrap_or_default();

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::pod::Pod;
 use crate::api::labels;
-use crate::engine::Error;
+use crate::engine::{self, Error};
 use crate::render;
 
 /// On a pod: its container's count of restarts when it was first heard to answer.
@@ -26,7 +26,20 @@ pub struct Admission {
 
 pub async fn admit(pool: &render::Pool<'_>, pod: &Pod) -> anyhow::Result<Admission> {
     let metadata = &pod.value["metadata"];
-    let may_serve = (pool.spec.brokers.iter()).any(|it| it.name == *pod.object.name && it.serving);
+    let broker = pool
+        .spec
+        .brokers
+        .iter()
+        .find(|it| it.name == *pod.object.name);
+    let (may_serve, is_standby) = broker.map_or((false, false), |it| (it.serving, it.is_standby));
+    // A manager's readiness says whether its broker can take clients.
+    if engine::of(pool.site.shape.engine).workload().has_manager {
+        let marks = json!({"labels": {labels::SERVING: may_serve.to_string(), labels::STANDBY: is_standby.to_string()}});
+        return Ok(Admission {
+            marks,
+            is_awaited: false,
+        });
+    }
     let restarts = pod.container()["restartCount"].to_string();
     let answered = metadata["annotations"][ANSWERED].as_str();
     // An earlier version let it in without asking.

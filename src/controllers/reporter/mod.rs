@@ -42,8 +42,9 @@ pub use self::vetting::vet;
 use crate::api::{ConditionType, Problem};
 use crate::cluster::Cache;
 use crate::cluster::dry_run::DryRunner;
+use crate::controllers::shared;
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::{Records, Report, Stored};
+use crate::plan::{Record, Records, Report, Stored};
 
 const PROBE_AT_REST: Duration = Duration::from_secs(2);
 /// At rest, this many quick probes come between two looks. A quick probe finds a broker that has failed, or a
@@ -287,6 +288,7 @@ impl Lookout {
             tokio::select! {
                 _ = self.news.changed() => {}
                 () = next_look, if needs_polling => {}
+                () = probes.until_changed() => {}
             }
         }
     }
@@ -319,6 +321,13 @@ impl Lookout {
             &targets,
         );
 
+        let serial = self.serial_of_orders();
+        if let Some(fleet) = record
+            .and_then(Record::fleet)
+            .filter(|it| it.replication.as_ref().map(|it| it.serial) == serial)
+        {
+            probes.instruct(fleet);
+        }
         // A new replica takes the word of the one before it, or its start could show as a fault.
         let was_healthy = |target: &probes::Target| match last {
             Some(last) => {
@@ -340,7 +349,7 @@ impl Lookout {
             if let Some(copy) = &mut report.copy {
                 copy.refusal = vetted.filter(|it| it.digest == copy.digest)?.refusal;
             }
-            if probes::targets(&report) != targets {
+            if probes::targets(&report) != targets || self.serial_of_orders() != serial {
                 return None;
             }
         }
@@ -388,6 +397,13 @@ impl Lookout {
             self.shared.verifications.note(&self.key, None);
         }
         is_over
+    }
+
+    /// That of the brokers' orders, once this member's shared Secret has them.
+    fn serial_of_orders(&self) -> Option<Revision> {
+        let serial = self.stored()?.record().ok()?.replication()?.serial;
+        let written = shared::find(&self.shared.cache, &self.key)?.revision?;
+        (written > serial).then_some(serial)
     }
 
     fn stored(&self) -> Option<Arc<Stored>> {

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 
 use super::past::Past;
 use crate::api::Digest;
 use crate::engine::{self, Admin, Probe};
 use crate::names::{ClusterKey, Revision};
-use crate::plan::{self, BrokerView, Holder, Record, Report};
+use crate::plan::{self, BrokerView, Fleet, Holder, Record, Report};
 
 /// A broker must answer this quickly to become healthy, and keeps that until it takes twice as
 /// long. So no latency exists at which its health flaps.
@@ -145,6 +147,21 @@ impl Probes {
         answers
     }
 
+    pub fn instruct(&mut self, fleet: &Fleet) {
+        self.admins
+            .values_mut()
+            .for_each(|admin| admin.instruct(fleet));
+    }
+
+    /// Returns once some broker says that it has news.
+    pub async fn until_changed(&self) {
+        let mut changes =
+            FuturesUnordered::from_iter(self.admins.values().map(|admin| admin.until_changed()));
+        if changes.next().await.is_none() {
+            std::future::pending().await
+        }
+    }
+
     /// Whether every broker is healthy, as it was when it was last asked, and has the same leader.
     pub async fn quick_probe(&self) -> bool {
         let quick_probes =
@@ -201,7 +218,10 @@ async fn ask(admin: &dyn Admin, was_healthy: bool) -> Result<Probe, engine::Erro
         let answer = admin
             .probe(TIME_TO_LAPSE.saturating_sub(started.elapsed()))
             .await;
-        if answer.as_ref().is_ok_and(|answer| answer.view.healthy)
+        // A primary has no such elections, and a failover waits for this answer.
+        if answer
+            .as_ref()
+            .is_ok_and(|answer| answer.view.healthy || answer.view.replica.is_some())
             || started.elapsed() >= TIME_TO_PROVE
         {
             return answer;
@@ -237,6 +257,7 @@ mod tests {
                 cannot_dial: false,
                 cannot_read: false,
                 has_unsafe_defaults: false,
+                replica: None,
                 fragile_partition: None,
                 database: None,
             };

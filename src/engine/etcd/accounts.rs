@@ -155,7 +155,7 @@ fn permission(grant: &Grant) -> (Range, Option<Access>) {
 pub fn permission_for((key, range_end): Range, access: Access) -> Permission {
     let kind = match access {
         Access::Read => Type::Read,
-        Access::ReadWrite => Type::ReadWrite,
+        Access::ReadWrite | Access::Owner => Type::ReadWrite,
     };
     Permission {
         r#type: kind.into(),

@@ -106,6 +106,7 @@ impl Admin for Client {
             cannot_dial,
             cannot_read,
             has_unsafe_defaults: false,
+            replica: None,
             fragile_partition: None,
             needs_restart: false,
             under_replicated: false,

@@ -50,7 +50,7 @@ pub fn of(
             "advertise-client-urls",
             site.url(&site.host(&broker.name), WORKLOAD.client_port),
         ),
-        ("listen-peer-urls", listen(WORKLOAD.peer_port)),
+        ("listen-peer-urls", listen(super::PEER_PORT)),
         ("listen-client-urls", listen(WORKLOAD.client_port)),
         (
             "listen-metrics-urls",

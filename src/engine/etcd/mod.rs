@@ -23,7 +23,9 @@ use k8s_openapi::api::core::v1::{HTTPGetAction, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use self::client::proto;
-use super::{Adapter, Admin, Agent, Fencing, Files, Halt, Link, Reach, Retention, Site, Workload};
+use super::{
+    Adapter, Admin, Agent, Fencing, Files, Halt, Jobs, Link, Reach, Retention, Site, Workload,
+};
 use crate::api::{Action, BrokerTemplate, NodePoolSpec, Settings};
 use crate::names::BrokerId;
 use crate::plan::{Exit, Secrets};
@@ -33,13 +35,15 @@ pub struct Etcd;
 /// The alarm of a full database.
 const NO_SPACE: &str = "NOSPACE";
 
+const PEER_PORT: u16 = 2380;
+
 const WORKLOAD: Workload = Workload {
     command: &[
         "etcd",
         "--config-file=/etc/stretchplane/only-in/$(STRETCHPLANE_NAMESPACE)/$(POD_NAME).json",
     ],
     client_port: 2379,
-    peer_port: 2380,
+    peer_port: Some(PEER_PORT),
     metrics_port: 2381,
     admin_port: None,
     // `/health` fails on every broker without a quorum or under an alarm, and 3.4 has no `/readyz`.
@@ -59,6 +63,7 @@ const WORKLOAD: Workload = Workload {
     scratch: None,
     seconds_to_stop: 30,
     superuser: None,
+    has_manager: false,
 };
 
 #[async_trait]
@@ -124,6 +129,10 @@ impl Adapter for Etcd {
         )
     }
 
+    fn jobs(&self) -> Option<&'static dyn Jobs> {
+        Some(&Self)
+    }
+
     fn agent(&self) -> Option<&'static dyn Agent> {
         Some(&Self)
     }
@@ -149,5 +158,5 @@ impl Adapter for Etcd {
 }
 
 fn peer_url(site: &Site, broker: &str) -> String {
-    site.url(&site.host(broker), WORKLOAD.peer_port)
+    site.url(&site.host(broker), PEER_PORT)
 }

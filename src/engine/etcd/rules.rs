@@ -3,8 +3,7 @@
 use serde_json::Value;
 
 use super::{Etcd, NO_SPACE, conflicts, settings};
-use crate::api::Feature;
-use crate::api::{Backup, Settings, Source, Spec};
+use crate::api::{Access, Backup, Feature, Grant, Settings, Source, Spec};
 use crate::engine::majority::Majority;
 use crate::engine::version::Version;
 use crate::names::ClusterKey;
@@ -22,6 +21,7 @@ impl Rules for Etcd {
     fn features(&self) -> &'static [Feature] {
         &[
             Feature::Backups,
+            Feature::Pruning,
             Feature::Clients,
             Feature::ExternalService,
             Feature::PreferredLeaders,
@@ -30,8 +30,13 @@ impl Rules for Etcd {
         ]
     }
 
-    fn instead_of(&self, _: Feature) -> &'static str {
-        "etcd reads its settings from a file, so write the value in spec.config"
+    fn instead_of(&self, feature: Feature) -> &'static str {
+        match feature {
+            Feature::SecretSettings => {
+                "etcd reads its settings from a file, so write the value in spec.config"
+            }
+            _ => "etcd has a quorum of its own",
+        }
     }
 
     fn membership(&self) -> Membership {
@@ -54,6 +59,7 @@ impl Rules for Etcd {
         }
         spec.config.keys().try_for_each(|key| check_key(key))?;
         check_files(spec)?;
+        check_grants(spec)?;
         spec.backup.iter().try_for_each(Backup::check)?;
         spec.source.iter().try_for_each(Source::check)?;
         check_timeouts(&spec.config)
@@ -169,6 +175,22 @@ fn check_key(written: &str) -> Result<(), String> {
         ));
     }
     Ok(())
+}
+
+fn check_grants(spec: &Spec) -> Result<(), String> {
+    let is_for_a_database =
+        |grant: &Grant| !grant.database.is_empty() || grant.access == Access::Owner;
+    match spec
+        .clients
+        .iter()
+        .find(|client| client.grants.iter().any(is_for_a_database))
+    {
+        Some(client) => Err(format!(
+            "in spec.clients, {} has a grant for a database; in etcd a grant has a prefix, and Read or ReadWrite",
+            client.name
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Each broker has a file of its own in its pool's ConfigMap, which holds 1 MiB.

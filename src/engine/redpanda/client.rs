@@ -168,6 +168,7 @@ impl Admin for Client {
             cannot_dial: false,
             cannot_read: false,
             has_unsafe_defaults: false,
+            replica: None,
             fragile_partition: None,
             database: None,
         };

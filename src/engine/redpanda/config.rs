@@ -67,15 +67,15 @@ fn node(site: &Site, pool: &NodePoolSpec, broker: &PoolBroker, data: &str, size:
     let host = site.host(&broker.name);
     let seeds = seeds(broker, &pool.peers)
         .into_iter()
-        .map(|seed| json!({"host": {"address": site.host(seed), "port": WORKLOAD.peer_port}}));
+        .map(|seed| json!({"host": {"address": site.host(seed), "port": super::PEER_PORT}}));
     let mut node = json!({
         "data_directory": data,
         "empty_seed_starts_cluster": false,
         "crash_loop_limit": CRASH_LOOP_LIMIT,
         "seed_servers": Value::from_iter(seeds),
         "rack": pool.member,
-        "rpc_server": {"address": "0.0.0.0", "port": WORKLOAD.peer_port},
-        "advertised_rpc_api": {"address": host, "port": WORKLOAD.peer_port},
+        "rpc_server": {"address": "0.0.0.0", "port": super::PEER_PORT},
+        "advertised_rpc_api": {"address": host, "port": super::PEER_PORT},
         "kafka_api": [{
             "name": LISTENER,
             "address": "0.0.0.0",

@@ -34,13 +34,16 @@ const LEAST_FREE: &str = "storage_min_free_bytes";
 /// Our name for that state, of which Redpanda raises no alarm.
 const LOW_DISK: &str = "low_disk_space";
 
+const PEER_PORT: u16 = 33145;
+
 const WORKLOAD: Workload = Workload {
     command: &[
         "bash",
         "/etc/stretchplane/only-in/$(STRETCHPLANE_NAMESPACE)/start.sh",
     ],
     client_port: 9093,
-    peer_port: 33145,
+    peer_port: Some(PEER_PORT),
+    has_manager: false,
     metrics_port: 9645,
     admin_port: Some(ADMIN_PORT),
     // A broker that is still booting answers 200 too, so the body has to be read.

@@ -17,7 +17,11 @@ impl Rules for Redpanda {
     }
 
     fn features(&self) -> &'static [Feature] {
-        &[Feature::LiveSettings, Feature::Passwords]
+        &[
+            Feature::LiveSettings,
+            Feature::SecretSettings,
+            Feature::Passwords,
+        ]
     }
 
     fn instead_of(&self, feature: Feature) -> &'static str {

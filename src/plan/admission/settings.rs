@@ -42,7 +42,7 @@ pub fn check(spec: &Spec, record: &Record, now: &Situation<'_>) -> Result<(), Pr
         .filter(|(_, it)| it.get(SecretKey::FIELD).is_some())
     {
         let what = format!("the secretKeyRef of spec.config.{key}");
-        check_feature(now.rules, spec.engine, Feature::LiveSettings, &what).or_else(invalid)?;
+        check_feature(now.rules, spec.engine, Feature::SecretSettings, &what).or_else(invalid)?;
         if SecretKey::in_setting(value).is_none() {
             return invalid(format!("{what} needs a name and a key"));
         }

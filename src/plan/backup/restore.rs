@@ -307,10 +307,10 @@ pub fn could_serve_alone<'a>(
         .iter()
         .filter(|(_, broker)| !broker.is_waiting())
     {
-        // When in doubt, one that is off has no vote, and one that may run has.
+        // When in doubt, one that is off has no vote, and one that may run has. One that is `Lost` may have been a learner.
         match fleet.member_of(name).filter(|member| !is_off(member)) {
             Some(member) => running.push(member),
-            None => off += usize::from(matches!(broker.phase, Phase::Voter | Phase::Lost)),
+            None => off += usize::from(broker.phase == Phase::Voter),
         }
     }
     let is_enough = rules

@@ -1,4 +1,5 @@
-//! A person's command for a whole engine: a snapshot now, a restore, the end of one, a job, or a rotation.
+//! A person's command for a whole engine: a snapshot now, a restore, the end of one, a job, a rotation,
+//! or a new leader.
 
 use super::case::{Case, Circumstances};
 use super::refusal::{Refusal, require};
@@ -15,9 +16,15 @@ pub fn note(
 ) -> Result<Record, Refusal> {
     require(record.teardown().is_none(), Refusal::Deleting)?;
     let spec = &record.spec().ok_or(Refusal::NoEngine)?;
-    if !matches!(command, ClusterCommand::Rotate(_)) {
-        check_feature(now.rules, spec.engine, Feature::Backups, "this command")
-            .map_err(Refusal::Invalid)?;
+    let feature = match command {
+        ClusterCommand::Rotate(_) => None,
+        ClusterCommand::InspectVolumes | ClusterCommand::Prune(_) => Some(Feature::Pruning),
+        ClusterCommand::Switchover { .. } => Some(Feature::PreferredLeaders),
+        ClusterCommand::ForceFailover { .. } => Some(Feature::Primary),
+        _ => Some(Feature::Backups),
+    };
+    if let Some(feature) = feature {
+        check_feature(now.rules, spec.engine, feature, "this command").map_err(Refusal::Invalid)?;
     }
     let fleet = record.fleet().ok_or(Refusal::NoEngine)?;
     let is_founding = fleet
@@ -46,6 +53,8 @@ pub fn note(
         } => case.restore(cluster_id.as_ref(), way.as_ref(), *recovery, lost),
         ClusterCommand::CallOffRestore => case.call_off(),
         ClusterCommand::Rotate(rotate) => case.rotate(rotate),
+        ClusterCommand::Switchover { to } => case.switch_over(to),
+        ClusterCommand::ForceFailover { to } => case.force_failover(to.as_ref()),
     }?);
     if matches!(command, ClusterCommand::Rotate(_)) {
         next = format::lower_if_enough(next, now.format);

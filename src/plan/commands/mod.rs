@@ -4,6 +4,7 @@ pub mod broker;
 mod case;
 mod cluster;
 mod data;
+mod leadership;
 mod refusal;
 mod rotate;
 

@@ -28,6 +28,12 @@ pub enum Refusal {
     OtherEngine,
     #[error("the engine has a quorum, so there is nothing to recover from")]
     HasQuorum,
+    #[error("it has a primary that commits, so there is nothing to recover from")]
+    HasPrimary,
+    #[error("{0} is not a healthy broker of this StretchCluster")]
+    Unfit(String),
+    #[error("spec.preferredLeaders would move it to {0}; change that instead")]
+    Preferred(String),
     #[error("{0} answers, so it is not lost; take it out of --lost")]
     NotLost(MemberName),
     #[error("{0} has no broker of this StretchCluster; take it out of --lost")]

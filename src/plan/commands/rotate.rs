@@ -56,10 +56,12 @@ impl Case<'_> {
 
     fn renew_key(&self, fleet: &mut Fleet, name: &str) -> Result<(), Refusal> {
         let no_clients = || {
-            Refusal::NoClients(match self.rules.has(Feature::Passwords) {
-                true => "NAME-client is replaced by --client client",
-                false => "NAME-client is replaced by --ca",
-            })
+            Refusal::NoClients(
+                match self.rules.has(Feature::Passwords) || self.rules.has(Feature::Roles) {
+                    true => "NAME-client is replaced by --client client",
+                    false => "NAME-client is replaced by --ca",
+                },
+            )
         };
         let key = self.now.moment.read;
         let clients = fleet.clients.as_mut().ok_or_else(no_clients)?;

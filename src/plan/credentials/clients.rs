@@ -15,7 +15,12 @@ use crate::plan::steps::{Cause, StepKind, Want};
 pub fn follow_spec(survey: &Survey<'_>) -> Option<Changes> {
     let Survey { spec, now, .. } = survey;
     let has_passwords = survey.rules.has(Feature::Passwords) && now.has_newest_format();
-    if survey.fleet.clients.is_none() && !spec.needs_authentication() && !has_passwords {
+    let has_roles = survey.rules.has(Feature::Roles);
+    if survey.fleet.clients.is_none()
+        && !spec.needs_authentication()
+        && !has_passwords
+        && !has_roles
+    {
         return None;
     }
     let mut fleet = survey.fleet.clone();
@@ -24,12 +29,13 @@ pub fn follow_spec(survey: &Survey<'_>) -> Option<Changes> {
     let draw = || Some((now.fresh_secrets)(spec.shape())?.password);
     let keys = spec.clients.iter().filter_map(|client| {
         let user = |key| Client::user(&client.name, key);
+        let needs_password = client.password || has_roles;
         // A user is made with a password or without, so a change of that takes a new key.
         let is_of_its_kind =
-            |key: &Revision| secrets.passwords.contains_key(&user(*key)) == client.password;
+            |key: &Revision| secrets.passwords.contains_key(&user(*key)) == needs_password;
         let present = clients.keys.get(&client.name).copied();
         let key = present.filter(is_of_its_kind).unwrap_or(now.read);
-        if Some(key) != present && client.password {
+        if Some(key) != present && needs_password {
             secrets.passwords.insert(user(key), draw()?);
         }
         clients.is_revoking |= present.is_some_and(|present| present != key);
@@ -44,6 +50,10 @@ pub fn follow_spec(survey: &Survey<'_>) -> Option<Changes> {
         draw_superusers_passwords(clients, &mut secrets, draw);
     }
 
+    let shared = Client::shared_user(clients.shared_key);
+    if has_roles && !secrets.passwords.contains_key(&shared) {
+        secrets.passwords.insert(shared, draw()?);
+    }
     if clients.given_at(&clients.accounts(spec)).is_some() {
         let users = clients
             .keys
@@ -52,7 +62,7 @@ pub fn follow_spec(survey: &Survey<'_>) -> Option<Changes> {
         let users = BTreeSet::from_iter(users.chain([Client::shared_user(clients.shared_key)]));
         secrets.passwords.retain(|user, _| users.contains(user));
         secrets.operator_passwords = Vec::from_iter(secrets.operator_passwords.pop());
-        if std::mem::take(&mut clients.is_revoking) {
+        if std::mem::take(&mut clients.is_revoking) && !has_roles {
             clients.revoked = Some(now.read);
         }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::{Feature, Spec};
+use crate::api::{Client, Feature, Spec};
 use crate::names::ClusterKey;
 use crate::plan::observed::Survey;
 use crate::plan::record::{Change, Changes, Custody, Engine, Fleet};
@@ -18,14 +18,22 @@ pub fn note_departures(survey: &Survey<'_>) -> Option<Changes> {
                 .left_with_authorities
                 .insert(member.clone(), now.read);
         }
-        if survey.rules.has(Feature::Passwords) {
+        if survey.rules.has(Feature::Passwords) || survey.rules.has(Feature::Roles) {
             custody.left_with_passwords.insert(member.clone(), now.read);
         }
     }
-    let issued = fleet
-        .clients
-        .as_ref()
-        .and_then(|clients| clients.issued_shared_key);
+    // The oldest password that still works.
+    let issued = fleet.clients.as_ref().and_then(|clients| {
+        let shared = (!clients.is_shared_retired).then_some(clients.issued_shared_key);
+        clients
+            .issued
+            .values()
+            .copied()
+            .map(Some)
+            .chain(shared)
+            .min()
+            .unwrap_or(Some(now.read))
+    });
     custody
         .left_with_authorities
         .retain(|member, _| !now.members.contains_key(member));
@@ -82,7 +90,14 @@ pub fn ways_to_shut_out(
             ),
             None => format!("run `stretchplane rotate {key} --ca`"),
         }),
-        has_passwords.then(|| format!("run `stretchplane rotate {key} --client client`")),
+        has_passwords.then(|| match spec.clients.is_empty() {
+            true => format!("run `stretchplane rotate {key} --client client`"),
+            false => {
+                let named = spec.clients.iter().map(|client| &*client.name);
+                let all = list(named.chain(spec.has_shared_client().then_some(Client::SHARED)));
+                format!("run `stretchplane rotate {key} --client` for each of {all}")
+            }
+        }),
     ];
     ways.into_iter()
         .flatten()

@@ -7,7 +7,7 @@ use crate::api::{Problem, Reason, RestoreSource, Spec};
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::admission::{agreement, checks, consent, versions};
 use crate::plan::credentials::authority;
-use crate::plan::observed::{Situation, Survey};
+use crate::plan::observed::{Report, Situation, Survey};
 use crate::plan::record::{
     Absence, Broker, Change, Changes, Engine, Fleet, Phase, Purpose, Record, Restore,
 };
@@ -27,7 +27,9 @@ pub fn found_or_adopt(
 
     let holders = list(&record.holders);
     let (founded, why) = match now.earlier_engine().zip(now.earlier_secrets()) {
-        _ if holders.is_empty() => (found(spec, now)?, "no member has".to_owned()),
+        _ if holders.is_empty() || was_never_started(now) => {
+            (found(spec, now)?, "no member has".to_owned())
+        }
         Some((Engine { fleet, .. }, secrets)) => {
             let engine = Engine {
                 fleet: fleet.clone(),
@@ -65,6 +67,17 @@ pub fn found_or_adopt(
         Change::Holders(BTreeSet::new()),
         Change::Decide(entry),
     ])
+}
+
+/// Say that all raft state is lost a moment after a founding, which has reached only members that have no pool.
+/// They hold its Services and no keys, and nothing is lost by founding again.
+fn was_never_started(now: &Situation<'_>) -> bool {
+    let is_blank = |report: &Report| !report.holdings.volumes && report.pods.is_empty();
+    now.earlier_secrets().is_none()
+        && now
+            .earlier_engine()
+            .is_some_and(|it| it.fleet.cluster_id().is_none() && it.fleet.ancestry.is_none())
+        && now.reports().all(|(_, report)| is_blank(report))
 }
 
 /// Brokers find each other by names that are stored in their data, and that have the namespace in

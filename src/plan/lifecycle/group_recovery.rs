@@ -26,6 +26,14 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         .unwrap_or_default();
     known.insert(read);
     unheard.extend(fleet.pools.values().map(|pool| pool.member.clone()));
+    // The old group may have let one of these join since, and its directory then holds an identity.
+    for broker in fleet
+        .brokers
+        .values_mut()
+        .filter(|broker| broker.is_waiting())
+    {
+        broker.incarnation = Revision { epoch, index: 0 };
+    }
     fleet.group_recovery = Some(Box::new(GroupRecovery {
         known,
         engine: essence(engine),

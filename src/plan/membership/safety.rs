@@ -39,7 +39,9 @@ impl<'a> Survey<'a> {
     /// some broker is left.
     pub fn may_remove(&self, target: &BrokerState<'_>) -> Permission<'a> {
         if !target.is_running() || !target.votes() {
-            let stays = |broker: &BrokerState<'_>| broker.works() && !broker.is_on_its_way_out();
+            let stays = |broker: &BrokerState<'_>| {
+                broker.is_fresh() && self.is_in_charge(broker) && !broker.is_on_its_way_out()
+            };
             return self.require(self.others(target).any(stays));
         }
         self.check_calm_besides(target)?;
@@ -86,7 +88,7 @@ impl<'a> Survey<'a> {
     /// One that still has its data also waits for any other replacement, and for its turn to stop.
     pub fn may_give_up(&self, target: &BrokerState<'_>) -> Permission<'a> {
         self.require(
-            self.membership.is_some() && self.others(target).any(BrokerState::is_healthy_voter),
+            self.knows_membership() && self.others(target).any(|other| self.is_in_charge(other)),
         )?;
         if target.phase == Phase::Lost {
             return Ok(());

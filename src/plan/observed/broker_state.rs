@@ -1,5 +1,6 @@
 //! One broker of a record, beside what its member reports of it.
 
+use super::replica::Replica;
 use super::report::PodReport;
 use super::view::{BrokerView, Database};
 use crate::api::Digest;
@@ -65,6 +66,14 @@ impl<'a> BrokerState<'a> {
         self.pod?.view.as_ref()
     }
 
+    /// What its present identity says of its part, even before it has any data.
+    pub fn replica(&self) -> Option<&'a Replica> {
+        self.answer()
+            .filter(|view| Some(&view.id) == self.recorded.id.as_ref())?
+            .replica
+            .as_deref()
+    }
+
     /// Why it will not say how it is.
     pub fn denial(&self) -> Option<&'a String> {
         self.pod?.denial.as_ref()
@@ -118,6 +127,17 @@ impl<'a> BrokerState<'a> {
         self.view.is_some_and(BrokerView::leads)
     }
 
+    pub fn is_fit_to_lead(&self) -> bool {
+        // A primary there would hand over again.
+        let is_drained =
+            self.fleet.replication.is_some() && self.pod.is_some_and(|pod| pod.is_node_leaving);
+        self.is_healthy_voter()
+            && self.phase == Phase::Voter
+            && self.absence.is_none()
+            && !self.is_surplus()
+            && !is_drained
+    }
+
     pub fn cannot_read(&self) -> bool {
         self.view.is_some_and(|view| view.cannot_read)
     }
@@ -130,7 +150,7 @@ impl<'a> BrokerState<'a> {
     /// It answers as a broker of some other cluster.
     pub fn is_foreign(&self) -> bool {
         (self.answer().zip(self.fleet.cluster_id()))
-            .is_some_and(|(it, ours)| it.cluster_id != *ours)
+            .is_some_and(|(it, ours)| !it.cluster_id.is_empty() && it.cluster_id != *ours)
     }
 
     /// Its pod was made before it had its permit, and does not run the new identity.

@@ -98,6 +98,15 @@ impl<'a> Survey<'a> {
         self.rules.membership() == Membership::Decommissions
     }
 
+    /// Whether the engine can be changed through that broker.
+    pub fn is_in_charge(&self, broker: &BrokerState<'_>) -> bool {
+        self.rules.availability().is_in_charge(self, broker)
+    }
+
+    pub fn knows_membership(&self) -> bool {
+        self.membership.is_some() || self.rules.membership() == Membership::Recorded
+    }
+
     /// That of the step that is under way.
     pub fn action(&self) -> Option<&'a Action> {
         self.record.step.as_ref().map(Step::action)

@@ -3,12 +3,14 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::replica::Replica;
 use crate::names::BrokerId;
 
 /// What one broker says of itself, just now.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BrokerView {
     pub id: BrokerId,
+    /// Empty while it has no data.
     pub cluster_id: String,
     pub version: String,
     pub leader: Option<BrokerId>,
@@ -39,6 +41,9 @@ pub struct BrokerView {
     /// Of an engine that keeps its data in one file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub database: Option<Database>,
+    /// Of an engine with a primary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replica: Option<Box<Replica>>,
 }
 
 impl BrokerView {

@@ -159,7 +159,7 @@ impl<'a> DryRun<'a> {
         }
         if let Some(Step {
             order, transferees, ..
-        }) = &self.record.step
+        }) = self.record.released_step()
             && engine.done.as_ref().is_none_or(|done| done.id != order.id)
         {
             engine.move_leadership(&order.action, transferees);
@@ -192,6 +192,7 @@ impl<'a> DryRun<'a> {
             }
         }
         engine.find_quorum(fleet, rules);
+        engine.follow_orders(fleet, rules);
     }
 
     fn situation(&self) -> Situation<'a> {

@@ -107,15 +107,10 @@ impl Model {
             is_learner: rules.membership() == Membership::Learners && is_new,
             healthy: self.has_quorum,
             settled: !self.membership.get(&id).is_some_and(|known| known.drained),
-            needs_restart: false,
-            under_replicated: false,
             alarms: peer.map(|it| it.alarms.clone()).unwrap_or_default(),
-            cannot_dial: false,
-            cannot_read: false,
-            has_unsafe_defaults: false,
-            fragile_partition: None,
             database: peer.and_then(|it| it.database),
             id,
+            ..BrokerView::default()
         };
         self.made += 1;
         let pod = PodReport {
@@ -127,6 +122,12 @@ impl Model {
             ..PodReport::default()
         };
         self.pods.insert(name.to_owned(), pod);
+    }
+
+    pub fn follow_orders(&mut self, fleet: &Fleet, rules: &dyn Rules) {
+        for (name, view) in self.views().filter(|(_, view)| view.healthy) {
+            rules.maintenance().foresee_order(fleet, name, view);
+        }
     }
 
     pub fn find_quorum(&mut self, fleet: &Fleet, rules: &dyn Rules) {

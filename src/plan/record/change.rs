@@ -9,6 +9,7 @@ use super::fleet::{Broker, Fleet, PoolState};
 use super::job::{Inquiry, Job};
 use super::journal::{End, Entry};
 use super::maintenance::MaintenanceState;
+use super::replication::Replication;
 use super::secrets::Secrets;
 use super::{
     Allowance, Assignment, CopyState, Engine, ExternalAddresses, LastObservations, Life, Operation,
@@ -32,6 +33,7 @@ pub enum Change {
     Broker(String, Broker),
     Pool(String, PoolState),
     Secrets(Secrets),
+    Replication(Replication),
     LastSeen(LastObservations),
     StartStep(Step),
     /// Of the step that is under way, if there is one, at that revision.
@@ -73,12 +75,16 @@ impl Record {
                     engine.fleet.pools.insert(name, pool);
                 }
                 (Change::Secrets(secrets), Life::Running(_, engine)) => engine.secrets = secrets,
+                (Change::Replication(replication), Life::Running(_, engine)) => {
+                    engine.fleet.replication = Some(replication.into());
+                }
                 (
                     Change::Engine(_)
                     | Change::Fleet(_)
                     | Change::Broker(..)
                     | Change::Pool(..)
-                    | Change::Secrets(_),
+                    | Change::Secrets(_)
+                    | Change::Replication(_),
                     _,
                 ) => {
                     debug_assert!(false, "a change of an engine that the record lacks");

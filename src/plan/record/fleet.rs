@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::clients::Clients;
 use super::custody::Custody;
 use super::group_recovery::GroupRecovery;
+use super::replication::Replication;
 use super::restore::{Ancestry, EndedRestore, PrefixRestore, Restore, RestoreStage};
 use crate::api::{BrokerTemplate, Digest, Permit, Settings, Shape, Storage, Timeline};
 use crate::names::{BrokerId, MemberName, Revision};
@@ -41,6 +42,7 @@ pub struct Fleet {
     pub group_recovery: Option<Box<GroupRecovery>>,
     /// How many entries we have put in the engine's log since we last changed its membership, if we have.
     pub entries_since_change: Option<u64>,
+    pub replication: Option<Box<Replication>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +75,7 @@ impl Fleet {
             custody: Custody::default(),
             group_recovery: None,
             entries_since_change: None,
+            replication: None,
         }
     }
 

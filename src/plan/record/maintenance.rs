@@ -71,9 +71,12 @@ pub struct Reclaim {
 
 /// A broker that would be a better leader, and when it will have been healthy for long enough.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Succession {
     pub broker: String,
     #[schemars(with = "String")]
     pub due: Timestamp,
+    /// By a person, and not by `spec.preferredLeaders`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_asked: bool,
 }

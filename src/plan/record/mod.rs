@@ -12,6 +12,7 @@ mod job;
 pub mod journal;
 mod maintenance;
 mod overlay;
+mod replication;
 mod restore;
 mod secrets;
 mod stored;
@@ -31,6 +32,7 @@ pub use self::group_recovery::GroupRecovery;
 pub use self::job::{Inquiry, Job, JobState};
 use self::journal::Journal;
 pub use self::maintenance::{MaintenanceState, Reclaim, Succession};
+pub use self::replication::{Position, Primary, Replication, SyncSet, Transition};
 pub use self::restore::{Ancestry, EndedRestore, PrefixRestore, Purpose, Restore, RestoreStage};
 pub use self::secrets::{Authorities, Authority, Holder, Rotation, RotationStage, Secrets};
 use crate::api::{
@@ -145,6 +147,18 @@ impl Record {
 
     pub fn fleet(&self) -> Option<&Fleet> {
         self.engine().map(|engine| &engine.fleet)
+    }
+
+    pub fn replication(&self) -> Option<&Replication> {
+        self.fleet()?.replication.as_deref()
+    }
+
+    /// The step, once its member may do it.
+    pub fn released_step(&self) -> Option<&Step> {
+        self.step.as_ref().filter(|step| {
+            self.replication()
+                .is_none_or(|it| !it.withholds(&step.order))
+        })
     }
 
     /// Whether an earlier group wrote a shared Secret at that revision, and this record lacks what it says.

@@ -16,6 +16,7 @@ use super::group_recovery::GroupRecovery;
 use super::job::{Inquiry, Job};
 use super::journal::{EndedStep, Entry, Journal};
 use super::maintenance::MaintenanceState;
+use super::replication::Replication;
 use super::restore::{Ancestry, EndedRestore, PrefixRestore, Restore};
 use super::{
     Allowance, Assignment, CopyState, Engine, ExternalAddresses, LastObservations, Life, Operation,
@@ -210,6 +211,8 @@ struct Fleet<'a> {
     group_recovery: Option<Box<GroupRecovery>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     entries_since_change: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replication: Option<Box<Replication>>,
 }
 
 impl<'a> Fleet<'a> {
@@ -233,6 +236,7 @@ impl<'a> Fleet<'a> {
             custody: fleet.custody.clone(),
             group_recovery: fleet.group_recovery.clone(),
             entries_since_change: fleet.entries_since_change,
+            replication: fleet.replication.clone(),
         }
     }
 
@@ -260,6 +264,7 @@ impl<'a> Fleet<'a> {
             custody: self.custody,
             group_recovery: self.group_recovery,
             entries_since_change: self.entries_since_change,
+            replication: self.replication,
         })
     }
 }

@@ -1,10 +1,11 @@
-//! Moves an engine's leadership to the best of `spec.preferredLeaders` that has a healthy voter.
+//! Moves an engine's leadership to the best of `spec.preferredLeaders` that has a healthy voter,
+//! or to the broker that a person has asked for.
 
 use jiff::SignedDuration;
 
 use crate::api::Action;
 use crate::plan::observed::{BrokerState, Survey};
-use crate::plan::record::{Change, Changes, MaintenanceState, Phase, Succession};
+use crate::plan::record::{Change, Changes, MaintenanceState, Succession};
 use crate::plan::steps::{Cause, StepKind, Want, by_id};
 
 /// How long a broker must have been healthy before it is made the leader.
@@ -19,7 +20,18 @@ const LASTING: SignedDuration = SignedDuration::from_hours(1);
 /// that does not last doubles the next one's probation.
 pub fn choose_successor(survey: &Survey<'_>) -> Option<Changes> {
     let time = survey.now.time;
-    let better = survey.better_leader().map(|broker| broker.name);
+    let asked = survey
+        .record
+        .maintenance
+        .succession
+        .as_ref()
+        .filter(|it| it.is_asked);
+    let asked = asked
+        .and_then(|it| survey.broker(&it.broker))
+        .filter(|it| it.is_fit_to_lead() && !it.leads());
+    let better = asked
+        .or_else(|| survey.better_leader())
+        .map(|broker| broker.name);
     if better
         == survey
             .record
@@ -43,6 +55,7 @@ pub fn choose_successor(survey: &Survey<'_>) -> Option<Changes> {
         Box::new(Succession {
             broker: name.to_owned(),
             due,
+            is_asked: false,
         })
     });
     Some(vec![Change::Maintenance(state)])
@@ -65,13 +78,9 @@ impl<'a> Survey<'a> {
             place.unwrap_or(preferred.len())
         };
         let leader = self.find(|broker| broker.is_healthy() && broker.leads())?;
-        let is_fit = |broker: &BrokerState<'_>| {
-            broker.is_healthy_voter()
-                && broker.phase == Phase::Voter
-                && broker.absence.is_none()
-                && !broker.is_surplus()
-        };
-        let best = self.those(is_fit).min_by_key(|broker| rank(broker));
+        let best = self
+            .those(BrokerState::is_fit_to_lead)
+            .min_by_key(|broker| rank(broker));
         best.filter(|best| rank(best) < rank(leader))
     }
 
@@ -83,7 +92,10 @@ impl<'a> Survey<'a> {
         let is_due = succession.due <= self.now.time && !self.any(is_away);
         let broker = self.broker(&succession.broker).filter(|_| is_due)?;
         let action = by_id(broker, |broker, id| Action::Lead { broker, id });
-        let cause = Cause::of("its member comes earlier in spec.preferredLeaders");
+        let cause = match succession.is_asked {
+            true => Cause::Requested,
+            false => Cause::of("its member comes earlier in spec.preferredLeaders"),
+        };
         Some(Want::new(StepKind::Lead, broker, cause, action).optional())
     }
 }

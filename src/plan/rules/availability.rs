@@ -31,4 +31,13 @@ pub trait Availability: Sync {
 
     /// Names the brokers that it is short of.
     fn shortfall<'a>(&self, survey: &Survey<'a>) -> Blocker<'a>;
+
+    /// Whether the engine can be changed through that broker, and a new one could copy from it.
+    fn is_in_charge(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool;
+
+    /// What it has while it serves, as in "the engine has a quorum".
+    fn noun(&self) -> &'static str;
+
+    /// Why it does not serve.
+    fn explain_outage(&self, survey: &Survey<'_>) -> String;
 }

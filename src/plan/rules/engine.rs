@@ -101,6 +101,9 @@ pub enum Membership {
     /// moves data to the others, so it takes time, can be called off, and comes after the replacement
     /// has joined. A broker also hands its work over before a restart, and has to be given it back.
     Decommissions,
+    /// Every broker holds all the data, and the engine keeps no list of them: the record is that list.
+    /// A broker's id is made from its name and its directory.
+    Recorded,
 }
 
 /// What an engine makes of one entry of `spec.config`.

@@ -43,6 +43,14 @@ pub trait Maintenance: Sync {
     /// What a broker would report after that action, for a dry run.
     fn foresee(&self, _action: &Action, _broker: &str, _view: &mut BrokerView) {}
 
+    /// What a broker would report once it had followed the record, for a dry run.
+    fn foresee_order(&self, _fleet: &Fleet, _broker: &str, _view: &mut BrokerView) {}
+
+    /// Work that goes on beside the steps, for `Progressing`.
+    fn in_progress(&self, _survey: &Survey<'_>) -> Option<(Reason, String)> {
+        None
+    }
+
     /// The live settings that it is given in place of defaults of its own that lose data.
     fn safe_defaults(&self, _survey: &Survey<'_>) -> Settings {
         Settings::new()

@@ -6,7 +6,7 @@ use super::facts::Facts;
 use crate::api::{BackupStatus, BrokerStatus, Digest, MemberStatus, Status};
 use crate::names::MemberName;
 use crate::plan::admission::{agreement, checks};
-use crate::plan::observed::{BrokerState, Survey};
+use crate::plan::observed::{BrokerState, ReplicaState, Survey};
 use crate::plan::steps::Cause;
 
 pub fn status(facts: &Facts<'_>) -> Status {
@@ -43,7 +43,14 @@ pub fn status(facts: &Facts<'_>) -> Status {
         current_replicas: Some(count(pods, |_| true)),
         ready_replicas: Some(count(brokers(), |broker| broker.is_ready())),
         updated_replicas: Some(count(brokers(), is_updated)),
-        broker_count: memberships.map(|known| count(known.iter(), |_| true)).max(),
+        broker_count: memberships
+            .map(|known| count(known.iter(), |_| true))
+            .max()
+            .or(survey
+                .fleet
+                .replication
+                .as_ref()
+                .map(|it| count(it.brokers.iter(), |_| true))),
         current_revision,
         update_revision: Some(update_revision),
         current_version: checks::lowest_version(versions).map(str::to_owned),
@@ -51,7 +58,11 @@ pub fn status(facts: &Facts<'_>) -> Status {
         leader_id: survey.leader().map(ToString::to_string),
         database: survey.rules.maintenance().database(survey),
         alarms: survey.alarms().into_iter().cloned().collect(),
-        brokers: Some(brokers().map(broker_status).collect()),
+        brokers: Some(
+            brokers()
+                .map(|broker| broker_status(survey, broker))
+                .collect(),
+        ),
         ..status
     }
 }
@@ -66,8 +77,19 @@ fn update_revision(survey: &Survey<'_>) -> String {
     }
 }
 
-fn broker_status(broker: &BrokerState<'_>) -> BrokerStatus {
+fn broker_status(survey: &Survey<'_>, broker: &BrokerState<'_>) -> BrokerStatus {
+    let replication = survey
+        .fleet
+        .replication
+        .as_ref()
+        .filter(|it| !it.is_primary(broker.name));
+    let lag = |other: &BrokerState<'_>| match &other.replica()?.state {
+        ReplicaState::Primary(streams) => Some(streams.standbys.get(broker.name)?.lag_bytes),
+        _ => None,
+    };
     BrokerStatus {
+        is_synchronous: replication.map(|it| it.lists(broker.name)),
+        lag_bytes: survey.those(BrokerState::leads).find_map(lag),
         name: broker.name.to_owned(),
         member: broker.pool.member.to_string(),
         id: broker.id.as_ref().map(ToString::to_string),

@@ -14,10 +14,11 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
         Ok(survey) => survey,
         Err((reason, message)) => return Verdict::no(reason, message),
     };
+    let noun = survey.rules.availability().noun();
     if survey.serves() {
         let message = match write_ban(facts) {
-            None => "the engine has a quorum and serves",
-            Some(_) => "the engine has a quorum and serves reads, but refuses writes",
+            None => format!("the engine has a {noun} and serves"),
+            Some(_) => format!("the engine has a {noun} and serves reads, but refuses writes"),
         };
         Verdict::yes(Reason::QuorumHolds, message)
     } else if survey.would_serve_with(|broker| broker.denial().is_some()) {
@@ -30,7 +31,10 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
         );
         Verdict::unknown(Reason::ClusterUnreachable, message)
     } else {
-        Verdict::no(Reason::EngineQuorumLost, "no broker can confirm a quorum")
+        Verdict::no(
+            Reason::EngineQuorumLost,
+            survey.rules.availability().explain_outage(survey),
+        )
     }
 }
 
@@ -87,10 +91,11 @@ pub fn describe_down(broker: &BrokerState<'_>) -> String {
     let state = match (broker.pod, broker.view) {
         _ if !broker.is_seen() => "cannot be seen",
         _ if broker.phase == Phase::Lost => "has lost its data",
-        _ if broker.replacing => "is being replaced",
+        _ if broker.replacing && trouble_of(broker).is_none() => "is being replaced",
         (None, _) => "has no pod",
         (Some(pod), _) if pod.terminating => "is stopping",
         (Some(pod), _) if !pod.running => "is not running",
+        _ if let Some(trouble) = trouble_of(broker) => trouble,
         (_, None) if broker.denial().is_some() => "refuses the operator",
         (_, None) => "does not answer",
         (_, Some(view)) if view.cannot_dial => {
@@ -108,6 +113,10 @@ pub fn describe_down(broker: &BrokerState<'_>) -> String {
         .map(|trouble| format!(" ({trouble})"))
         .unwrap_or_default();
     format!("{} in {} {state}{trouble}", broker.name, broker.pool.member)
+}
+
+fn trouble_of<'a>(broker: &BrokerState<'a>) -> Option<&'a str> {
+    broker.replica()?.trouble.as_deref()
 }
 
 pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
@@ -137,12 +146,13 @@ pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
     let losses = |members: &BTreeSet<_>| {
         Vec::from_iter(members.iter().map(ToString::to_string)).join(" or ")
     };
+    let noun = survey.rules.availability().noun();
     let engine = match survey.serves() {
         true => format!(
-            "the engine would lose its quorum with {}",
+            "the engine would lose its {noun} with {}",
             losses(&for_engine)
         ),
-        false => "the engine has no confirmed quorum".to_owned(),
+        false => format!("the engine has no confirmed {noun}"),
     };
     let operators = format!(
         "the operators would lose their quorum with {}",

@@ -150,6 +150,9 @@ fn during_rotation(work: Option<Work>, survey: &Survey<'_>, facts: &Facts<'_>) -
 }
 
 fn work(survey: &Survey<'_>, facts: &Facts<'_>) -> Option<Work> {
+    if let Some(work) = survey.rules.maintenance().in_progress(survey) {
+        return Some(work);
+    }
     let step = facts.record.step.as_ref();
     if let Some(step) = step.filter(|step| survey.kind_of(step.action()) != StepKind::Lead) {
         return Some(step_in_hand(step, survey));
@@ -198,7 +201,8 @@ fn reason(kind: StepKind, target: Option<&BrokerState<'_>>) -> Reason {
         StepKind::Add | StepKind::Reinstate => Reason::ScalingUp,
         StepKind::Restart if target.is_some_and(BrokerState::has_stale_pod) => Reason::ScalingUp,
         StepKind::Restart | StepKind::Resume => Reason::RollingUpdate,
-        StepKind::Configure | StepKind::Authorize | StepKind::Lead => Reason::Reconfiguring,
+        StepKind::Lead => Reason::SwitchingOver,
+        StepKind::Configure | StepKind::Authorize => Reason::Reconfiguring,
     }
 }
 

@@ -243,7 +243,11 @@ fn broker_fault(survey: &Survey<'_>) -> Option<Verdict> {
             || broker.is_waiting()
             || broker.has_stale_pod()
             || broker.is_surplus();
-        let fault = (pod.fault.as_ref()).filter(|_| pod.terminating || !is_in_hand);
+        let fault = pod
+            .fault
+            .as_ref()
+            .or_else(|| broker.replica()?.fault.as_ref());
+        let fault = fault.filter(|_| pod.terminating || !is_in_hand);
         let (reason, words) = (fault.map(|fault| (Reason::BrokerDown, fault))).or(broker
             .denial()
             .map(|denial| (Reason::EngineRefused, denial)))?;

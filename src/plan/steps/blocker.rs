@@ -43,6 +43,11 @@ pub enum Blocker<'a> {
     Quorum(Shortfall<'a>),
     /// They are too few for good, since these members have left the group with the others.
     QuorumGone(Shortfall<'a>),
+    /// In the words of an engine that has no quorum of its own.
+    Engine {
+        why: String,
+        needs_a_person: bool,
+    },
 }
 
 /// The voters that do not work.
@@ -57,7 +62,14 @@ pub struct Shortfall<'a> {
 impl Blocker<'_> {
     /// Whether waiting cannot help.
     pub fn needs_a_person(&self) -> bool {
-        matches!(self, Self::QuorumGone(_))
+        matches!(
+            self,
+            Self::QuorumGone(_)
+                | Self::Engine {
+                    needs_a_person: true,
+                    ..
+                }
+        )
     }
 
     /// Whether it only says that other work comes first, whose own blocker tells more.
@@ -100,6 +112,7 @@ impl fmt::Display for Blocker<'_> {
             }
             Self::RemovalFirst(broker) => write!(f, "{broker} has to be removed first"),
             Self::StillRuns(broker) => write!(f, "the old pod of {broker} has yet to stop"),
+            Self::Engine { why, .. } => f.write_str(why),
             Self::Quorum(shortfall) => shortfall.fmt(f),
             Self::QuorumGone(shortfall) => write!(
                 f,

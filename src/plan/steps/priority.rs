@@ -61,12 +61,12 @@ impl<'a> Survey<'a> {
         self.require(action.is_none_or(|action| self.doers(action).next().is_some()))
     }
 
-    /// The pools that could do an action: a broker's own to stop it, else any with a healthy voter.
+    /// The pools that could do an action: a broker's own to stop it, else any with a broker that is in charge.
     pub fn doers(&self, action: &Action) -> impl Iterator<Item = &'a String> {
         let can_do = move |broker: &BrokerState<'_>| match action {
             _ if let Some(name) = action.takes_down() => broker.name == name,
-            Action::Remove { broker: name, .. } => broker.name != name && broker.is_healthy_voter(),
-            _ => broker.is_healthy_voter(),
+            Action::Remove { broker: name, .. } => broker.name != name && self.is_in_charge(broker),
+            _ => self.is_in_charge(broker),
         };
         self.those(can_do).map(BrokerState::pool_name)
     }

@@ -147,7 +147,12 @@ impl Survey<'_> {
             Action::Restart { broker, .. } if !action.mends() && self.needs_everyone() => (
                 StepKind::Restart,
                 format!(
-                    "restarting {broker}; with fewer than three voters, the engine is unavailable meanwhile"
+                    "restarting {broker}; with {}, the engine is unavailable meanwhile",
+                    if self.rules.has(Feature::Primary) {
+                        "no broker to spare"
+                    } else {
+                        "fewer than three voters"
+                    }
                 ),
             ),
             Action::Restart { broker, .. } => (StepKind::Restart, format!("restarting {broker}")),

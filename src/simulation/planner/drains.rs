@@ -36,7 +36,15 @@ impl World {
             .is_some_and(|least| self.ready_pods(index) > least)
         {
             let name = name.clone();
-            self.ledger.evicted.retain(|it| !self.engine.is_ready(it));
+            let has_pod = |name: &String| {
+                self.members
+                    .iter()
+                    .any(|member| member.pods.contains_key(name))
+            };
+            let is_wanted = Vec::from_iter(self.wanted_brokers());
+            self.ledger
+                .evicted
+                .retain(|it| !self.engine.is_ready(it) && (has_pod(it) || is_wanted.contains(it)));
             let down = &self.ledger.evicted;
             assert!(
                 down.is_empty() || self.ledger.has_run_the_release,

@@ -414,6 +414,7 @@ impl Engine {
         let is_learner = node.is_some_and(|node| node.learner);
 
         let view = BrokerView {
+            replica: None,
             id: id.clone(),
             cluster_id: format!("cluster-{index}"),
             version: process.launch.image.split(":v").last()?.to_owned(),

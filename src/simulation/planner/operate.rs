@@ -15,7 +15,8 @@ use crate::plan::commands::broker::{self as request, Refusal, RequestKind};
 use crate::plan::journal::{Asker, Basis};
 use crate::plan::{Record, commands};
 
-pub const ENGINES: [EngineKind; EngineKind::ALL.len()] = EngineKind::ALL;
+/// Those with a quorum of their own. One with a primary has the simulation in `super::super::primary`.
+pub const ENGINES: [EngineKind; 2] = [EngineKind::Etcd, EngineKind::Redpanda];
 pub const PROGRESS_DEADLINE: u64 = 120;
 const PATIENCE: u64 = 900;
 
@@ -187,10 +188,34 @@ impl World {
         let record = self.record();
         let stalled = record.summary.verdicts.get(&ConditionType::Stalled);
         if stalled.is_some_and(|it| it.message.contains("both this group and the old one")) {
+            self.ledger.has_chosen_a_group = true;
             self.members
                 .iter_mut()
                 .filter(|it| it.is_ahead(&record))
                 .for_each(|it| it.shared = None);
+        }
+    }
+
+    /// Does as status advises for a member that has gone back while a person's command needs the newest format.
+    pub fn upgrade_for_what_was_asked(&mut self) {
+        let stalled = self
+            .record()
+            .summary
+            .verdicts
+            .remove(&ConditionType::Stalled);
+        let is_asked_for = |message: &str| {
+            ["Directory", "sharedKey", "SharedKey", "shared client"]
+                .iter()
+                .any(|it| message.contains(it))
+        };
+        if stalled
+            .is_some_and(|it| it.reason == Reason::OperatorTooOld && is_asked_for(&it.message))
+        {
+            for member in 0..self.members.len() {
+                if self.members[member].format < Format::NEWEST {
+                    self.run_version(member, Format::NEWEST);
+                }
+            }
         }
     }
 
@@ -222,6 +247,7 @@ impl World {
     }
 
     pub fn set_mute(&mut self, member: usize, is_mute: bool) {
+        self.ledger.has_been_mute = true;
         self.note_fault(format_args!("{} is mute: {is_mute}", MEMBERS[member]));
         match is_mute {
             true => self.engine.mute.insert(member),

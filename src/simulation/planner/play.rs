@@ -8,7 +8,7 @@ use super::models::UNKNOWN_PROPERTY;
 use super::operate::{MENDED, PROGRESS_DEADLINE, clients, pools_of, store};
 use super::script::{Change, Event, Member, Script};
 use super::world::{MEMBERS, World};
-use crate::api::{ClusterCommand, ConditionType, RawSpec, Rotate};
+use crate::api::{ClusterCommand, ConditionType, RawSpec, Reason, Rotate};
 use crate::consensus::Format;
 use crate::names::BrokerId;
 use crate::plan::Fleet;
@@ -308,6 +308,7 @@ impl Play {
             (authors.into_iter().chain([first])).for_each(|it| world.apply_spec(it, &spec));
             world.give_up_missing_volumes();
             world.choose_this_group();
+            world.upgrade_for_what_was_asked();
             world.tick();
             if world.writes != last_write.1 || (self.has_maintenance && world.reclaim_rests()) {
                 last_write = (world.now, world.writes);
@@ -410,11 +411,31 @@ impl Play {
         };
         let has_lost_a_member = self.group().len() < world.members.len();
         let cause_is_true = match (record.engine(), world.ledger.open) {
-            (None, _) => world.members.iter().all(|member| member.shared.is_none()),
+            // Only members with pools have the keys.
+            (None, _) => world
+                .members
+                .iter()
+                .flat_map(|member| &member.shared)
+                .all(|(_, it)| it.secrets.are_absent()),
+            // A person has chosen the record of the group that missed a restore.
+            (Some(_), _)
+                if world.ledger.has_chosen_a_group
+                    && world.verdict(ConditionType::Stalled).reason == Reason::SplitEngine =>
+            {
+                true
+            }
             // The seed of a restore was wiped before another broker had its data.
             (Some(it), _) if it.fleet.ancestry.is_some() && !it.fleet.is_open() => {
-                let mut planted = (0..engine.clusters.len())
-                    .filter(|at| engine.clusters[*at].token == it.secrets.token);
+                let mut planted = (0..engine.clusters.len()).filter(|at| {
+                    let is_seed = |node: &Node| {
+                        it.fleet
+                            .brokers
+                            .get(&node.broker)
+                            .is_some_and(|it| !it.is_waiting())
+                    };
+                    engine.clusters[*at].token == it.secrets.token
+                        && engine.clusters[*at].nodes.values().any(is_seed)
+                });
                 planted.all(has_lost_quorum)
             }
             (Some(_), Some(open)) => has_lost_quorum(open),

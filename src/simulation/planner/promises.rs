@@ -40,6 +40,10 @@ pub struct Ledger {
     pub evicted: BTreeSet<String>,
     /// Some member has. What is new since then is promised only to a group that has left it behind.
     pub has_run_the_release: bool,
+    /// A voter that answers nothing cannot be made to take a raft snapshot, and may need its restart all the more.
+    pub has_been_mute: bool,
+    /// Between two that had both changed the engine.
+    pub has_chosen_a_group: bool,
 }
 
 impl World {
@@ -56,7 +60,7 @@ impl World {
                 .model()
                 .is_safe_to_restart(&self.engine.clusters[voter.0]);
             assert!(
-                has_snapshot || self.ledger.has_run_the_release,
+                has_snapshot || self.ledger.has_run_the_release || self.ledger.has_been_mute,
                 "{broker} would replay a change of the membership"
             );
 
@@ -246,7 +250,12 @@ impl World {
         } else {
             last
         };
-        check_unseen(next, &without_non_readers(basis, now));
+        // The pass that ends a recovery, by a deletion or for an older member, judged by a record between the two.
+        let is_cut_short = last.is_some_and(is_recovering)
+            && (next.teardown().is_some() || !now.has_newest_format());
+        if !is_cut_short {
+            check_unseen(next, &without_non_readers(basis, now));
+        }
 
         let board = &self.leader.as_ref().unwrap().board;
         let is_misled = board.iter().any(|(member, heard)| {

@@ -368,6 +368,7 @@ impl World {
             index: 0,
         };
         self.leader = None;
+        self.engine.isolated.remove(&survivor);
         for (index, member) in self.members.iter_mut().enumerate() {
             member.in_group = index == survivor;
             member.link = if index == survivor {

@@ -1,4 +1,4 @@
-//! The images that the lab's pods run, made from programs on this machine. None has a shell.
+//! The images that the lab's pods run, made from programs on this machine. Only PostgreSQL's has a shell.
 
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -63,6 +63,32 @@ impl World {
         Ok(name)
     }
 
+    /// Gives every node an image of PostgreSQL, and returns its name.
+    pub(super) async fn add_postgres(&self) -> Result<String> {
+        let program = super::postgres_program("postgres")?;
+        let about = tools::command(&program, self.site.dir())
+            .arg("--version")
+            .run()
+            .await?;
+        let name = format!(
+            "localhost/postgres:{}",
+            about
+                .split_whitespace()
+                .last()
+                .context("it has no version")?
+        );
+        let _turn = super::SETUP.lock().await;
+        let archives = [archive(
+            self.site,
+            &program,
+            &["postgres"],
+            &[name.clone(), format!("{name}-1")],
+        )
+        .await?];
+        try_join_all(self.nodes.iter().map(|node| node.import(&archives))).await?;
+        Ok(name)
+    }
+
     /// Gives every node an image that runs `program` under the name `entry`.
     pub async fn add_image(&self, program: &Path, entry: &str, name: &str) -> Result {
         let _turn = super::SETUP.lock().await;
@@ -98,6 +124,11 @@ async fn archive(site: &Site, program: &Path, entry: &[&str], tags: &[String]) -
                     .map(|it| ("COMPANION", it)),
             );
             build.env("GUEST", tools::stretchplane());
+        }
+        if entry == ["postgres"] {
+            build
+                .env("GUEST", tools::stretchplane())
+                .envs(program.ancestors().nth(2).map(|it| ("INSTALLATION", it)));
         }
         build.arg(entry.join(" ")).args(tags).run().await?;
         std::fs::rename(unfinished, &path)?;

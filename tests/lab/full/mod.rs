@@ -12,6 +12,7 @@ mod etcd;
 mod images;
 mod node;
 mod outage;
+mod postgres;
 mod site;
 mod stretch;
 mod timeline;
@@ -29,6 +30,9 @@ pub use self::distance::Distance;
 pub use self::etcd::{EtcdClient, Writer, Writes};
 pub use self::images::Images;
 pub use self::node::{Node, http_address};
+pub use self::postgres::{
+    Application, Commits, Committer, Session, postgres_major, postgres_program,
+};
 pub use self::site::{Obstacle, Site, enter_network};
 pub use self::stretch::Stretch;
 pub use self::timeline::{Change, Timeline};

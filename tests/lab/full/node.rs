@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
+use tokio::net::{TcpSocket, TcpStream};
 
 use super::{OPERATOR_NAMESPACE, Site};
 use crate::lab::{Cluster, Metrics, PATIENCE, Result, Run, condition, eventually, http};
@@ -123,6 +124,41 @@ impl Node {
         ]);
         kill.run().await?;
         Ok(())
+    }
+
+    /// Sends a signal, such as `"KILL"`, to the PostgreSQL server in a pod, and not to its manager.
+    pub async fn signal_postmaster(&self, pod: &Value, signal: &str) -> Result {
+        const SCRIPT: &str = r#"
+            manager=$(ctr --namespace=k8s.io tasks list | awk -v id="$1" '$1 == id { print $2 }')
+            nsenter --target "$manager" --mount --pid /bin/sh -c 'for file in /data/*/data/postmaster.pid; do read -r pid <"$file"; kill -s "$0" "$pid"; done' "$2""#;
+        self.command("sh")
+            .args(["-euc", SCRIPT, "signal", container_id(pod)?, signal])
+            .run()
+            .await
+            .map(drop)
+    }
+
+    /// Connects as a program on this node would, and so to its Services too.
+    pub async fn dial(&self, address: SocketAddr) -> Result<TcpStream> {
+        let network = self.site.network_of(&self.name)?;
+        // A socket stays in the network of the thread that made it.
+        let made = std::thread::spawn(move || {
+            super::site::move_into_network(&network)?;
+            anyhow::Ok(socket2::Socket::new(
+                socket2::Domain::for_address(address),
+                socket2::Type::STREAM,
+                None,
+            )?)
+        });
+        let socket = made
+            .join()
+            .ok()
+            .context("cannot enter the node's network")??;
+        socket.set_nonblocking(true)?;
+        socket.set_tcp_nodelay(true)?;
+        Ok(TcpSocket::from_std_stream(socket.into())
+            .connect(address)
+            .await?)
     }
 
     /// Lets a pod's first container make only so many writes a second to the disk under the volumes.

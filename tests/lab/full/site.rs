@@ -108,6 +108,11 @@ impl Site {
         &self.dir
     }
 
+    pub(super) fn network_of(&self, member: &str) -> Result<File> {
+        let name = std::fs::read_to_string(self.dir.join("name"))?;
+        Ok(File::open(format!("/run/netns/{}-{member}", name.trim()))?)
+    }
+
     /// The script by which a person enters or destroys it.
     pub fn script_path(&self) -> PathBuf {
         self.dir.join("lab.sh")
@@ -169,7 +174,7 @@ fn can_run_pods() -> Result {
 }
 
 #[cfg(target_os = "linux")]
-fn move_into_network(namespace: &File) -> Result {
+pub(super) fn move_into_network(namespace: &File) -> Result {
     use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
     Ok(move_into_link_name_space(
         namespace.as_fd(),
@@ -178,6 +183,6 @@ fn move_into_network(namespace: &File) -> Result {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn move_into_network(namespace: &File) -> Result {
+pub(super) fn move_into_network(namespace: &File) -> Result {
     anyhow::bail!("only Linux can enter {:?}", namespace.as_fd())
 }

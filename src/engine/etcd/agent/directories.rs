@@ -1,24 +1,18 @@
 //! The data directories on a broker's volume. Each identity and each restore leaves one.
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
 use super::database::{self, Database};
-use crate::api::{Directory, Volume};
-use crate::backup::agent::volume::free_and_total;
+use crate::api::Volume;
 use crate::names::Revision;
 
 /// The folder in which a restore is prepared.
 pub const WORKSPACE: &str = "restoring";
-/// The answer has room for no more.
-const MOST_LISTED: usize = 32;
-
 /// Keeps two agents from changing one volume, as when the pod of an order that was called off is
 /// still stopping.
 pub fn lock(volume: &Path) -> io::Result<File> {
@@ -33,31 +27,10 @@ pub fn note_of(directory: &Path) -> PathBuf {
 }
 
 pub fn list(volume: &Path) -> io::Result<Volume> {
-    let mut directories = Vec::new();
-    for entry in volume.read_dir()? {
-        let path = entry?.path();
-        let incarnation = path
-            .file_name()
-            .and_then(|name| Revision::of_directory(name.to_str()?));
-        if let Some(incarnation) = incarnation.filter(|_| path.is_dir()) {
-            // A running etcd may reuse a page between our reads of it.
-            let database = (0..3).find_map(|_| Database::open(&path.join(database::FILE)).ok());
-            directories.push(Directory {
-                incarnation,
-                bytes: bytes_in(&path),
-                revision: database.map(|database| database.revision),
-                is_running: is_running(&path),
-            });
-        }
-    }
-    directories.sort_by_key(|it| Reverse((it.is_running, it.incarnation)));
-    let omitted = directories
-        .drain(directories.len().min(MOST_LISTED)..)
-        .count();
-    Ok(Volume {
-        free: free_and_total(volume)?.0,
-        directories,
-        omitted,
+    crate::backup::agent::volume::list(volume, |path| {
+        // A running etcd may reuse a page between our reads of it.
+        let database = (0..3).find_map(|_| Database::open(&path.join(database::FILE)).ok());
+        (database.map(|database| database.revision), is_running(path))
     })
 }
 
@@ -91,17 +64,4 @@ pub fn delete(volume: &Path, incarnations: &BTreeSet<Revision>) -> anyhow::Resul
 /// etcd holds a lock on its database for as long as it runs.
 pub fn is_running(directory: &Path) -> bool {
     File::open(directory.join(database::FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
-}
-
-fn bytes_in(folder: &Path) -> u64 {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let sizes = entries.filter_map(|entry| {
-        let about = entry.metadata().ok()?;
-        Some(if about.is_dir() {
-            bytes_in(&entry.path())
-        } else {
-            about.blocks() * 512
-        })
-    });
-    sizes.sum()
 }

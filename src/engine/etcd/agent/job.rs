@@ -2,11 +2,12 @@
 
 use anyhow::Context;
 
-use super::{directories, prefix, programs};
+use super::{directories, prefix};
 use crate::api::{JobResult, Task};
 use crate::backup::agent::setup::Setup;
 use crate::backup::agent::volume::NoRoom;
 use crate::backup::store::Catalogue;
+use crate::engine::Version;
 
 /// So many fit in a message.
 const MOST_LINEAGES: usize = 16;
@@ -32,7 +33,7 @@ pub async fn do_job(setup: &Setup, task: &Task) -> anyhow::Result<JobResult> {
             Ok(JobResult::Lineages(lineages))
         }
         Task::Version { command, .. } => Ok(JobResult::Version(
-            programs::version(command).await?.to_string(),
+            Version::printed_by(command).await?.to_string(),
         )),
     }
 }

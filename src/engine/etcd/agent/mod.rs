@@ -32,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use super::Etcd;
 use crate::api::{ArchiveOrder, JobResult, SeedOrder, Seeded, Task};
 use crate::backup::agent::{Placement, Setup};
-use crate::engine::Agent;
+use crate::engine::{Agent, Jobs};
 
 #[async_trait(?Send)]
 impl Agent for Etcd {
@@ -58,7 +58,10 @@ impl Agent for Etcd {
     ) -> anyhow::Result<Seeded> {
         seed::seed(setup, order, placement).await
     }
+}
 
+#[async_trait(?Send)]
+impl Jobs for Etcd {
     async fn do_job(&self, setup: &Setup, task: &Task) -> anyhow::Result<JobResult> {
         job::do_job(setup, task).await
     }

@@ -22,7 +22,7 @@ pub struct Founder<'a> {
 
 impl Programs {
     pub async fn find() -> anyhow::Result<Self> {
-        let version = version(&["etcd", "--version"].map(str::to_owned)).await?;
+        let version = Version::printed_by(&["etcd", "--version"].map(str::to_owned)).await?;
         Ok(Self { version })
     }
 
@@ -65,19 +65,6 @@ impl Programs {
         ]);
         run(program, &mut restore).await.map(drop)
     }
-}
-
-/// The first version in what those words print.
-pub async fn version(words: &[String]) -> anyhow::Result<Version> {
-    let (program, arguments) = words.split_first().context("no program")?;
-    let about = run(program, command(program).args(arguments)).await?;
-    let version = about.split_whitespace().find_map(Version::parse);
-    version.with_context(|| {
-        format!(
-            "{program} gives its version as {:?}",
-            shortened(&about, 200)
-        )
-    })
 }
 
 async fn run(program: &str, command: &mut Command) -> anyhow::Result<String> {

@@ -24,7 +24,10 @@ pub const CHECKPOINT: Chore = Chore {
 };
 
 pub fn want(survey: &Survey<'_>) -> Option<Want<'static>> {
-    let done = survey.fleet.entries_since_change?;
+    let done = survey
+        .fleet
+        .entries_since_change
+        .filter(|_| survey.now.has_newest_format())?;
     let running = Vec::from_iter(survey.brokers.iter().filter_map(|broker| {
         let template = survey.fleet.templates.get(broker.last_template()?)?;
         Some((

@@ -377,9 +377,9 @@ async fn each_port_takes_only_its_own_kind_of_certificate() {
     let (peer, client) = (credential::PEER, credential::CLIENT_FACING);
 
     // This comes from 127.0.0.1, which the certificate does not name, as it would through a mesh.
-    assert!(answers(WORKLOAD.peer_port, peer, Some(peer)).await);
-    assert!(!answers(WORKLOAD.peer_port, peer, Some(client)).await);
-    assert!(!answers(WORKLOAD.peer_port, peer, None).await);
+    assert!(answers(super::PEER_PORT, peer, Some(peer)).await);
+    assert!(!answers(super::PEER_PORT, peer, Some(client)).await);
+    assert!(!answers(super::PEER_PORT, peer, None).await);
     assert!(answers(WORKLOAD.client_port, client, Some(client)).await);
     assert!(!answers(WORKLOAD.client_port, client, Some(peer)).await);
     assert!(!answers(WORKLOAD.client_port, client, None).await);

@@ -18,6 +18,7 @@ async fn reads_a_healthy_broker_over_one_connection_and_reopens_it() {
             cannot_dial: false,
             cannot_read: false,
             has_unsafe_defaults: false,
+            replica: None,
             fragile_partition: None,
             database: None,
             id: BrokerId("1".into()),

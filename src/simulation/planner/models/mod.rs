@@ -19,6 +19,7 @@ pub fn of(kind: EngineKind) -> &'static dyn Model {
     match kind {
         EngineKind::Etcd => &etcd::Etcd,
         EngineKind::Redpanda => &redpanda::Redpanda,
+        EngineKind::Postgres => unreachable!("it is not among the `ENGINES`"),
     }
 }
 

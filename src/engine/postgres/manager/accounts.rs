@@ -1,0 +1,236 @@
+//! Gives the primary the roles and databases of `spec.clients`. It drops nothing.
+//!
+//! Each database has a group for each access, such as `billing:read`. The groups hold the privileges, and a client is
+//! only made a member. So what an owner has granted by hand stays as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::sql::{SUPERUSER, Session, array, identifier, literal};
+use crate::api::Access;
+use crate::engine::postgres::protocol::Login;
+use crate::text::list;
+
+/// Begins the comment of each role that is a client's, or has been.
+pub const MARK: &str = "stretchplane key ";
+const GROUP_MARK: &str = "stretchplane group";
+
+/// Each access, with its privileges on tables and on sequences.
+const PRIVILEGES: [(Access, &str, &str); 2] = [
+    (Access::Read, "select", "select"),
+    (
+        Access::ReadWrite,
+        "select, insert, update, delete, truncate",
+        "select, usage, update",
+    ),
+];
+
+fn group(database: &str, access: Access) -> String {
+    let access = match access {
+        Access::Read => "read",
+        Access::ReadWrite => "write",
+        Access::Owner => "owner",
+    };
+    format!("{database}:{access}")
+}
+
+pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
+    let session = Session::open(socket_folder, "postgres").await?;
+    // First, so that no trouble with a database keeps a client from being shut out.
+    set_roles(&session, logins).await?;
+
+    let of_clients = format!(
+        "select datname from pg_database join pg_roles as r on r.oid = datdba where rolname = any ({}) and exists
+            (select from pg_roles where rolname = datname || ':owner')",
+        array(logins.iter().map(|it| &it.role))
+    );
+    let mut databases = BTreeSet::from_iter(session.column(&of_clients).await?);
+    databases.extend(logins.iter().flat_map(|it| it.grants.keys().cloned()));
+    for database in &databases {
+        set_up_database(&session, socket_folder, database, logins).await?;
+    }
+
+    let grants = logins.iter().flat_map(|login| {
+        login
+            .grants
+            .iter()
+            .filter(|(_, access)| **access != Access::Owner)
+            .map(|(database, access)| {
+                format!(
+                    "grant {} to {} with set false;",
+                    identifier(&group(database, *access)),
+                    identifier(&login.role)
+                )
+            })
+    });
+    session
+        .run(&format!(
+            "set local client_min_messages = warning; {}",
+            String::from_iter(grants)
+        ))
+        .await
+}
+
+async fn set_roles(session: &Session, logins: &[Login]) -> anyhow::Result<()> {
+    let roles = session.rows(&format!("select rolname, starts_with(shobj_description(oid, 'pg_authid'), '{MARK}') from pg_roles")).await?;
+    let is_ours = BTreeMap::from_iter(roles.iter().map(|row| (row.text(0), row.is(1))));
+    let login_of = |role: &str| logins.iter().find(|it| it.role == role);
+    let mut script = String::new();
+    for Login {
+        role: name,
+        key,
+        verifier,
+        is_admin,
+        ..
+    } in logins
+    {
+        let (verb, role) = (
+            if is_ours.contains_key(&**name) {
+                "alter"
+            } else {
+                "create"
+            },
+            identifier(name),
+        );
+        let rank = if *is_admin {
+            "superuser"
+        } else {
+            "nosuperuser"
+        };
+        script += &format!(
+            "{verb} role {role} login {rank} password {}; comment on role {role} is {};",
+            literal(verifier),
+            literal(&format!("{MARK}{key}"))
+        );
+    }
+    for (retired, _) in is_ours
+        .iter()
+        .filter(|(role, is_ours)| **is_ours && login_of(role).is_none())
+    {
+        script += &format!(
+            "alter role {} nologin nosuperuser password null;",
+            identifier(retired)
+        );
+    }
+
+    let memberships = session.rows(&format!(
+        "select pg_get_userbyid(member), pg_get_userbyid(roleid) from pg_auth_members
+        where shobj_description(roleid, 'pg_authid') = '{GROUP_MARK}' and starts_with(shobj_description(member, 'pg_authid'), '{MARK}')"
+    )).await?;
+    for row in memberships {
+        let mut grants = login_of(row.text(0)).into_iter().flat_map(|it| &it.grants);
+        if !grants.any(|(database, access)| group(database, *access) == row.text(1)) {
+            script += &format!(
+                "revoke {} from {};",
+                identifier(row.text(1)),
+                identifier(row.text(0))
+            );
+        }
+    }
+    session.run(&script).await
+}
+
+async fn set_up_database(
+    session: &Session,
+    socket_folder: &Path,
+    name: &str,
+    logins: &[Login],
+) -> anyhow::Result<()> {
+    let (database, caretaker) = (identifier(name), group(name, Access::Owner));
+    let find = format!(
+        "select exists (select from pg_database where datname = {}), to_regrole({}) is not null",
+        literal(name),
+        literal(&identifier(&caretaker))
+    );
+    let found = session.row(&find).await?;
+    if !found.is(1) {
+        let groups = [Access::Read, Access::ReadWrite, Access::Owner]
+            .map(|access| identifier(&group(name, access)));
+        session
+            .run(&String::from_iter(groups.map(|it| {
+                format!("create role {it}; comment on role {it} is '{GROUP_MARK}';")
+            })))
+            .await?;
+    }
+    if !found.is(0) {
+        session
+            .run(&format!(
+                "create database {database} owner {}",
+                identifier(&caretaker)
+            ))
+            .await?;
+    }
+
+    let session = Session::open(socket_folder, name).await?;
+    let present = session.row(
+        "select pg_get_userbyid(datdba), starts_with(shobj_description(datdba, 'pg_authid'), 'stretchplane '), datacl is null
+        from pg_database where datname = current_database()",
+    ).await?;
+    let former = present.text(0);
+    // A client that is no longer the owner must lose what it owns. No superuser takes that, since a function
+    // or a trigger runs with its owner's rights.
+    let owner = match logins
+        .iter()
+        .find(|it| it.grants.get(name) == Some(&Access::Owner))
+    {
+        Some(login) => &login.role,
+        None if logins.iter().any(|it| it.role == former) => &caretaker,
+        None => former,
+    };
+
+    let mut script = String::new();
+    if owner != former && present.is(1) {
+        // That takes its other databases along.
+        let others = session.column(&format!("select datname from pg_database where pg_get_userbyid(datdba) = {} and datname <> current_database()", literal(former))).await?;
+        script += &format!(
+            "reassign owned by {} to {};",
+            identifier(former),
+            identifier(owner)
+        );
+        script.extend(others.iter().map(|other| {
+            format!(
+                "alter database {} owner to {};",
+                identifier(other),
+                identifier(former)
+            )
+        }));
+    }
+    script += &format!("alter database {database} owner to {};", identifier(owner));
+    if present.is(2) {
+        script += &format!("revoke all on database {database} from public;");
+    }
+
+    let schemas = session.column("select nspname from pg_namespace where nspname !~ '^pg_' and nspname <> 'information_schema'").await?;
+    let schemas = list(schemas.iter().map(|it| identifier(it)));
+    let admins = logins.iter().filter(|it| it.is_admin).map(|it| &*it.role);
+    let makers = list(admins.chain([owner, SUPERUSER]).map(identifier));
+    for (access, on_tables, on_sequences) in PRIVILEGES {
+        let group = identifier(&group(name, access));
+        script += &format!(
+            "grant connect{} on database {database} to {group};",
+            if access == Access::Read {
+                ""
+            } else {
+                ", temporary"
+            }
+        );
+        for (privileges, kind) in [
+            ("usage", "schemas"),
+            (on_tables, "tables"),
+            (on_sequences, "sequences"),
+        ] {
+            script += &format!(
+                "alter default privileges for role {makers} grant {privileges} on {kind} to {group};"
+            );
+            match kind {
+                _ if schemas.is_empty() => {}
+                "schemas" => script += &format!("grant usage on schema {schemas} to {group};"),
+                _ => {
+                    script +=
+                        &format!("grant {privileges} on all {kind} in schema {schemas} to {group};")
+                }
+            }
+        }
+    }
+    session.run(&script).await
+}

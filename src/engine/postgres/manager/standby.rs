@@ -1,0 +1,272 @@
+//! A standby: fencing it, pointing it at the primary, and watching that it streams.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::time::{Instant, sleep};
+
+use super::broker::{Broker, POLL};
+use super::conf::{self, SLOT_PREFIX};
+use super::decide::{Data, Server, Whole};
+use super::programs::{output, tool};
+use super::sql::SUPERUSER;
+use super::wal::{self, History};
+use crate::engine::postgres::WORKLOAD;
+use crate::engine::postgres::order::{Duty, Order, standby_name};
+use crate::plan::ReplicaState;
+use crate::plan::record::Position;
+
+/// A new primary may have to restart before it opens, and a name may take a moment to resolve.
+const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
+/// A receiver whose sender was ended is back sooner than this.
+const TIME_TO_RECONNECT: Duration = Duration::from_millis(250);
+/// After this, the readers that may hold a lock which replay needs are ended.
+const TIME_FOR_READERS: Duration = Duration::from_millis(300);
+const BETWEEN_INQUIRIES: Duration = Duration::from_secs(2);
+const INQUIRIES_IN_VAIN: u32 = 3;
+/// It is healthy from when it is this close to the primary, until it is this far behind.
+const CAUGHT_UP: u64 = 16 << 20;
+const BEHIND: u64 = 256 << 20;
+
+/// What has been seen of a standby since it was attached.
+pub struct Following {
+    /// It has lost the primary if it does not stream after this.
+    due: Instant,
+    receiver: Option<u32>,
+    replayed: String,
+    is_caught_up: bool,
+    inquired: Instant,
+    /// How often in a row the primary has answered while it has got nothing from there.
+    inquiries: u32,
+}
+
+impl Following {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            due: now + TIME_TO_CONNECT,
+            receiver: None,
+            replayed: String::new(),
+            is_caught_up: false,
+            inquired: now,
+            inquiries: 0,
+        }
+    }
+}
+
+impl Broker {
+    /// Rules 3 and 4. The setting proves nothing: it is replay that stops the receiver, so a standby whose replay
+    /// waits for a lock goes on acknowledging commits.
+    pub async fn detach(&mut self, is_planned: bool) -> anyhow::Result<()> {
+        self.server = Server::Standby;
+        self.until_up().await?;
+        while is_planned
+            && self
+                .row("select exists (select from pg_stat_wal_receiver where status = 'streaming')")
+                .await?
+                .is(0)
+        {
+            sleep(POLL).await;
+        }
+        self.conf.upstream = None;
+        self.apply()?;
+
+        let began = Instant::now();
+        loop {
+            let row = self.row(
+                "select current_setting('primary_conninfo') = ''
+                    and not exists (select from pg_stat_activity where backend_type = 'walreceiver')
+                    and exists (select from pg_stat_activity where backend_type = 'startup' and wait_event = 'RecoveryRetrieveRetryInterval'),
+                    pg_get_wal_replay_pause_state() <> 'not paused'",
+            ).await?;
+            if row.is(0) {
+                break;
+            }
+            if row.is(1) {
+                self.rows("select pg_wal_replay_resume()").await?;
+            }
+            if began.elapsed() > TIME_FOR_READERS {
+                self.conf.is_open = false;
+                self.apply()?;
+                self.end_sessions().await?;
+                sleep(POLL * 10).await;
+            }
+            sleep(POLL).await;
+        }
+
+        // What it has received may end in half a record, and the control file's timeline may be old.
+        let replayed = self.row("select pg_last_wal_replay_lsn()").await?;
+        let offset = wal::offset(replayed.text(0)).context("it has replayed nothing")?;
+        let own = format!(
+            "host={} port={} user={SUPERUSER}",
+            self.file.scratch.display(),
+            WORKLOAD.client_port
+        );
+        let (_, timeline) = identify(&own).await?;
+        self.server = Server::Fenced {
+            position: Position { timeline, offset },
+            highest: self.home.wal().highest_timeline()?,
+        };
+        Ok(())
+    }
+
+    pub fn attach(&mut self, order: &Order) -> anyhow::Result<()> {
+        let (Duty::Follow { primary, .. }, Data::Whole(whole)) = (&order.duty, &self.data) else {
+            return Ok(());
+        };
+        self.server = Server::Following {
+            timeline: order.timeline,
+        };
+        self.conf.upstream = Some((
+            primary.clone(),
+            standby_name(&self.file.name, &whole.incarnation, order.timeline),
+        ));
+        self.apply()
+    }
+
+    /// One look. Returns whether it gets nothing from a primary that answers.
+    pub async fn follow(&mut self, order: &Order, seen: &mut Following) -> anyhow::Result<bool> {
+        let row = self.row(
+            "select r.pid, r.received_tli, greatest(r.latest_end_lsn - pg_last_wal_replay_lsn(), 0), pg_last_wal_replay_lsn(),
+                pg_get_wal_replay_pause_state() <> 'not paused'
+            from (select) as one left join pg_stat_wal_receiver as r on r.status = 'streaming'",
+        ).await?;
+        if row.is(4) {
+            // It has met a limit that is higher than its own. It ends now, and starts again with that.
+            self.rows("select pg_wal_replay_resume()").await?;
+        }
+        let (now, receiver) = (Instant::now(), row.number::<u32>(0));
+        // One that is about to be refused also streams for an instant.
+        let is_steady =
+            std::mem::replace(&mut seen.receiver, receiver) == receiver && receiver.is_some();
+        let has_moved =
+            std::mem::replace(&mut seen.replayed, row.text(3).to_owned()) != seen.replayed;
+        if is_steady {
+            seen.due = seen.due.max(now + TIME_TO_RECONNECT);
+        }
+        if is_steady || has_moved {
+            (seen.inquired, seen.inquiries) = (now, 0);
+        }
+
+        let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
+        let is_orphaned = receiver.is_none() && now >= seen.due;
+        let was_caught_up = seen.is_caught_up;
+        seen.is_caught_up = match streams {
+            true => {
+                is_steady && row.number(2) < Some(CAUGHT_UP)
+                    || was_caught_up && row.number(2) < Some(BEHIND)
+            }
+            false => was_caught_up && !is_orphaned,
+        };
+        let (state, trouble) = match seen.is_caught_up {
+            true => (ReplicaState::Streaming, None),
+            false if streams && is_steady => {
+                (ReplicaState::Streaming, Some("is behind the primary"))
+            }
+            false if is_orphaned => (ReplicaState::Orphaned, Some("cannot reach the primary")),
+            false => (ReplicaState::Working, Some("is connecting to the primary")),
+        };
+        if seen.is_caught_up {
+            self.note_working(true);
+        }
+        if seen.is_caught_up && !was_caught_up {
+            self.conf.is_open = true;
+            self.apply()?;
+            self.drop_slots_of_a_primary().await?;
+        }
+        self.report(|it| {
+            (it.replica.state, it.replica.trouble) = (state, trouble.map(str::to_owned));
+            (it.is_healthy, it.replica.fault) = (seen.is_caught_up, None);
+        });
+
+        if receiver.is_none() && seen.inquired.elapsed() >= BETWEEN_INQUIRIES {
+            seen.inquiries = if self.check_primary(order).await.is_ok() {
+                seen.inquiries + 1
+            } else {
+                0
+            };
+            seen.inquired = Instant::now();
+        }
+        Ok(seen.inquiries >= INQUIRIES_IN_VAIN)
+    }
+
+    /// Those that it had as a primary would hold its WAL for ever, and be in the way of the new primary's.
+    async fn drop_slots_of_a_primary(&mut self) -> anyhow::Result<()> {
+        let Data::Whole(
+            whole @ Whole {
+                promoted: Some(_), ..
+            },
+        ) = self.data.clone()
+        else {
+            return Ok(());
+        };
+        let is_synced = if self.conf.major >= 17 {
+            "synced"
+        } else {
+            "false"
+        };
+        self.rows(&format!(
+            "select pg_drop_replication_slot(slot_name) from pg_replication_slots
+            where not active and not {is_synced} and not starts_with(slot_name, '{SLOT_PREFIX}')"
+        ))
+        .await?;
+        self.keep(Data::Whole(Whole {
+            promoted: None,
+            ..whole
+        }))
+    }
+
+    /// Rule 12: nothing is taken from a broker that is not yet, or no longer, the primary of this order. Returns how to reach it.
+    pub async fn check_primary(&self, order: &Order) -> anyhow::Result<String> {
+        let Duty::Follow {
+            primary, system, ..
+        } = &order.duty
+        else {
+            anyhow::bail!("it has no primary");
+        };
+        if conf::copy_credentials(&self.file).context("cannot read the certificates")? {
+            self.reload();
+        }
+        let conninfo = conf::conninfo(&self.file, primary);
+        let found = identify(&conninfo)
+            .await
+            .with_context(|| format!("cannot reach {primary}"))?;
+        ensure!(
+            found == (system.clone(), order.timeline),
+            "{primary} is not the primary of timeline {}",
+            order.timeline
+        );
+        Ok(conninfo)
+    }
+}
+
+/// `tokio-postgres` has no replication connections.
+async fn ask_sender(conninfo: &str, command: &str) -> anyhow::Result<String> {
+    output(tool("psql").args([
+        "-XAtw",
+        "--dbname",
+        &format!("{conninfo} replication=true"),
+        "--command",
+        command,
+    ]))
+    .await
+}
+
+/// A server's system identifier and timeline.
+async fn identify(conninfo: &str) -> anyhow::Result<(String, u32)> {
+    let answer = ask_sender(conninfo, "IDENTIFY_SYSTEM").await?;
+    let mut fields = answer.split('|');
+    let found = fields
+        .next()
+        .map(str::to_owned)
+        .zip(fields.next().and_then(|it| it.parse().ok()));
+    found.with_context(|| format!("cannot read {answer:?}"))
+}
+
+pub async fn history_of(conninfo: &str, timeline: u32) -> anyhow::Result<History> {
+    let answer = ask_sender(conninfo, &format!("TIMELINE_HISTORY {timeline}")).await?;
+    let (_, text) = answer
+        .split_once('|')
+        .with_context(|| format!("cannot read {answer:?}"))?;
+    Ok(History::parse(text))
+}

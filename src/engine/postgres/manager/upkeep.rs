@@ -1,0 +1,163 @@
+//! What is looked after once a second, in a primary and a standby alike.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::accounts::MARK;
+use super::broker::Broker;
+use super::conf::{self, SLOT_PREFIX, slot_of};
+use super::decide::Server;
+use super::sql::{array, literal};
+use crate::api::Digest;
+use crate::engine::postgres::order::Order;
+
+const PERIOD: Duration = Duration::from_secs(1);
+const ROUNDS_FOR_A_SESSION: u32 = 10;
+/// A slot holds back vacuum as well as WAL, and only the WAL has a bound.
+const LONGEST_ABSENCE: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub struct Upkeep {
+    last: Option<(Instant, Order)>,
+    rounds: u32,
+    /// Since when each slot has held something back for a standby that is away.
+    idle: BTreeMap<String, Instant>,
+    /// Each role's mark, and the server's time when that was last seen to change.
+    logins: BTreeMap<String, (String, Option<String>)>,
+}
+
+impl Broker {
+    pub async fn upkeep(&mut self, order: &Order, upkeep: &mut Upkeep) -> anyhow::Result<()> {
+        if upkeep
+            .last
+            .as_ref()
+            .is_some_and(|(at, last)| at.elapsed() < PERIOD && last == order)
+            || !self.is_up()?
+        {
+            return Ok(());
+        }
+        upkeep.rounds += 1;
+        if upkeep.rounds.is_multiple_of(ROUNDS_FOR_A_SESSION) {
+            self.renew_session();
+        }
+        self.keep_slots(order, upkeep).await?;
+        self.keep_settings(order).await?;
+        self.end_revoked_sessions(upkeep).await?;
+        upkeep.last = Some((Instant::now(), order.clone()));
+        Ok(())
+    }
+
+    async fn keep_settings(&mut self, order: &Order) -> anyhow::Result<()> {
+        // Asked before the next reload, so that the last one has surely been taken in.
+        let row = self.row(
+            "select exists (select from pg_settings where pending_restart), (select max(age(datfrozenxid)) from pg_database),
+                (select count(*) from pg_stat_activity where backend_type = 'client backend'), current_setting('max_connections')",
+        ).await?;
+        let loaded = Digest::of(&self.conf.settings);
+        self.report(|it| (it.needs_restart, it.replica.settings) = (row.is(0), Some(loaded)));
+        self.status.send_if_modified(|status| {
+            let gauges = &mut status.gauges;
+            (
+                gauges.oldest_transaction_age,
+                gauges.connections,
+                gauges.max_connections,
+            ) = (row.number(1), row.number(2), row.number(3));
+            false
+        });
+
+        let is_new = self.conf.settings != order.settings;
+        self.conf.settings.clone_from(&order.settings);
+        if !matches!(self.server, Server::Primary { .. }) && (is_new || self.conf.is_held_up()) {
+            self.read_floors().await?;
+        }
+        if conf::copy_credentials(&self.file)? | self.clear_altered_settings()? {
+            self.reload();
+        }
+        self.apply()
+    }
+
+    /// A standby has them too, holding nothing back, so that the others can connect the moment that it is promoted.
+    async fn keep_slots(&mut self, order: &Order, upkeep: &mut Upkeep) -> anyhow::Result<()> {
+        let ours = format!(
+            "pg_replication_slots where starts_with(slot_name, '{SLOT_PREFIX}') and slot_type = 'physical'"
+        );
+        let idle = self
+            .rows(&format!(
+                "select slot_name from {ours} and not active and restart_lsn is not null"
+            ))
+            .await?;
+        let since = |name: &str| upkeep.idle.get(name).copied().unwrap_or_else(Instant::now);
+        upkeep.idle = idle
+            .iter()
+            .map(|row| (row.text(0).to_owned(), since(row.text(0))))
+            .collect();
+        let abandoned = array(
+            upkeep
+                .idle
+                .iter()
+                .filter(|(_, since)| since.elapsed() > LONGEST_ABSENCE)
+                .map(|(name, _)| name),
+        );
+        let wanted = array(&Vec::from_iter(order.peers.iter().map(|it| slot_of(it))));
+        self.rows(&format!(
+            "select pg_terminate_backend(active_pid) from {ours} and active and slot_name <> all ({wanted});
+            select pg_drop_replication_slot(slot_name) from {ours} and not active and (slot_name <> all ({wanted})
+                or slot_name = any ({abandoned}) or wal_status = 'lost' or pg_is_in_recovery() and restart_lsn is not null);
+            select pg_create_physical_replication_slot(name) from unnest({wanted}) as name
+                where name not in (select slot_name from pg_replication_slots)"
+        )).await.map(drop)
+    }
+
+    /// PostgreSQL checks a password, and the right to connect, only when a session begins. Each broker does this for
+    /// itself, once it has replayed the change.
+    async fn end_revoked_sessions(&mut self, upkeep: &mut Upkeep) -> anyhow::Result<()> {
+        let ours = format!("starts_with(shobj_description(r.oid, 'pg_authid'), '{MARK}')");
+        let rows = self.rows(&format!(
+            "select rolname, concat_ws(' ', substr(shobj_description(oid, 'pg_authid'), {}), rolsuper), clock_timestamp()
+            from pg_roles as r where rolcanlogin and {ours}",
+            MARK.len() + 1
+        )).await?;
+        let is_first = self.status.borrow().logins.is_none();
+        let logins = rows.iter().map(|row| {
+            let known = upkeep
+                .logins
+                .get(row.text(0))
+                .filter(|(mark, _)| mark == row.text(1))
+                .cloned();
+            (
+                row.text(0).to_owned(),
+                known.unwrap_or((
+                    row.text(1).to_owned(),
+                    (!is_first).then(|| row.text(2).to_owned()),
+                )),
+            )
+        });
+        upkeep.logins = logins.collect();
+
+        let is_older = upkeep.logins.iter().filter_map(|(role, (_, changed))| {
+            Some(format!(
+                " or rolname = {} and backend_start < {}",
+                literal(role),
+                literal(changed.as_ref()?)
+            ))
+        });
+        self.rows(&format!(
+            "select pg_terminate_backend(pid) from pg_stat_activity join pg_roles as r on r.oid = usesysid
+            where {ours} and client_addr is not null and (not rolcanlogin or not has_database_privilege(usesysid, datid, 'connect'){})",
+            String::from_iter(is_older)
+        )).await?;
+        let marks = Some(
+            upkeep
+                .logins
+                .iter()
+                .map(|(role, (mark, _))| (role.clone(), mark.clone()))
+                .collect(),
+        );
+        self.status.send_if_modified(|status| {
+            std::mem::replace(&mut status.logins, marks) != status.logins
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,210 @@
+//! The files in `pg_wal`: segments, and the histories of timelines.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::plan::record::Position;
+
+/// The timelines that one has branched from, the oldest first, each with the offset at which it was left.
+#[derive(Debug, Default, PartialEq)]
+pub struct History(pub Vec<Position>);
+
+impl History {
+    pub fn parse(text: &str) -> Self {
+        let entry = |line: &str| {
+            let mut words = line.split_whitespace();
+            Some(Position {
+                timeline: words.next()?.parse().ok()?,
+                offset: offset(words.next()?)?,
+            })
+        };
+        Self(text.lines().filter_map(entry).collect())
+    }
+
+    /// Where a log with this history, which ends at `end`, parts from one with `theirs`. `None` if it is a part of that.
+    pub fn divergence(&self, end: Position, theirs: &Self) -> Option<u64> {
+        if theirs.0.iter().any(|left| end.leads_to(*left)) {
+            return None;
+        }
+        let shared = self.0.iter().chain([&end]).rev().find_map(|own| {
+            let same = theirs.0.iter().find(|it| it.timeline == own.timeline)?;
+            Some(own.offset.min(same.offset))
+        });
+        Some(shared.unwrap_or(0))
+    }
+}
+
+/// Reads an LSN such as `16/B374D848`.
+pub fn offset(lsn: &str) -> Option<u64> {
+    let (high, low) = lsn.split_once('/')?;
+    Some(
+        u64::from(u32::from_str_radix(high, 16).ok()?) << 32
+            | u64::from(u32::from_str_radix(low, 16).ok()?),
+    )
+}
+
+pub struct Wal(pub PathBuf);
+
+struct Segment {
+    path: PathBuf,
+    timeline: u32,
+    start: u64,
+    bytes: u64,
+}
+
+impl Wal {
+    fn history_file(&self, timeline: u32) -> PathBuf {
+        self.0.join(format!("{timeline:08X}.history"))
+    }
+
+    /// Timeline 1 has none.
+    pub fn history(&self, timeline: u32) -> History {
+        History::parse(&fs::read_to_string(self.history_file(timeline)).unwrap_or_default())
+    }
+
+    /// Each file's name, path and size.
+    fn files(&self) -> io::Result<impl Iterator<Item = (String, PathBuf, u64)>> {
+        // The server removes and renames segments as it runs.
+        Ok(self.0.read_dir()?.flatten().filter_map(|entry| {
+            Some((
+                entry.file_name().into_string().ok()?,
+                entry.path(),
+                entry.metadata().ok()?.len(),
+            ))
+        }))
+    }
+
+    fn segments(&self) -> io::Result<impl Iterator<Item = Segment>> {
+        Ok(self.files()?.filter_map(|(name, path, bytes)| {
+            let number = |at: usize| u32::from_str_radix(name.get(at..at + 8)?, 16).ok();
+            let start = u64::from(number(8)?) << 32 | (u64::from(number(16)?) * bytes);
+            Some(Segment {
+                timeline: number(0)?,
+                start,
+                path,
+                bytes,
+            })
+        }))
+    }
+
+    fn histories(&self) -> io::Result<Vec<(u32, PathBuf, u64)>> {
+        let histories = self.files()?.filter_map(|(name, path, bytes)| {
+            Some((
+                u32::from_str_radix(name.strip_suffix(".history")?, 16).ok()?,
+                path,
+                bytes,
+            ))
+        });
+        Ok(histories.collect())
+    }
+
+    pub fn highest_timeline(&self) -> io::Result<u32> {
+        Ok(self.segments()?.map(|it| it.timeline).max().unwrap_or(0))
+    }
+
+    /// Rule 2. A promotion takes the first timeline that has no history file, so each that is to be passed over
+    /// gets an empty one.
+    pub fn skip_timelines(&self, from: u32, to: u32) -> io::Result<()> {
+        self.drop_unused_histories()?;
+        (from + 1..to).try_for_each(|timeline| {
+            fs::File::options()
+                .create(true)
+                .append(true)
+                .open(self.history_file(timeline))
+                .map(drop)
+        })
+    }
+
+    /// A standby aims for the highest timeline that has a history file. It would hang on an empty one, and
+    /// refuse to start on one that it has only heard of.
+    pub fn drop_unused_histories(&self) -> io::Result<()> {
+        let (histories, highest) = (self.histories()?, self.highest_timeline()?);
+        let used = histories
+            .iter()
+            .filter(|(timeline, _, bytes)| *timeline <= highest && *bytes > 0);
+        let newest = used.map(|(timeline, ..)| *timeline).max().unwrap_or(1);
+        histories
+            .iter()
+            .filter(|(timeline, ..)| *timeline > newest)
+            .try_for_each(|(_, path, _)| fs::remove_file(path))
+    }
+
+    /// The files that hold the log between those offsets, with what it takes to read them, and their size.
+    pub fn files_between(&self, from: u64, to: u64) -> io::Result<(Vec<PathBuf>, u64)> {
+        let segments = self
+            .segments()?
+            .filter(|it| it.start + it.bytes > from && it.start <= to)
+            .map(|it| (it.path, it.bytes));
+        let histories = self
+            .histories()?
+            .into_iter()
+            .filter(|(.., bytes)| *bytes > 0)
+            .map(|(_, path, bytes)| (path, bytes));
+        let (paths, sizes): (Vec<_>, Vec<_>) = segments.chain(histories).unzip();
+        Ok((paths, sizes.iter().sum()))
+    }
+}
+
+/// Returns once the copies are on the disk.
+pub fn copy_into(files: &[PathBuf], folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for file in files {
+        let copy = folder.join(file.file_name().unwrap_or_default());
+        fs::copy(file, &copy)?;
+        fs::File::open(copy)?.sync_all()?;
+    }
+    [Some(folder), folder.parent()]
+        .into_iter()
+        .flatten()
+        .try_for_each(|it| fs::File::open(it)?.sync_all())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_parts_from_another_where_their_histories_do() {
+        let theirs =
+            History::parse("1\t0/100\tno recovery target specified\n\n2\t1/0\tx\n5\t1/500\tx\n");
+        for (own, timeline, offset, parting) in [
+            ("1 0/100", 2, 1 << 32, None),
+            ("1 0/100", 2, (1 << 32) + 8, Some(1 << 32)),
+            ("", 1, 0x80, None),
+            // Timeline 3 was given up, and branched off before theirs did.
+            ("1 0/100\n2 0/900", 3, 0x950, Some(0x900)),
+        ] {
+            assert_eq!(
+                History::parse(own).divergence(Position { timeline, offset }, &theirs),
+                parting,
+                "{timeline} {offset}"
+            );
+        }
+    }
+
+    #[test]
+    fn only_the_histories_of_timelines_that_it_has_reached_are_left_for_a_start() {
+        let folder = tempfile::tempdir().unwrap();
+        let wal = Wal(folder.path().to_owned());
+        for (name, text) in [
+            ("000000040000000000000003", "x"),
+            ("00000002.history", "1"),
+            ("00000003.history", ""),
+            ("00000004.history", "2"),
+            ("00000005.history", ""),
+            ("00000006.history", "4"),
+        ] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let timelines = || {
+            std::collections::BTreeSet::from_iter(
+                wal.histories().unwrap().into_iter().map(|it| it.0),
+            )
+        };
+        wal.drop_unused_histories().unwrap();
+        assert_eq!(timelines(), [2, 3, 4].into());
+        wal.skip_timelines(4, 7).unwrap();
+        assert_eq!(timelines(), [2, 3, 4, 5, 6].into());
+    }
+}

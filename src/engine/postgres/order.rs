@@ -1,0 +1,118 @@
+//! What one broker is to be, as read from the record.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::Settings;
+use crate::names::Revision;
+use crate::plan::record::{Position, Replication, SyncSet, Transition};
+
+/// A manager keeps the newest on its volume, so this is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Order {
+    pub timeline: u32,
+    pub serial: Revision,
+    pub duty: Duty,
+    /// The others, each of which gets a slot.
+    pub peers: BTreeSet<String>,
+    pub settings: Settings,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Duty {
+    /// Makes a new database if it has none, and is then fenced.
+    Found,
+    Fence {
+        is_planned: bool,
+    },
+    Lead {
+        incarnation: String,
+        fork: Position,
+        set: SyncSet,
+    },
+    Follow {
+        primary: String,
+        system: String,
+        fork: Position,
+    },
+}
+
+impl Order {
+    pub fn of(replication: &Replication, broker: &str) -> Self {
+        let duty = match (&replication.transition, &replication.primary) {
+            (
+                Some(Transition::Founding {
+                    founder: Some(founder),
+                }),
+                _,
+            ) if founder == broker => Duty::Found,
+            (None, Some(primary)) if primary.broker == broker => Duty::Lead {
+                incarnation: primary.incarnation.clone(),
+                fork: primary.fork,
+                set: replication
+                    .sets
+                    .last()
+                    .cloned()
+                    .unwrap_or_else(SyncSet::blocking),
+            },
+            (None, Some(primary)) if replication.brokers.contains(broker) => Duty::Follow {
+                primary: primary.broker.clone(),
+                system: primary.system.clone(),
+                fork: primary.fork,
+            },
+            (transition, _) => Duty::Fence {
+                is_planned: matches!(transition, Some(Transition::Switchover { .. })),
+            },
+        };
+        Self {
+            timeline: replication.timeline,
+            serial: replication.serial,
+            duty,
+            peers: replication
+                .brokers
+                .iter()
+                .filter(|it| *it != broker)
+                .cloned()
+                .collect(),
+            settings: replication.settings.clone(),
+        }
+    }
+
+    /// Rule 1. Without it, a "follow" that was slow on its way would undo a fence.
+    pub fn supersedes(&self, held: &Self) -> bool {
+        (self.timeline, self.serial) > (held.timeline, held.serial)
+    }
+
+    /// Whether what is being done for `earlier` is still of use.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.timeline == earlier.timeline
+            && match (&self.duty, &earlier.duty) {
+                (
+                    Duty::Lead { incarnation, .. },
+                    Duty::Lead {
+                        incarnation: same, ..
+                    },
+                ) => incarnation == same,
+                (duty, earlier) => duty == earlier,
+            }
+    }
+}
+
+/// The name by which a primary counts a standby's acknowledgements (rule 6).
+///
+/// Say that north sleeps through timeline 3, and on timeline 4 its old primary leads again. With a name that
+/// never changed, north would acknowledge a commit of 4, then obey its late order for 3, and rewind that commit away.
+pub fn standby_name(broker: &str, incarnation: &str, timeline: u32) -> String {
+    // PostgreSQL keeps 63 bytes of it.
+    format!("{broker:.36}/{incarnation}/{timeline}")
+}
+
+/// The incarnation in a [`standby_name`] of that timeline.
+pub fn incarnation_in(name: &str, timeline: u32) -> Option<&str> {
+    name.strip_suffix(&format!("/{timeline}"))?
+        .rsplit('/')
+        .next()
+}

@@ -1,0 +1,67 @@
+//! What an operator and a manager tell each other, apart from orders.
+//!
+//! A manager stays as it is until its pod is next restarted, so these types may only gain fields that have defaults.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{Access, Permit};
+use crate::names::BrokerId;
+
+/// Takes an order or null, and gives the broker's view.
+pub const PROBE: &str = "/probe";
+/// Takes the number that it last gave, or null, and gives another once the view has changed or a while has passed.
+pub const CHANGES: &str = "/changes";
+/// Takes settings, and says in PostgreSQL's words why it would not start with them.
+pub const TRY_SETTINGS: &str = "/try-settings";
+/// Takes every [`Login`] that the primary is to have.
+pub const AUTHORIZE: &str = "/authorize";
+/// Gives the [`Login::mark`] of each role of ours that can sign in.
+pub const LOGINS: &str = "/logins";
+
+/// One broker's file in its pool's ConfigMap.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerFile {
+    pub name: String,
+    /// Its folder on the volume.
+    pub directory: String,
+    pub permit: Option<Permit>,
+    /// Makes a broker's name its host's.
+    pub host_suffix: String,
+    pub memory_limit: Option<u64>,
+    pub memory_request: Option<u64>,
+    pub volume_bytes: Option<u64>,
+    pub volume: PathBuf,
+    pub scratch: PathBuf,
+    pub credentials: PathBuf,
+    /// Where it listens, if not everywhere.
+    pub address: Option<IpAddr>,
+}
+
+pub fn broker_id(name: &str, directory: &str) -> BrokerId {
+    BrokerId(format!("{name}/{directory}"))
+}
+
+/// A client's role.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Login {
+    pub role: String,
+    /// Names its password.
+    pub key: String,
+    /// SCRAM's, so that no broker learns the password.
+    pub verifier: String,
+    pub is_admin: bool,
+    pub grants: BTreeMap<String, Access>,
+}
+
+impl Login {
+    /// Its sessions end when this changes.
+    pub fn mark(key: &str, is_admin: bool) -> String {
+        format!("{key} {}", if is_admin { "t" } else { "f" })
+    }
+}

@@ -1,0 +1,176 @@
+//! What happens when more is lost than a failover can make up for.
+
+use anyhow::ensure;
+use serde_json::json;
+
+use super::{WHOLE, founded, moves_from, run};
+use crate::lab::full::OPERATOR_NAMESPACE;
+use crate::lab::{self, Lab, PATIENCE, Result, Test, condition, eventually};
+
+pub fn tests() -> Vec<Test> {
+    lab::tests![
+        a_failover_that_cannot_be_proved_waits_for_a_person,
+        two_members_and_a_witness_block_or_write_alone_and_need_no_operator,
+    ]
+}
+
+async fn a_failover_that_cannot_be_proved_waits_for_a_person(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (east, orders) = (&world["east"], founded(&world, |_| {}).await?);
+    let (first, primary) = orders.primary(east).await?;
+    let (survivor, wiped) = (world.others(first)[0], world.others(first)[1]);
+    let app = orders.application(survivor, None).await?;
+    app.query("create table kept as select 1").await?;
+    let mut reader = app.clone();
+    reader.address = orders.service_address(survivor, "orders-replicas").await?;
+    eventually("the survivor to have the table", PATIENCE, async || {
+        reader.query("table kept").await
+    })
+    .await?;
+
+    // Frozen, it cannot take the other off its list.
+    first.signal(&primary, "SIGSTOP").await?;
+    let lost = format!("orders-{}-0", wiped.name);
+    wiped.wipe_volume(&world.namespace, &lost).await?;
+    first
+        .wipe_volume(&world.namespace, &format!("orders-{}-0", first.name))
+        .await?;
+    eventually(
+        "status to name the broker that is needed",
+        PATIENCE,
+        async || {
+            let copy = orders.copy(east).await?;
+            let message = condition(&copy, "Available")["message"].to_string();
+            ensure!(
+                condition(&copy, "Stalled")["status"] == "True"
+                    && message.contains("proved safe")
+                    && message.contains(&lost),
+                "{message}"
+            );
+            Ok(())
+        },
+    )
+    .await?;
+    let history = run(&orders, east, "history NAME").await?;
+    ensure!(
+        history.matches("the primary, on timeline").count() == 1,
+        "{history}"
+    );
+
+    let said = run(&orders, east, "recover NAME --yes").await?;
+    ensure!(said.contains("are lost"), "{said}");
+    orders.reaches(east, WHOLE).await?;
+    assert_eq!(orders.primary(east).await?.0.name, survivor.name);
+    assert_eq!(app.query("table kept").await?, ["1"]);
+
+    // A primary that is cut off writes what nobody acknowledges, and `prune` deletes that WAL when asked.
+    let commits = app.keep_committing().await?;
+    world.isolate(survivor).await?;
+    moves_from(&orders, survivor, first).await?;
+    world.heal().await?;
+    orders.reaches(east, WHOLE).await?;
+    app.has_all(&commits.stop().await?).await?;
+    ensure!(
+        run(&orders, east, "prune NAME --yes")
+            .await?
+            .contains("Deleted")
+    );
+    ensure!(
+        run(&orders, east, "prune NAME --yes")
+            .await?
+            .contains("no old data directory")
+    );
+    orders.reaches(east, WHOLE).await.map(drop)
+}
+
+async fn two_members_and_a_witness_block_or_write_alone_and_need_no_operator(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let witness = &world["east"];
+    let mut orders = founded(&world, |spec| {
+        drop(spec["pools"].as_array_mut().map(|pools| pools.remove(0)))
+    })
+    .await?;
+    orders
+        .reaches(witness, "Ready=True FaultTolerant=False")
+        .await?;
+    let (first, _) = orders.primary(witness).await?;
+    let second = &world[if *first.name == *"west" {
+        "north"
+    } else {
+        "west"
+    }];
+    let app = orders.application(second, None).await?;
+    let commits = app.keep_committing().await?;
+
+    world.isolate(first).await?;
+    eventually("commits to be blocked", PATIENCE, async || {
+        let available = condition(&orders.copy(witness).await?, "Available").to_string();
+        ensure!(
+            available.contains(&format!("orders-{}-0 has too few standbys", second.name)),
+            "{available}"
+        );
+        Ok(())
+    })
+    .await?;
+    ensure!(
+        app.connect().await.is_err(),
+        "a primary with no standby lets clients in"
+    );
+    orders.spec["durability"] = json!({"minimumMembers": 1});
+    orders.apply(witness).await?;
+    orders
+        .reaches(witness, "Available=True FaultTolerant=False")
+        .await?;
+    app.query("create table alone ()").await?;
+    world.heal().await?;
+    orders.reaches(witness, WHOLE).await?;
+
+    let scale = async |replicas: &str| {
+        for node in &world.nodes {
+            node.kubectl(&[
+                "scale",
+                "deployment/stretchplane",
+                replicas,
+                "-n",
+                OPERATOR_NAMESPACE,
+            ])
+            .await?;
+        }
+        anyhow::Ok(())
+    };
+    let (_, primary) = orders.primary(witness).await?;
+    let replicas = format!("--replicas={}", witness.operator_pods().await?.len());
+    let started = app.query("select pg_postmaster_start_time()").await?;
+    scale("--replicas=0").await?;
+    let unmanaged = async {
+        for node in &world.nodes {
+            node.kubectl(&[
+                "wait",
+                "--for=delete",
+                "pod",
+                "-l",
+                "app.kubernetes.io/name=stretchplane",
+                "-n",
+                OPERATOR_NAMESPACE,
+            ])
+            .await?;
+        }
+        second.signal(&primary, "SIGKILL").await?;
+        eventually("the primary to open again", PATIENCE, async || {
+            ensure!(
+                app.query(
+                    "create table if not exists unmanaged (); select pg_postmaster_start_time()"
+                )
+                .await?
+                    != started
+            );
+            Ok(())
+        })
+        .await
+    };
+    let unmanaged = unmanaged.await;
+    scale(&replicas).await?;
+    unmanaged?;
+    orders.reaches(witness, WHOLE).await?;
+    app.has_all(&commits.stop().await?).await
+}

@@ -1,0 +1,148 @@
+//! PostgreSQL: its main job, and what users do with it from then on.
+
+mod clients;
+mod day_two;
+mod disasters;
+
+use anyhow::ensure;
+use serde_json::json;
+
+use crate::lab::full::{Node, Stretch, World};
+use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
+
+const WHOLE: &str = "Ready=True FaultTolerant=True";
+
+pub fn tests() -> Vec<Test> {
+    let own = lab::tests![loses_its_primarys_process_and_then_its_member_and_no_commit];
+    [own, clients::tests(), day_two::tests(), disasters::tests()]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Founds `orders` from east, in a namespace at the `restricted` level of Pod Security.
+async fn founded(world: &World, edit: impl FnOnce(&mut serde_json::Value)) -> Result<Stretch<'_>> {
+    let restricted =
+        json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    for node in &world.nodes {
+        node.patch("namespaces", "", &world.namespace, &restricted)
+            .await?;
+    }
+    let mut orders = world.postgres("orders").await?;
+    edit(&mut orders.spec);
+    orders.apply(&world["east"]).await?;
+    orders.ready().await?;
+    Ok(orders)
+}
+
+/// Runs a command of ours, in which `NAME` stands for the StretchCluster.
+async fn run(orders: &Stretch<'_>, node: &Node, line: &str) -> Result<String> {
+    node.stretchplane()
+        .args(line.replace("NAME", &orders.key()).split(' '))
+        .run()
+        .await
+}
+
+/// Waits until `asked` knows of a primary outside that member.
+async fn moves_from<'a>(orders: &Stretch<'a>, former: &Node, asked: &Node) -> Result<&'a Node> {
+    eventually("another primary", PATIENCE, async || {
+        let (node, _) = orders.primary(asked).await?;
+        ensure!(node.name != former.name, "it is still in {}", node.name);
+        Ok(node)
+    })
+    .await
+}
+
+async fn loses_its_primarys_process_and_then_its_member_and_no_commit(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let orders = founded(&world, |_| {}).await?;
+    let east = &world["east"];
+    let app = orders.application(east, None).await?;
+    let about = "select current_user, rolsuper, pg_get_userbyid(datdba) from pg_roles, pg_database where rolname = current_user and datname = 'app'";
+    let said = app
+        .program("psql")?
+        .args(["-XAt", &app.secret["uri"], "-c", about])
+        .run()
+        .await?;
+    assert_eq!(said.trim(), "app|f|app");
+
+    let commits = app.keep_committing().await?;
+    let (first, pod) = orders.primary(east).await?;
+    first.signal_postmaster(&pod, "KILL").await?;
+    let second = moves_from(&orders, first, east).await?;
+    orders.reaches(east, WHOLE).await?;
+    let commits = commits.stop().await?;
+    println!("[after a kill: {:?}]", commits.longest_gap());
+    app.has_all(&commits).await?;
+
+    let (survivor, cut_off) = (
+        world.others(second)[0],
+        orders.application(second, None).await?,
+    );
+    let (app, stale) = (
+        orders.application(survivor, None).await?,
+        cut_off.session().await?,
+    );
+    let commits = [
+        app.keep_committing().await?,
+        cut_off.keep_committing().await?,
+    ];
+    world.isolate(second).await?;
+    let third = moves_from(&orders, second, survivor).await?;
+    orders
+        .reaches(survivor, "Available=True Degraded=True FaultTolerant=False")
+        .await?;
+    app.query("create table while_cut_off ()").await?;
+    eventually(
+        "the old primary to give its clients up",
+        PATIENCE,
+        async || {
+            ensure!(stale.query("select 1").await.is_err(), "a session goes on");
+            ensure!(
+                orders.served_in(second).await?.is_empty(),
+                "it is in its Service"
+            );
+            Ok(())
+        },
+    )
+    .await?;
+
+    world.heal().await?;
+    orders.reaches(east, WHOLE).await?;
+    for commits in commits {
+        let commits = commits.stop().await?;
+        println!("[after a cut: {:?}]", commits.longest_gap());
+        app.has_all(&commits).await?;
+    }
+    let volume = second
+        .volume(&world.namespace, &format!("orders-{}-0", second.name))
+        .await?;
+    let mut folders = volume.read_dir()?.flatten();
+    ensure!(
+        folders.any(|it| it.path().join("pg_wal").is_dir()),
+        "the WAL that its rewind discarded was not kept"
+    );
+
+    let commits = app.keep_committing().await?;
+    run(
+        &orders,
+        east,
+        &format!("switchover NAME --to {}", second.name),
+    )
+    .await?;
+    assert_eq!(moves_from(&orders, third, east).await?.name, second.name);
+    orders.reaches(east, WHOLE).await?;
+    let commits = commits.stop().await?;
+    println!("[in a switchover: {:?}]", commits.longest_gap());
+    app.has_all(&commits).await?;
+
+    let mut reader = orders.application(third, None).await?;
+    reader.address = orders.service_address(third, "orders-replicas").await?;
+    assert_eq!(
+        reader
+            .query("select pg_is_in_recovery(), current_setting('cluster_name')")
+            .await?,
+        [format!("t|orders-{}-0", third.name)]
+    );
+    reader.has_all(&commits).await
+}
