@@ -16,6 +16,9 @@ pub fn of(kind: EngineKind) -> &'static dyn Adapter {
 pub mod internals {
     pub use crate::engine::etcd::config::quota as etcd_quota;
     pub use crate::engine::etcd::steps as etcd;
+    pub use crate::engine::postgres::manager::decide::{self, Data, Server, Task, Whole};
+    pub use crate::engine::postgres::order::{Duty, Order, incarnation_in, standby_name};
+    pub use crate::engine::postgres::protocol::broker_id;
     pub use crate::engine::redpanda::http::Reply;
     pub use crate::engine::redpanda::steps as redpanda;
 }

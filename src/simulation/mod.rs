@@ -1,5 +1,7 @@
 //! Seeded simulations of the real decision-making code, under a fake clock.
 
 mod consensus;
+mod dice;
 mod planner;
+mod primary;
 mod seeds;

@@ -10,7 +10,7 @@ mod login;
 pub mod manager;
 pub mod order;
 mod planner;
-mod protocol;
+pub mod protocol;
 mod rules;
 mod settings;
 

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::database::Contents;
-use super::dice::Dice;
 use super::keys::Keys;
 use super::models::{self, Model};
 use crate::api::{Accounts, EngineKind, Permit, Settings};
 use crate::engine::Probe;
 use crate::names::BrokerId;
 use crate::plan::{BrokerView, Exit, Identity};
+use crate::simulation::dice::Dice;
 
 /// An image with this ending exits at once.
 pub const CRASHING: &str = "-crashing";

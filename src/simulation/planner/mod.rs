@@ -10,7 +10,6 @@ mod consents;
 mod credentials;
 mod database;
 mod deletion;
-mod dice;
 mod drains;
 mod engine;
 mod formats;

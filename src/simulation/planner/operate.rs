@@ -15,7 +15,7 @@ use crate::plan::commands::broker::{self as request, Refusal, RequestKind};
 use crate::plan::journal::{Asker, Basis};
 use crate::plan::{Record, commands};
 
-/// Those with a quorum of their own. One with a primary has the simulation in `super::super::primary`.
+/// Those with a quorum of their own. One with a primary has a simulation of its own.
 pub const ENGINES: [EngineKind; 2] = [EngineKind::Etcd, EngineKind::Redpanda];
 pub const PROGRESS_DEADLINE: u64 = 120;
 const PATIENCE: u64 = 900;

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::agents::Store;
-use super::dice::Dice;
 use super::engine::{Engine, majority};
 use super::member::{Link, Member};
 use super::promises::Ledger;
@@ -24,6 +23,7 @@ use crate::plan::{
     self, Authorities, Authority, Load, Machine, Presence, Record, Records, Report, Secrets,
     Situation,
 };
+use crate::simulation::dice::Dice;
 
 pub const MEMBERS: [&str; 5] = ["east", "west", "north", "south", "centre"];
 

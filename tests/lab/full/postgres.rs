@@ -200,9 +200,15 @@ impl Application {
             &self.secret["ca.crt"],
         )?;
         let mut command = self.node.command("env");
+        let program = postgres_program(name)?;
+        // It finds its libraries through /proc, and the node's has no entry for it.
+        command.arg(format!(
+            "LD_LIBRARY_PATH={}",
+            program.with_file_name("../lib").display()
+        ));
         command
             .arg(format!("PGSSLROOTCERT={}", authority.display()))
-            .arg(postgres_program(name)?);
+            .arg(program);
         Ok(command)
     }
 
