@@ -79,8 +79,7 @@ impl Availability for PrimaryAndStandbys {
         })
     }
 
-    /// The primary hands over first, unless there is nobody to take over. A standby that commits need is
-    /// restarted all the same if nothing could ever stand in for it, or it could never be upgraded.
+    /// The primary hands over first, unless there is nobody to take over.
     fn may_stop(&self, survey: &Survey<'_>, voter: &BrokerState<'_>) -> bool {
         let Some((replication, primary)) = primary(survey) else {
             return false;
@@ -92,16 +91,14 @@ impl Availability for PrimaryAndStandbys {
             false => {
                 replication.transition.is_none()
                     && primary.works()
-                    && (spare(replication, others().filter(|it| it.works())).is_some()
-                        || others().all(BrokerState::works))
+                    && can_spare(survey, replication, voter)
             }
         }
     }
 
     fn may_leave(&self, survey: &Survey<'_>, voter: &BrokerState<'_>) -> bool {
         primary(survey).is_some_and(|(replication, primary)| {
-            let is_spare =
-                || spare(replication, survey.others(voter).filter(|it| it.works())).is_some();
+            let is_spare = || can_spare(survey, replication, voter);
             voter.name != primary.name
                 && self.is_in_charge(survey, primary)
                 && (!voter.claims_health() || is_spare())
@@ -206,6 +203,23 @@ fn spare<'s, 'a: 's>(
     }
 }
 
+/// A standby that commits need goes all the same if nothing could ever stand in for it, or it could be
+/// neither upgraded nor replaced.
+fn can_spare(survey: &Survey<'_>, replication: &Replication, standby: &BrokerState<'_>) -> bool {
+    let others = || survey.others(standby).filter(|other| other.votes());
+    spare(replication, others().filter(|it| it.works())).is_some()
+        || others().all(BrokerState::works)
+}
+
+/// Whether a broker has yet to be fenced for that timeline, and is on its way.
+pub fn is_coming(broker: &BrokerState<'_>, timeline: u32) -> bool {
+    broker.replica().is_some_and(|it| match it.state {
+        ReplicaState::Unable => false,
+        ReplicaState::Fenced(_) => it.timeline < timeline,
+        _ => it.timeline <= timeline,
+    })
+}
+
 /// The primary and the standbys that do not answer for their data, if a failover waits for those. Empty
 /// where only the primary's own restart is awaited.
 fn needed_for_failover<'a>(survey: &Survey<'a>) -> BTreeSet<&'a str> {
@@ -218,6 +232,20 @@ fn needed_for_failover<'a>(survey: &Survey<'a>) -> BTreeSet<&'a str> {
             it.incarnation.as_ref() == Some(incarnation) && it.state != ReplicaState::Unable
         })
     };
+    // All that can be fenced are, and none was chosen.
+    if replication.transition == Some(Transition::Failover)
+        && !survey.any(|it| is_coming(it, replication.timeline))
+    {
+        let is_fenced = |broker: &BrokerState<'_>| {
+            broker
+                .replica()
+                .is_some_and(|it| matches!(it.state, ReplicaState::Fenced(_)))
+        };
+        return survey
+            .those(|it| it.name == primary.name || (it.votes() && !is_fenced(it)))
+            .map(|it| it.name)
+            .collect();
+    }
     let is_alone = survey.others(primary).all(|other| !other.has_data());
     let is_expected = replication
         .primary

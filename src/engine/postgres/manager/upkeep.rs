@@ -55,8 +55,8 @@ impl Broker {
             "select exists (select from pg_settings where pending_restart), (select max(age(datfrozenxid)) from pg_database),
                 (select count(*) from pg_stat_activity where backend_type = 'client backend'), current_setting('max_connections')",
         ).await?;
-        let loaded = Digest::of(&self.conf.settings);
-        self.report(|it| (it.needs_restart, it.replica.settings) = (row.is(0), Some(loaded)));
+        let loaded = (!self.conf.is_held_up()).then(|| Digest::of(&self.conf.settings));
+        self.report(|it| (it.needs_restart, it.replica.settings) = (row.is(0), loaded));
         self.status.send_if_modified(|status| {
             let gauges = &mut status.gauges;
             (

@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use super::draft::Draft;
 use super::switchover::rank;
 use super::sync_set::{self, Standby};
+use crate::engine::postgres::availability::is_coming;
 use crate::plan::observed::{BrokerState, ReplicaState};
 use crate::plan::record::{Change, Phase, Position, Primary, Transition};
 use crate::text::list;
@@ -91,12 +92,19 @@ impl<'s, 'a> Draft<'s, 'a> {
         let in_state = |broker: &BrokerState<'a>, state: ReplicaState| {
             self.word_of(broker).filter(|it| it.state == state)
         };
-        let orphans = Vec::from_iter(self.survey.others(primary).filter_map(|it| {
-            Some((
-                it.name,
-                in_state(it, ReplicaState::Orphaned)?.incarnation.as_ref()?,
-            ))
-        }));
+        // One that waits for the primary in order to be rewound cannot say that it has lost it.
+        let is_gone = primary
+            .replica()
+            .is_none_or(|it| it.state == ReplicaState::Unable);
+        let orphaned = |broker| {
+            in_state(broker, ReplicaState::Orphaned)
+                .or(in_state(broker, ReplicaState::Unable).filter(|_| is_gone))
+        };
+        let orphans = Vec::from_iter(
+            self.survey
+                .others(primary)
+                .filter_map(|it| Some((it.name, orphaned(it)?.incarnation.as_ref()?))),
+        );
         let is_cut_off = self.next.sets.iter().all(|set| {
             set.is_covered_by(
                 orphans
@@ -124,15 +132,7 @@ impl<'s, 'a> Draft<'s, 'a> {
                 .filter_map(|broker| self.fenced(broker)),
         );
         let is_former = |broker: &BrokerState<'_>| self.next.is_primary(broker.name);
-        let is_coming = |broker: &BrokerState<'_>| {
-            let is_able = broker.replica().is_some_and(|it| {
-                it.state != ReplicaState::Unable && it.timeline <= self.next.timeline
-            });
-            is_able
-                && !self
-                    .word_of(broker)
-                    .is_some_and(|it| matches!(it.state, ReplicaState::Fenced(_)))
-        };
+        let is_coming = |broker: &BrokerState<'_>| is_coming(broker, self.next.timeline);
         let awaits_standbys = survey.any(|it| !is_former(it) && is_coming(it));
 
         let (floor, wanted) = match &self.next.transition {
