@@ -8,5 +8,5 @@ mod ledger;
 mod member;
 mod play;
 mod script;
-mod tests;
+mod seeds;
 mod world;
