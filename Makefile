@@ -19,8 +19,8 @@ IMAGE ?= localhost/stretchplane:$(VERSION)
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
-demo: ## Stretch an etcd over three real clusters, kill one, and undo a delete; KEEP=1 leaves them running
-	@$(INSTALL) clusters pods $(if $(KEEP),monitoring)
+demo: ## Stretch an etcd over three real clusters, kill one, and undo a delete; KEEP=1 leaves them running; ENGINE=postgres
+	@$(INSTALL) clusters pods $(filter postgres,$(ENGINE)) $(if $(KEEP),monitoring)
 	@cargo test --locked --test demo
 
 check: lint ## Run the lint, and the tests that need no cluster
@@ -41,8 +41,8 @@ endif
 alerts: tools ## Make each alert's fault on real clusters, and see a real Prometheus fire it
 	STRETCHPLANE_TEST_ALERTS=1 cargo test --locked --test e2e -- alerts::firing
 
-chaos: tools ## Mix faults and changes on real clusters for MINUTES=M, from SEED=N, and check the promises
-	STRETCHPLANE_SEED=$(SEED) STRETCHPLANE_MINUTES=$(MINUTES) cargo test --locked --test e2e -- chaos::
+chaos: tools ## Mix faults and changes on real clusters for MINUTES=M, from SEED=N, and check the promises; ENGINE=postgres
+	STRETCHPLANE_SEED=$(SEED) STRETCHPLANE_MINUTES=$(MINUTES) cargo test --locked --test e2e -- chaos::$(if $(filter postgres,$(ENGINE)),postgres,no_promise)
 
 histories: tools ## Back random histories of a real etcd up, and restore their points: SEEDS=N of them from FIRST_SEED
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),500) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_POINTS=$(POINTS) \
@@ -80,14 +80,14 @@ crds: ## Write the chart's copy of the CRDs again
 dashboard: ## Write the chart's copy of the dashboard again
 	cp docs/operator-grafana-dashboard.json chart/files/dashboard.json
 
-bench: $(addprefix bench-,$(or $(ONLY),wrapper failover outage roll scale recovery)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
+bench: $(addprefix bench-,$(or $(ONLY),wrapper failover outage roll scale recovery postgres)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
 
 bench-wrapper:
 	cargo bench --locked --bench wrapper
 
 # These measure the binary that ships. The program that drives it needs no second release build.
 bench-%: binary
-	@$(INSTALL) clusters $(if $(filter outage roll scale recovery,$*),pods) $(if $(filter recovery,$*),stores)
+	@$(INSTALL) clusters $(if $(filter outage roll scale recovery postgres,$*),pods) $(if $(filter postgres,$*),postgres patroni) $(if $(filter recovery,$*),stores)
 	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences

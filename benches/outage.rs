@@ -23,6 +23,13 @@ const FAR: Duration = Duration::from_millis(150);
 const POLL: Duration = Duration::from_millis(50);
 const MEASURES: [&str; 3] = ["client Services", "status and gauges", "a change"];
 
+/// What north is, who leads the operators, and whether north's operator dies a second before the cut.
+const CASES: [(&str, &str, bool); 3] = [
+    ("the operators' leader", "north", false),
+    ("a follower", "east", false),
+    ("its operator first", "east", true),
+];
+
 fn main() -> ExitCode {
     // If there is an obstacle, `world` reports it.
     let _ = lab::full::enter_network();
@@ -41,7 +48,7 @@ fn main() -> ExitCode {
         let mut all_met = true;
         if runs("near") {
             println!("With no distance between the members");
-            all_met &= compare(&world, &mut orders, [3.0, 3.0, 4.0]).await?;
+            all_met &= compare(&world, &mut orders, [1.5, 1.5, 4.0]).await?;
         }
         if runs("150ms") {
             println!("At a round trip of {FAR:?}");
@@ -70,21 +77,18 @@ fn main() -> ExitCode {
 
 /// Returns whether each of [`MEASURES`] met its target.
 async fn compare(world: &World, orders: &mut Stretch<'_>, targets: [f64; 3]) -> Result<bool> {
-    let (mut elections, mut ours) = (Vec::new(), [Vec::new(), Vec::new()]);
+    let (mut elections, mut ours) = (Vec::new(), CASES.map(|_| Vec::new()));
     for _ in 0..ROUNDS {
-        for (leader, times) in ["north", "east"].into_iter().zip(&mut ours) {
+        for ((_, leader, dies_first), times) in CASES.into_iter().zip(&mut ours) {
             elections.push(election(world, orders).await?);
             world.let_lead(&world[leader]).await?;
-            times.push(lose_north(world, orders).await?);
+            times.push(lose_north(world, orders, dies_first).await?);
         }
     }
     let (base, worst) = median_and_worst(elections);
     println!("etcd has a new leader after {base:.2} s; at worst {worst:.2} s");
     let mut all_met = true;
-    for (role, times) in ["the operators' leader", "a follower"]
-        .into_iter()
-        .zip(ours)
-    {
+    for ((role, ..), times) in CASES.into_iter().zip(ours) {
         for (index, (measure, target)) in MEASURES.into_iter().zip(targets).enumerate() {
             let (median, worst) = median_and_worst(times.iter().map(|it| it[index]).collect());
             let is_met = median / base <= target;
@@ -163,7 +167,11 @@ async fn election(world: &World, orders: &Stretch<'_>) -> Result<Duration> {
 }
 
 /// The time for each of [`MEASURES`], in the slower of the two members that are left.
-async fn lose_north(world: &World, orders: &mut Stretch<'_>) -> Result<[Duration; 3]> {
+async fn lose_north(
+    world: &World,
+    orders: &mut Stretch<'_>,
+    dies_first: bool,
+) -> Result<[Duration; 3]> {
     rest(world, orders).await?;
     let (north, namespace) = (&world["north"], &world.namespace);
     let left = world.others(north);
@@ -177,6 +185,13 @@ async fn lose_north(world: &World, orders: &mut Stretch<'_>) -> Result<[Duration
         r#"operator_stretchcluster_member_reachable{{member="north",stretchcluster_namespace="{namespace}"}}"#
     );
 
+    let dying = if dies_first {
+        north.operator_pods().await?
+    } else {
+        Vec::new()
+    };
+    try_join_all(dying.iter().map(|pod| north.signal(pod, "SIGSTOP"))).await?;
+    sleep(Duration::from_secs(dies_first.into())).await;
     world.isolate(north).await?;
     let cut = Instant::now();
     let change = json!({"spec": {"clients": clients}});
@@ -205,6 +220,7 @@ async fn lose_north(world: &World, orders: &mut Stretch<'_>) -> Result<[Duration
     };
     let times = try_join_all(left.iter().zip(pages).map(seen_in)).await;
     world.heal().await?;
+    try_join_all(dying.iter().map(|pod| north.signal(pod, "SIGCONT"))).await?;
     let slowest = |a: [Duration; 3], b: [Duration; 3]| std::array::from_fn(|at| a[at].max(b[at]));
     times?.into_iter().reduce(slowest).context("two are left")
 }

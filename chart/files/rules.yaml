@@ -437,3 +437,86 @@ groups:
             {{ or $labels.operator_member "this member" }} has {{ $value | humanizeDuration }} left,
             and has not been renewed. Its holder is refused once it has expired.
           runbook_url: "docs/runbooks.md#stretchclustercertificateexpiring"
+      - alert: StretchClusterNoPrimary
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_primary_present{job="stretchplane"}
+          ) == 0
+        for: 1m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A PostgreSQL has no primary.
+          description: >-
+            {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} takes no writes.
+            Its Available condition names the broker that a failover needs.
+          runbook_url: "docs/runbooks.md#stretchclusternoprimary"
+      - alert: StretchClusterCommitsBlocked
+        expr: |
+          min by (stretchcluster_namespace, stretchcluster) (
+            operator_stretchcluster_primary_blocked{job="stretchplane"}
+          ) == 1
+        for: 1m
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: A PostgreSQL's primary cannot commit.
+          description: >-
+            The primary of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} has
+            too few standbys in other members, and lets no client in.
+          runbook_url: "docs/runbooks.md#stretchclustercommitsblocked"
+      # The last three read the brokers' own metrics too.
+      - alert: StretchClusterReplicaLagging
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster, standby) (
+            stretchplane_postgres_standby_lag_bytes{job="stretchplane-brokers"}
+          ) > 64 * 2^20
+        for: 10m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A standby is far behind its primary.
+          description: >-
+            {{ $labels.standby }} of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }}
+            has {{ $value | humanize1024 }}B of WAL to replay, and would do that before it took over.
+          runbook_url: "docs/runbooks.md#stretchclusterreplicalagging"
+      - alert: StretchClusterWraparoundNear
+        expr: |
+          max by (stretchcluster_namespace, stretchcluster) (
+            stretchplane_postgres_oldest_transaction_age{job="stretchplane-brokers"}
+          ) > 1e9
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: A PostgreSQL is running out of transaction ids.
+          description: >-
+            {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} has rows that are
+            {{ $value | humanize }} transactions old and not frozen. At 2.1 billion it refuses writes.
+          runbook_url: "docs/runbooks.md#stretchclusterwraparoundnear"
+      # Of etcd's and Redpanda's volumes only the kubelet tells. `up^0` is 1 for each broker, up or down.
+      - alert: StretchClusterVolumeFilling
+        expr: |
+          min by (stretchcluster_namespace, stretchcluster, member) (
+            stretchplane_postgres_volume_free_bytes{job="stretchplane-brokers"}
+              / stretchplane_postgres_volume_bytes{job="stretchplane-brokers"}
+            or
+            label_replace(up{job="stretchplane-brokers"}^0, "persistentvolumeclaim", "data-$1", "pod", "(.+)")
+              * on (namespace, persistentvolumeclaim) group_left ()
+            min by (namespace, persistentvolumeclaim) (
+              kubelet_volume_stats_available_bytes / kubelet_volume_stats_capacity_bytes
+            )
+          ) < 0.15
+        for: 10m
+        keep_firing_for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A broker's volume is nearly full.
+          description: >-
+            A broker of {{ $labels.stretchcluster_namespace }}/{{ $labels.stretchcluster }} in
+            {{ $labels.member }} has {{ $value | humanizePercentage }} of its volume left, and stops when that is used.
+          runbook_url: "docs/runbooks.md#stretchclustervolumefilling"

@@ -23,7 +23,7 @@ use crate::api::NetworkMode;
 use crate::consensus::{NodeStatus, Role};
 use crate::engine::{self, Admin};
 use crate::names::{ClusterKey, MemberName};
-use crate::plan::{Record, Records};
+use crate::plan::{Presence, Record, Records};
 use crate::transport::Queues;
 
 /// Each costs a handshake. One is not enough, as it may be on the very node that the operator was.
@@ -74,10 +74,25 @@ impl FailureDetector {
             status.wait_for(owes_words).await.ok()?;
             let last_word = self.queues.last_word(peer)?;
             let is_still_silent = || self.queues.last_word(peer) == Some(last_word);
-            sleep_until(last_word + self.election_timeout / 2).await;
-            if is_still_silent() && self.are_brokers_silent(peer).await && is_still_silent() {
-                tracing::warn!("{peer} and its brokers have fallen silent");
-                self.verdicts.lock().insert(peer.clone(), last_word);
+            sleep_until(last_word + self.election_timeout / 4).await;
+            let witnesses = if is_still_silent() {
+                self.witnesses_in(peer)
+            } else {
+                Vec::new()
+            };
+            // Its brokers may outlive its operator by a moment, so one answer does not settle it.
+            while is_still_silent()
+                && !witnesses.is_empty()
+                && last_word.elapsed() < Presence::UNSEEN_AFTER
+            {
+                let are_silent = self.are_silent(&witnesses).await;
+                sleep_until(last_word + self.election_timeout / 2).await;
+                if are_silent && is_still_silent() {
+                    tracing::warn!("{peer} and its brokers have fallen silent");
+                    self.verdicts.lock().insert(peer.clone(), last_word);
+                    break;
+                }
+                sleep(POLL).await;
             }
             while is_still_silent() {
                 sleep(POLL).await;
@@ -85,19 +100,19 @@ impl FailureDetector {
         }
     }
 
-    /// False for a member that has no broker to ask.
-    async fn are_brokers_silent(&self, member: &MemberName) -> bool {
+    fn witnesses_in(&self, member: &MemberName) -> Vec<Box<dyn Admin>> {
         let state = self.records.state();
         let records = (state.records.iter()).filter_map(|(key, it)| Some((key, it.record().ok()?)));
         let witnesses = records.flat_map(|(key, record)| witnesses(key, record, member));
-        let witnesses = Vec::from_iter(witnesses.take(MOST_WITNESSES));
-        drop(state);
+        Vec::from_iter(witnesses.take(MOST_WITNESSES))
+    }
 
-        let patience = self.election_timeout * 2;
+    async fn are_silent(&self, witnesses: &[Box<dyn Admin>]) -> bool {
+        let patience = self.election_timeout * 5 / 4;
         let asked = FuturesUnordered::from_iter(witnesses.iter().map(|it| it.probe(patience)));
         let is_alive =
             async |answer: Result<_, engine::Error>| !answer.is_err_and(|it| it.is_silence());
-        !witnesses.is_empty() && !asked.any(is_alive).await
+        !asked.any(is_alive).await
     }
 }
 

@@ -13,7 +13,7 @@ use crate::cluster::Cache;
 use crate::consensus::NodeStatus;
 use crate::names::ClusterKey;
 use crate::observability::stretch_clusters::{
-    BackupSample, MemberSample, StretchClusterSample, register_stretch_clusters,
+    BackupSample, MemberSample, PrimarySample, StretchClusterSample, register_stretch_clusters,
 };
 use crate::plan::{Record, Records};
 
@@ -68,11 +68,27 @@ fn sample(key: &ClusterKey, record: &Record, expiry: Option<Timestamp>) -> Stret
             .filter_map(member)
             .collect(),
         backup: backup(record),
+        primary: primary(record),
         has_alarm: !summary.status.alarms.is_empty(),
         database_bytes: summary.status.database.map(|it| it.size_bytes),
         quota_bytes: summary.status.database.and_then(|it| it.quota_bytes),
         certificate_expiry: expiry.map(Timestamp::as_second),
     }
+}
+
+fn primary(record: &Record) -> Option<PrimarySample> {
+    record
+        .fleet()
+        .filter(|it| it.is_open())?
+        .replication
+        .as_ref()?;
+    let mut brokers = record.summary.status.brokers.iter().flatten();
+    let available = record.summary.verdicts.get(&ConditionType::Available)?;
+    Some(match available.holds? {
+        true => PrimarySample::Commits,
+        false if brokers.any(|it| it.is_leader == Some(true)) => PrimarySample::Blocked,
+        false => PrimarySample::Missing,
+    })
 }
 
 fn backup(record: &Record) -> Option<BackupSample> {

@@ -19,11 +19,20 @@ pub struct StretchClusterSample {
     pub members: Vec<MemberSample>,
     /// `None` without `spec.backup`.
     pub backup: Option<BackupSample>,
+    /// `None` for an engine that has none, and while that is not known.
+    pub primary: Option<PrimarySample>,
     pub has_alarm: bool,
     pub database_bytes: Option<u64>,
     pub quota_bytes: Option<u64>,
     /// In seconds since the epoch.
     pub certificate_expiry: Option<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PrimarySample {
+    Commits,
+    Blocked,
+    Missing,
 }
 
 /// Times are in seconds since the epoch, and `None` until they are known.
@@ -94,6 +103,16 @@ pub fn register_stretch_clusters(
                 CLUSTER,
             ),
             (
+                "operator_stretchcluster_primary_present",
+                "1 while the engine has a primary. Absent for an engine that needs none.",
+                CLUSTER,
+            ),
+            (
+                "operator_stretchcluster_primary_blocked",
+                "1 while the primary has too few standbys to commit.",
+                CLUSTER,
+            ),
+            (
                 "operator_stretchcluster_database_size_bytes",
                 "The size of the database that is nearest to its quota.",
                 CLUSTER,
@@ -148,6 +167,8 @@ pub fn register_stretch_clusters(
             ready,
             drift,
             alarm,
+            present,
+            blocked,
             size,
             quota,
             expiry,
@@ -166,6 +187,10 @@ pub fn register_stretch_clusters(
                     (expiry, cluster.certificate_expiry.map(|it| it as f64)),
                 ] {
                     value.inspect(|value| gauge.set(&[name, namespace], *value));
+                }
+                if let Some(primary) = cluster.primary {
+                    present.set(&[name, namespace], primary != PrimarySample::Missing);
+                    blocked.set(&[name, namespace], primary == PrimarySample::Blocked);
                 }
                 if let Some(backup) = &cluster.backup {
                     backed_up.set(&[name, namespace], backup.backed_up);

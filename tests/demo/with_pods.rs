@@ -12,24 +12,37 @@ use crate::lab::{Lab, Prometheus, Result, Run, free_address};
 use crate::narrator::{Narrator, compare};
 
 /// With a doorway, the lab is kept.
-pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>) -> Result {
+pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>, is_postgres: bool) -> Result {
     let mut say = Narrator::new();
     let cgroups = site.cgroup_version();
+    let engine = if is_postgres { "PostgreSQL" } else { "etcd" };
     println!(
-        "One etcd across three real Kubernetes clusters, all on this machine (cgroup v{cgroups}).\n"
+        "One {engine} across three real Kubernetes clusters, all on this machine (cgroup v{cgroups}).\n"
     );
     let world = lab.bare_world("data").await?;
     say.done("Booted the clusters east, west and north");
 
     world.bootstrap().await?;
     world.ensure_installed().await?;
+    let leader = &world.settled().await?.name;
+    say.done(format!(
+        "Installed the chart in each; the operators elected {leader}"
+    ));
+
+    match is_postgres {
+        true => crate::postgres::tell(&lab, &world, &mut say).await?,
+        false => tell_of_etcd(&world, say, doorway.is_some()).await?,
+    }
+    match doorway {
+        Some(doorway) => keep(&lab, site, &world, doorway).await,
+        None => Ok(()),
+    }
+}
+
+async fn tell_of_etcd(world: &World, mut say: Narrator, is_kept: bool) -> Result {
     let doomed = world.settled().await?;
     let survivors = world.others(doomed);
     let (lost, witness) = (&doomed.name, survivors[0]);
-    say.done(format!(
-        "Installed the chart in each; the operators elected {lost}"
-    ));
-
     let mut orders = world.etcd("orders");
     orders.spec["backup"] = world.store().await?.at("orders");
     say.done("Started an S3 server for backups");
@@ -106,15 +119,12 @@ pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>) -> Result {
     ));
 
     compare(&witness.name, &before, &after);
-    match doorway {
-        Some(doorway) => {
-            // The S3 server ends with this process.
-            orders.spec["backup"].take();
-            orders.apply(doomed).await?;
-            keep(&lab, site, &world, doorway).await
-        }
-        None => Ok(()),
+    if is_kept {
+        // The S3 server ends with this process.
+        orders.spec["backup"].take();
+        orders.apply(doomed).await?;
     }
+    Ok(())
 }
 
 async fn undo_a_delete(say: &mut Narrator, client: &EtcdClient, node: &Node) -> Result {

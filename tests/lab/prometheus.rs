@@ -74,11 +74,15 @@ impl Prometheus {
         ])
     }
 
-    /// Has one that was started scrape these etcd pods too, as our second ServiceMonitor would.
+    /// Has one that was started scrape these brokers too, as our second ServiceMonitor would.
     pub fn scrape_brokers(lab: &Lab, pods: &[(&str, Value)]) -> Result {
         let target = |(member, pod): &(&str, Value)| {
             let (metadata, address) = (&pod["metadata"], pod["status"]["podIP"].as_str());
-            json!({"targets": [format!("{}:2381", address.unwrap_or_default())], "labels": {
+            let mut ports = items(&pod["spec"]["containers"][0]["ports"]);
+            let port = ports
+                .find(|it| it["name"] == "metrics")
+                .map_or(&Value::Null, |it| &it["containerPort"]);
+            json!({"targets": [format!("{}:{port}", address.unwrap_or_default())], "labels": {
                 "member": member,
                 "pod": metadata["name"],
                 "stretchcluster": metadata["labels"]["stretchplane.dev/cluster"],

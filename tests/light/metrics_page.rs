@@ -23,7 +23,8 @@ spec:
 
 /// These are absent until a broker answers or a backup has run, which takes pods. The full tier
 /// finds them by the dashboard.
-const NEED_A_BROKER: [&str; 2] = [
+const NEED_A_BROKER: [&str; 3] = [
+    "operator_stretchcluster_primary_",
     "operator_stretchcluster_backup_",
     "operator_stretchcluster_database_",
 ];

@@ -176,7 +176,7 @@ async fn every_panel_explains_itself(_: Lab) -> Result {
     let dashboard = dashboard()?;
     let (rows, panels): (Vec<_>, Vec<_>) =
         items(&dashboard["panels"]).partition(|panel| panel["type"] == "row");
-    assert_eq!(rows.len(), 6);
+    assert_eq!(rows.len(), 7);
     let ids: BTreeSet<_> = items(&dashboard["panels"])
         .map(|panel| panel["id"].as_u64())
         .collect();
@@ -208,7 +208,7 @@ async fn everything(lab: &Lab, mut monitoring: Value) -> Result<Vec<Value>> {
 
 fn ensure_every_series_is_matched_by(objects: &[Value], matchers: &str) -> Result {
     let file = &object(objects, "PrometheusRule", "stretchplane")?["spec"];
-    assert_eq!(rules(file).count(), 4 + 26);
+    assert_eq!(rules(file).count(), 4 + 31);
     rules(file).try_for_each(|rule| ensure_matched_by(&rule["expr"], matchers))
 }
 

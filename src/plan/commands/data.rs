@@ -296,7 +296,15 @@ pub fn survivors(record: &Record) -> Vec<(&String, &MemberName)> {
     let Some(fleet) = record.fleet() else {
         return Vec::new();
     };
-    let with_data = fleet.brokers.iter().filter(|(_, it)| it.has_data());
+    // Where the group chooses the primary, a broker stays lost when its volume is put back.
+    let is_back = |name: &String| {
+        let mut brokers = record.summary.status.brokers.iter().flatten();
+        fleet.replication.is_some() && brokers.any(|it| it.name == *name && it.version.is_some())
+    };
+    let with_data = fleet
+        .brokers
+        .iter()
+        .filter(|(name, it)| it.has_data() || is_back(name));
     let placed = with_data.filter_map(|(name, _)| Some((name, fleet.member_of(name)?)));
     placed
         .filter(|(_, member)| is_seen(record, member))

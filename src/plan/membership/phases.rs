@@ -10,6 +10,7 @@ use crate::plan::record::journal::{Entry, Kind, Moment};
 use crate::plan::record::{
     Absence, Broker, Change, Changes, Fleet, LastObservation, Phase, Request, Stage,
 };
+use crate::plan::rules::Membership;
 
 pub fn advance(survey: &Survey<'_>) -> Option<Changes> {
     let now = survey.now;
@@ -187,7 +188,11 @@ fn note_phase(next: &mut Broker, broker: &BrokerState<'_>, survey: &Survey<'_>) 
         None if next.is_giving_way() => broker.is_fresh() && broker.pod.is_none(),
         None => holds_another_identity(broker, survey),
     };
-    if let Some(view) = broker.view {
+    // A volume that comes back may be from a snapshot. If that is of a primary, it starts as one, and writes other
+    // WAL on the same timeline, which no rewind would notice. So it is replaced, unless a person's `recover` chooses it.
+    let stays_lost =
+        broker.phase == Phase::Lost && survey.rules.membership() == Membership::Recorded;
+    if let Some(view) = broker.view.filter(|_| !stays_lost) {
         if next.permit().is_some() {
             next.id = Some(view.id.clone());
             next.absence.get_or_insert(Absence::Starting);

@@ -240,6 +240,9 @@ impl World {
             moment: self.moment(),
         };
         let record = commands::note(&self.record(), command, &circumstances)?;
+        if self.awaits_its_first_pass() {
+            return Ok(());
+        }
         self.log(format_args!("a command: {command:?}"));
         if let ClusterCommand::Restore { .. } = command {
             self.ledger.restores.asked.insert(self.moment().read);

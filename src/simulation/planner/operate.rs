@@ -128,6 +128,9 @@ impl World {
 
     pub fn request(&mut self, broker: &str, kind: RequestKind) -> Result<(), Refusal> {
         let record = request::note(&self.record(), broker, kind, self.asker(), self.moment())?;
+        if self.awaits_its_first_pass() {
+            return Ok(());
+        }
         let record = format::lower_if_enough(record, self.format());
         self.log(format_args!("a request to {kind:?} {broker}"));
         if kind == RequestKind::Replace {
@@ -135,6 +138,11 @@ impl World {
         }
         self.commit(Some(&record));
         Ok(())
+    }
+
+    /// After `member recover` the leader takes no command before that, as in `Relay::amend`.
+    pub fn awaits_its_first_pass(&self) -> bool {
+        self.moment().read.epoch < self.revision.epoch && self.format() == Format::NEWEST
     }
 
     pub fn asker(&self) -> Asker {

@@ -362,6 +362,7 @@ impl World {
         if let Some(stored) = &self.members[survivor].known {
             let command = plan::command(&self.key, None, stored.record().ok());
             self.machine.apply(stored.revision, &command).unwrap();
+            self.ledger.spec = stored.record().unwrap().spec().or(self.ledger.spec.take());
         }
         self.revision = Revision {
             epoch: self.revision.epoch.next(),

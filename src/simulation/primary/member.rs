@@ -15,6 +15,7 @@ pub struct Member {
     pub name: MemberName,
     /// Until when its operator, or all of it, is cut off, and until when nothing in it runs.
     pub operator_cut_until: u64,
+    pub operator_stopped_until: u64,
     pub isolated_until: u64,
     pub halted_until: u64,
     pub known: Option<(Revision, Arc<Record>)>,
@@ -82,6 +83,7 @@ impl Member {
         Self {
             name: name.parse().unwrap(),
             operator_cut_until: 0,
+            operator_stopped_until: 0,
             isolated_until: 0,
             halted_until: 0,
             known: None,
@@ -97,6 +99,7 @@ impl Member {
         self.operator_cut_until
             .max(self.isolated_until)
             .max(self.halted_until)
+            .max(self.operator_stopped_until)
             <= now
     }
 

@@ -199,6 +199,7 @@ impl Play {
             | Event::Snapshot(whom) => self.strike(*whom, event, 0)?,
             Event::KillContainer(whom, ticks)
             | Event::CutOperator(whom, ticks)
+            | Event::StopOperator(whom, ticks)
             | Event::Isolate(whom, ticks)
             | Event::Halt(whom, ticks)
             | Event::CutBroker(whom, ticks)
@@ -223,6 +224,9 @@ impl Play {
             }
             Event::Snapshot(_) => seat.snapshot = Some(seat.volume.clone()),
             Event::CutOperator(..) => member.operator_cut_until = until,
+            Event::StopOperator(..) => {
+                (member.operator_stopped_until, member.report) = (until, None)
+            }
             Event::Isolate(..) => member.isolated_until = until,
             Event::Halt(..) => {
                 (member.halted_until, member.report) = (until, None);

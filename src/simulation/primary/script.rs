@@ -45,6 +45,8 @@ pub enum Event {
     Snapshot(Whom),
     /// Its member's operator is cut off from the others.
     CutOperator(Whom, u64),
+    /// That operator does not run, so it repeats no order.
+    StopOperator(Whom, u64),
     Isolate(Whom, u64),
     Halt(Whom, u64),
     /// It reaches no other broker.
@@ -115,6 +117,7 @@ fn event(kind: u64, members: usize, dice: &mut Dice) -> Event {
         0 => Event::KillServer(whom),
         1 => Event::KillContainer(whom, ticks),
         2 => Event::DeletePod(whom),
+        3 if dice.chance(50) => Event::StopOperator(whom, ticks),
         3 => Event::CutOperator(whom, ticks),
         4 => Event::Isolate(whom, ticks),
         5 => Event::Halt(whom, ticks),

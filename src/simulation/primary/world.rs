@@ -16,6 +16,7 @@ use crate::engine::internals::{Duty, Order};
 use crate::names::{ClusterKey, Epoch, Revision};
 use crate::plan::journal::Moment;
 use crate::plan::record::Change;
+use crate::plan::record::{Broker, Phase};
 use crate::plan::{self, Load, Presence, Record, Report, Secrets, Situation};
 use crate::simulation::dice::Dice;
 
@@ -205,7 +206,7 @@ impl World {
 
     fn run_member(&mut self, index: usize, dice: &mut Dice) {
         let (now, member) = (self.now, &mut self.members[index]);
-        if member.halted_until > now {
+        if member.halted_until.max(member.operator_stopped_until) > now {
             return;
         }
         let mut leader = self.leader.as_mut().filter(|_| member.is_in_touch(now));
@@ -360,7 +361,20 @@ impl World {
             10 => drop(next.sets.drain(..next.sets.len().saturating_sub(1))),
             _ => {}
         }
-        record.with(vec![Change::Replication(next)])
+        let brokers = record.fleet().into_iter().flat_map(|it| &it.brokers);
+        let is_back =
+            |name| rule == 5 && self.seats.get(name).is_some_and(|it| it.process.is_some());
+        let back = brokers.filter(|(name, it)| it.phase == Phase::Lost && is_back(*name));
+        let as_before = back.map(|(name, it)| {
+            Change::Broker(
+                name.clone(),
+                Broker {
+                    phase: Phase::Voter,
+                    ..it.clone()
+                },
+            )
+        });
+        record.with(as_before.chain([Change::Replication(next)]).collect())
     }
 
     pub fn commit(&mut self, record: Record) {

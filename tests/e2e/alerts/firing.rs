@@ -65,6 +65,9 @@ async fn every_alert_fires_under_its_fault(lab: Lab) -> Result {
         .ageing_certificates()
         .await
         .context("ageing certificates")?;
+    super::postgres::make_faults(&lab, &faults)
+        .await
+        .context("PostgreSQL")?;
     faults
         .hanging_webhook()
         .await
@@ -112,15 +115,15 @@ fn shortened(mut file: Value) -> Result<Value> {
     Ok(file)
 }
 
-struct Faults<'a> {
-    watch: Watch<'a>,
+pub struct Faults<'a> {
+    pub watch: Watch<'a>,
     orders: Stretch<'a>,
     fired: RefCell<BTreeSet<&'static str>>,
 }
 
 impl Faults<'_> {
     /// `fault` starts once the alerts are silent. It may go on for ever, and is dropped when they fire.
-    async fn fire(
+    pub async fn fire(
         &self,
         alerts: &[&'static str],
         labels: &str,
@@ -129,9 +132,7 @@ impl Faults<'_> {
         self.watch.until_silent(alerts).await?;
         let fired = async {
             for alert in alerts {
-                self.watch.firing(alert, labels).await?;
-                self.fired.borrow_mut().insert(alert);
-                eprintln!("{alert} fires");
+                self.see(alert, labels).await?;
             }
             Ok(())
         };
@@ -140,6 +141,13 @@ impl Faults<'_> {
             Either::Left((failed, _)) => failed,
             Either::Right((fired, _)) => fired,
         }
+    }
+
+    pub async fn see(&self, alert: &'static str, labels: &str) -> Result {
+        self.watch.firing(alert, labels).await?;
+        self.fired.borrow_mut().insert(alert);
+        eprintln!("{alert} fires");
+        Ok(())
     }
 
     async fn broker(&self, member: &str) -> Result<Value> {

@@ -3,6 +3,7 @@
 //! Here an alert is checked as far as pending, under the rules as they ship. `firing` goes further.
 
 mod firing;
+mod postgres;
 mod watch;
 
 use std::time::Duration;
@@ -11,13 +12,16 @@ use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use self::watch::{Watch, text};
+use self::watch::{Watch, scrape_brokers, text};
 use crate::lab::full::{MEMBERS, Node, Stretch};
 use crate::lab::monitoring::{items, rule_file, rules};
 use crate::lab::{self, Lab, PATIENCE, Result, Test, consistently, eventually};
 
 /// A copy of `OperatorReconcileRunaway` that forgets in 10 s, where the original takes 5 minutes.
 const BRIEF_RUNAWAY: &str = "BriefRunaway";
+
+/// How quick and how full this machine's disk is, is not the test's to say.
+const NOT_OF_THE_DISK: &str = r#"alertname!~"StretchClusterSlowDisk|StretchClusterVolumeFilling""#;
 
 pub fn tests() -> Vec<Test> {
     let mut tests =
@@ -39,17 +43,22 @@ async fn every_query_finds_series_and_each_fault_raises_its_alert_until_it_is_me
     orders.reaches(&world["east"], "BackedUp=True").await?;
     let watch = Watch::start(&lab, &world, &orders, with_a_brief_runaway(&lab).await?).await?;
 
+    let shop = world.postgres("shop").await?;
+    shop.apply(&world["east"]).await?;
+    shop.ready().await?;
+    scrape_brokers(&lab, &[&orders, &shop]).await?;
+
     watch.every_rule_finds_series().await?;
     watch.every_panel_finds_series().await?;
-    // How quick this machine's disk is, is not the test's to say.
-    let silent = async || {
-        watch
-            .none(r#"ALERTS{alertname!="StretchClusterSlowDisk"}"#)
-            .await
-    };
+    let silent = async || watch.none(&format!("ALERTS{{{NOT_OF_THE_DISK}}}")).await;
     // A Prometheus that has yet to scrape every target rightly misses some, for a moment.
     eventually("silence", Duration::from_secs(10), silent).await?;
     consistently("silence", Duration::from_secs(5), silent).await?;
+    scrape_brokers(&lab, &[&orders]).await?;
+    world["east"]
+        .kubectl(&["delete", "stretch", "shop", "-n", &world.namespace])
+        .await?;
+    watch.clears().await?;
 
     drifted_copy(&watch, &orders)
         .await
@@ -91,7 +100,7 @@ async fn drifted_copy(watch: &Watch<'_>, orders: &Stretch<'_>) -> Result {
     );
     watch.pending("StretchClusterSpecDrift", &labels).await?;
     watch
-        .none(r#"ALERTS{member!="west",alertname!="StretchClusterSlowDisk"}"#)
+        .none(&format!(r#"ALERTS{{member!="west",{NOT_OF_THE_DISK}}}"#))
         .await?;
     orders.apply(west).await?;
     watch.clears().await

@@ -9,10 +9,10 @@ use crate::lab::full::{MEMBERS, Stretch, World, http_address};
 use crate::lab::monitoring::{dashboard, items, rules};
 use crate::lab::{self, Lab, PATIENCE, Prometheus, Result, eventually};
 
-/// These count events over minutes, so they rightly outlast a fault that caused those events.
+/// These count events over minutes, so they rightly outlast a fault that caused those events. Or they tell of this machine's disk.
 const LONG_MEMORIES: &str = "OperatorRaftMessagesDropped|OperatorRaftLeaderFlapping|\
                              OperatorReconcileErrors|OperatorReconcileRunaway|\
-                             StretchClusterSlowDisk|StretchClusterEngineLeaderFlapping";
+                             StretchClusterVolumeFilling|StretchClusterSlowDisk|StretchClusterEngineLeaderFlapping";
 
 pub struct Watch<'a> {
     pub world: &'a World,
@@ -27,7 +27,7 @@ impl<'a> Watch<'a> {
         orders: &Stretch<'_>,
         rules: Value,
     ) -> Result<Self> {
-        let (mut targets, mut brokers) = (Vec::new(), Vec::new());
+        let mut targets = Vec::new();
         for node in &world.nodes {
             eventually("earlier tests' objects to go", PATIENCE * 2, async || {
                 let page = node.metrics().await?;
@@ -38,14 +38,9 @@ impl<'a> Watch<'a> {
             for pod in node.operator_pods().await? {
                 targets.push((&*node.name, http_address(&pod)?));
             }
-            let broker = format!("{}-{}-0", orders.name, node.name);
-            brokers.push((
-                &*node.name,
-                node.get("pods", &world.namespace, &broker).await?,
-            ));
         }
         let prometheus = Prometheus::start(lab, &targets, &rules).await?;
-        Prometheus::scrape_brokers(lab, &brokers)?;
+        scrape_brokers(lab, &[orders]).await?;
         Ok(Self {
             world,
             prometheus,
@@ -70,7 +65,7 @@ impl<'a> Watch<'a> {
         let dashboard = dashboard()?;
         let panels = || items(&dashboard["panels"]);
         for target in panels().flat_map(|panel| items(&panel["targets"])) {
-            for filters in [[".*"; 3], ["west", "nodepool", "orders"]] {
+            for filters in [[".*"; 3], ["west", "nodepool", "orders|shop"]] {
                 let query = interpolate(text(&target["expr"])?, filters);
                 let series = self.some(&query).await?;
                 let legend = text(&target["legendFormat"])?;
@@ -144,6 +139,21 @@ impl<'a> Watch<'a> {
         ensure!(found.is_empty(), "{query} finds {found:?}");
         Ok(())
     }
+}
+
+/// Has Prometheus scrape the first broker of each in every member, and no others.
+pub async fn scrape_brokers(lab: &Lab, stretches: &[&Stretch<'_>]) -> Result {
+    let mut brokers = Vec::new();
+    for stretch in stretches {
+        for node in &stretch.world.nodes {
+            let broker = format!("{}-{}-0", stretch.name, node.name);
+            brokers.push((
+                &*node.name,
+                node.get("pods", &stretch.world.namespace, &broker).await?,
+            ));
+        }
+    }
+    Prometheus::scrape_brokers(lab, &brokers)
 }
 
 /// Fills in a dashboard's variables, as Grafana would.

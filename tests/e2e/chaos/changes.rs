@@ -88,21 +88,21 @@ pub async fn drop_old_authorities(chaos: &Chaos<'_>) -> bool {
         .is_some()
 }
 
-fn pools(sizes: [u32; 3]) -> Value {
+pub fn pools(sizes: [u32; 3]) -> Value {
     let pools = MEMBERS.iter().zip(sizes).filter(|(_, size)| *size > 0);
     let pool = |(member, replicas)| json!({"name": member, "member": member, "replicas": replicas});
     json!({"pools": Value::from_iter(pools.map(pool))})
 }
 
 impl Chaos<'_> {
-    async fn edit(&self, spec: Value) -> Result<String> {
+    pub async fn edit(&self, spec: Value) -> Result<String> {
         let (namespace, patch) = (&self.world.namespace, json!({"spec": spec}));
         let edit = self.world["east"].patch("stretchclusters", namespace, "orders", &patch);
         timeout(ATTENTION, edit).await??;
         Ok(spec.to_string())
     }
 
-    async fn command(&self, verb: &str, flags: &str) -> Result<String> {
+    pub async fn command(&self, verb: &str, flags: &str) -> Result<String> {
         let line = format!("{verb} {} {flags}", self.orders.key());
         let mut command = self.world["west"].stretchplane();
         if let Ok(output) =

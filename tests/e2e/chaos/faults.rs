@@ -12,7 +12,7 @@ use crate::lab::Result;
 use crate::lab::full::Node;
 
 /// A fault whose target does not answer in this time is left out.
-const TIME_TO_AIM: Duration = Duration::from_secs(3);
+pub const TIME_TO_AIM: Duration = Duration::from_secs(3);
 
 pub async fn of_clusters(chaos: &Chaos<'_>) -> Result {
     let (world, mut dice) = (chaos.world, chaos.dice(0));
@@ -105,7 +105,7 @@ pub async fn end_all(chaos: &Chaos<'_>) -> Result {
 }
 
 impl Chaos<'_> {
-    fn begin(&self, kind: &'static str, detail: &str) {
+    pub fn begin(&self, kind: &'static str, detail: &str) {
         self.sight.lock().last_fault = Some(Instant::now());
         self.story.count(kind, detail);
     }
@@ -166,15 +166,16 @@ impl Chaos<'_> {
     async fn wipe_broker(&self, node: &Node) -> Result {
         let pod = self.broker_in(node).await?;
         let name = pod["metadata"]["name"].as_str().context("it has a name")?;
-        ensure!(
-            self.sight.lock().are_all_voters_healthy(),
-            "not every voter is known to have the data"
-        );
+        let is_spare = match self.orders.spec["engine"] == "postgres" {
+            true => timeout(TIME_TO_AIM, super::postgres::has_three_copies(self, node)).await??,
+            false => self.sight.lock().are_all_voters_healthy(),
+        };
+        ensure!(is_spare, "not every voter is known to have the data");
         self.begin("wiped volume", name);
         node.wipe_volume(&self.world.namespace, name).await
     }
 
-    async fn broker_in(&self, node: &Node) -> Result<Value> {
+    pub async fn broker_in(&self, node: &Node) -> Result<Value> {
         let mut pods = timeout(TIME_TO_AIM, self.orders.pods(node)).await??;
         pods.retain(|pod| pod["metadata"]["labels"]["stretchplane.dev/template"].is_string());
         pods.pop().context("it has no broker")

@@ -3,6 +3,7 @@
 //! `faults`, `changes` and `disasters` disturb, `clients` and `lookout` observe, and `judge`, `keys` and `lookout` say
 //! whether a promise was broken. A failure leaves `story.txt` in the test's folder.
 
+mod bank;
 mod changes;
 mod clients;
 mod disasters;
@@ -11,6 +12,7 @@ mod judge;
 mod keys;
 mod lookout;
 mod messages;
+mod postgres;
 mod story;
 mod wire;
 
@@ -43,16 +45,25 @@ pub fn tests() -> Vec<Test> {
                 .with_context(|| format!("{name} must be a number"))
         })
     };
-    let (seed, minutes) = (
-        setting("STRETCHPLANE_SEED", 1),
-        setting("STRETCHPLANE_MINUTES", 2),
-    );
-    let length = Duration::from_mins(*minutes.as_ref().unwrap_or(&0));
-    let name = concat!(module_path!(), "::no_promise_is_broken");
-    let test = Test::new(name, async move |lab| {
-        no_promise_is_broken(lab, seed?, minutes.and(Ok(length))?).await
-    });
-    vec![test.longer_by(length * 2 + TIME_TO_RECOVER * 2)]
+    let engines = [
+        ("no_promise_is_broken", false),
+        ("postgres::no_commit_is_lost", true),
+    ];
+    Vec::from(engines.map(|(name, is_postgres)| {
+        let (seed, minutes) = (
+            setting("STRETCHPLANE_SEED", 1),
+            setting("STRETCHPLANE_MINUTES", 2),
+        );
+        let length = Duration::from_mins(*minutes.as_ref().unwrap_or(&0));
+        let test = Test::new(&format!("{}::{name}", module_path!()), async move |lab| {
+            let (seed, length) = (seed?, minutes.and(Ok(length))?);
+            match is_postgres {
+                true => postgres::no_commit_is_lost(lab, seed, length).await,
+                false => no_promise_is_broken(lab, seed, length).await,
+            }
+        });
+        test.longer_by(length * 2 + TIME_TO_RECOVER * 2)
+    }))
 }
 
 /// What all the parts of a run share.
@@ -67,7 +78,25 @@ struct Chaos<'a> {
     calm: Mutex<Instant>,
 }
 
-impl Chaos<'_> {
+impl<'a> Chaos<'a> {
+    fn new(orders: Stretch<'a>, seed: u64, length: Duration) -> Self {
+        Self {
+            world: orders.world,
+            orders,
+            story: Story::default(),
+            sight: Mutex::default(),
+            seed,
+            calm: Mutex::new(Instant::now() + length),
+        }
+    }
+
+    async fn end(&self, lab: &Lab, outcome: Result) -> Result {
+        eprintln!("{}", self.story.tally());
+        self.story.write(lab, &self.world.timeline)?;
+        faults::end_all(self).await?;
+        outcome.with_context(|| format!("with the seed {}; read story.txt", self.seed))
+    }
+
     /// Each source of trouble has its own, so that a seed gives the same choices whatever their timing.
     fn dice(&self, source: u64) -> StdRng {
         StdRng::seed_from_u64(self.seed << 8 | source)
@@ -95,14 +124,7 @@ async fn no_promise_is_broken(lab: Lab, seed: u64, length: Duration) -> Result {
         .reaches(&world["east"], "Ready=True BackedUp=True")
         .await?;
 
-    let chaos = Chaos {
-        world: &world,
-        orders,
-        story: Story::default(),
-        sight: Mutex::default(),
-        seed,
-        calm: Mutex::new(Instant::now() + length),
-    };
+    let chaos = Chaos::new(orders, seed, length);
     let storms = async {
         run(&chaos).await?;
         *chaos.calm.lock() = Instant::now() + length / 2;
@@ -112,10 +134,7 @@ async fn no_promise_is_broken(lab: Lab, seed: u64, length: Duration) -> Result {
         outcome = storms => outcome,
         Err(broken) = keys::stay_shut_out(&chaos) => Err(broken),
     };
-    eprintln!("{}", chaos.story.tally());
-    chaos.story.write(&lab, &world.timeline)?;
-    faults::end_all(&chaos).await?;
-    outcome.with_context(|| format!("with the seed {seed}; read story.txt"))
+    chaos.end(&lab, outcome).await
 }
 
 async fn run(chaos: &Chaos<'_>) -> Result {
@@ -146,13 +165,19 @@ async fn run(chaos: &Chaos<'_>) -> Result {
 }
 
 async fn becomes_ready(chaos: &Chaos<'_>) -> Result {
+    let has_backups = chaos.orders.spec["backup"].is_object();
+    let state = if has_backups {
+        "Ready=True BackedUp=True"
+    } else {
+        "Ready=True"
+    };
     eventually("it to be Ready again", TIME_TO_RECOVER, async || {
         for node in &chaos.world.nodes {
             let copy = chaos.orders.copy(node).await?;
             let status = &copy["status"];
             let is_current = status["observedGeneration"] == copy["metadata"]["generation"];
             ensure!(
-                is_current && is_in_state(status, "Ready=True BackedUp=True"),
+                is_current && is_in_state(status, state),
                 "in {} it is {status}",
                 node.name
             );

@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
     lab::tests![
         a_failover_that_cannot_be_proved_waits_for_a_person,
         two_members_and_a_witness_block_or_write_alone_and_need_no_operator,
+        a_full_volume_is_named_and_mended_by_growing_it,
     ]
 }
 
@@ -173,4 +174,42 @@ async fn two_members_and_a_witness_block_or_write_alone_and_need_no_operator(lab
     unmanaged?;
     orders.reaches(witness, WHOLE).await?;
     app.has_all(&commits.stop().await?).await
+}
+
+async fn a_full_volume_is_named_and_mended_by_growing_it(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (east, orders) = (&world["east"], founded(&world, |_| {}).await?);
+    let small = world.others(orders.primary(east).await?.0)[0];
+    let broker = format!("orders-{}-0", small.name);
+    let volume = small
+        .small_volume(&world.namespace, &broker, "400m")
+        .await?;
+    orders.reaches(east, "Ready=False").await?;
+    orders.reaches(east, WHOLE).await?;
+    run(&orders, east, &format!("switchover NAME --to {broker}")).await?;
+    orders.reaches(east, WHOLE).await?;
+
+    let app = orders.application(east, None).await?;
+    let commits = app.keep_committing().await?;
+    volume.fill_but(0).await?;
+    // Its WAL has no room for this, though its tables are in memory.
+    let flood = app
+        .query("select pg_logical_emit_message(true, '', repeat('x', 50000000))")
+        .await;
+    ensure!(flood.is_err(), "the volume was not full");
+    moves_from(&orders, small, east).await?;
+    eventually("the volume to be named", PATIENCE, async || {
+        let stalled = condition(&orders.copy(east).await?, "Stalled").to_string();
+        ensure!(
+            stalled.contains(&broker) && stalled.contains("volume is full"),
+            "{stalled}"
+        );
+        Ok(())
+    })
+    .await?;
+
+    volume.resize("4g").await?;
+    orders.reaches(east, WHOLE).await?;
+    app.has_all(&commits.stop().await?).await?;
+    volume.unmount().await
 }

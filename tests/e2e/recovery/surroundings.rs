@@ -23,16 +23,9 @@ async fn a_full_volume_is_no_seed_and_is_named_while_the_others_join(lab: Lab) -
     client.put("order", "shipped").await?;
     archived(&orders, west, client.dump("order").await?.1).await?;
 
-    // The broker that runs keeps its disk, and every new pod gets this one.
-    let volume = east.volume(&world.namespace, "orders-east-0").await?;
-    std::fs::rename(&volume, volume.with_extension("old"))?;
-    std::fs::create_dir(&volume)?;
-    let mount = async |options: &str| {
-        let mut mount = east.command("mount");
-        mount.args(["-t", "tmpfs", "-o", options, "tmpfs"]);
-        mount.arg(&volume).run().await
-    };
-    mount("size=8m").await?;
+    let volume = east
+        .shrink_volume(&world.namespace, "orders-east-0", "8m")
+        .await?;
     says(
         &orders,
         west,
@@ -47,16 +40,10 @@ async fn a_full_volume_is_no_seed_and_is_named_while_the_others_join(lab: Lab) -
         assert_eq!(client.only(pool)?.get("order").await?, "shipped");
     }
 
-    mount("remount,size=1g").await?;
+    volume.resize("1g").await?;
     orders.ready().await?;
     assert_eq!(client.only("east")?.get("order").await?, "shipped");
-    // umount reads the node's /proc, so it must be among the node's processes.
-    east.command("--pid")
-        .args(["umount", "--lazy"])
-        .arg(&volume)
-        .run()
-        .await?;
-    Ok(())
+    volume.unmount().await
 }
 
 async fn brokers_use_no_proxy_and_one_that_cannot_dial_is_not_healthy(lab: Lab) -> Result {

@@ -14,6 +14,7 @@ mod node;
 mod outage;
 mod postgres;
 mod site;
+mod small_volume;
 mod stretch;
 mod timeline;
 

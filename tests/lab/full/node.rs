@@ -110,7 +110,7 @@ impl Node {
         self.signal(&self.active_operator().await?, "SIGKILL").await
     }
 
-    /// Sends a signal, such as `"SIGSTOP"`, to the first container of a pod.
+    /// Sends a signal, such as `"SIGSTOP"`, to every process in the first container of a pod.
     pub async fn signal(&self, pod: &Value, signal: &str) -> Result {
         let id = container_id(pod)?;
         let mut kill = self.command("ctr");
@@ -118,6 +118,7 @@ impl Node {
             "--namespace=k8s.io",
             "tasks",
             "kill",
+            "--all",
             "--signal",
             signal,
             id,

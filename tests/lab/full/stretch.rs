@@ -14,7 +14,8 @@ pub struct Stretch<'a> {
     pub name: String,
     /// What [`Stretch::apply`] applies. Edit it, and apply it again.
     pub spec: Value,
-    pub(super) world: &'a World,
+    /// Where it runs.
+    pub world: &'a World,
 }
 
 impl World {

@@ -18,6 +18,8 @@ const NODEPOOL: &str = r#"severity="warning",operator_member="east",controller="
 const LINK: &str = r#"severity="warning",operator_member="east",peer="west""#;
 const ORDERS: &str =
     r#"severity="warning",stretchcluster_namespace="data",stretchcluster="orders""#;
+const ORDERS_CRITICAL: &str =
+    r#"severity="critical",stretchcluster_namespace="data",stretchcluster="orders""#;
 /// The leader's own member, which must not be a blind spot.
 const ORDERS_IN_EAST: &str =
     r#"severity="warning",stretchcluster_namespace="data",stretchcluster="orders",member="east""#;
@@ -181,7 +183,7 @@ pub const ALERTS: &[Alert] = &[
     },
     Alert {
         name: "StretchClusterBackupTooOld",
-        labels: r#"severity="critical",stretchcluster_namespace="data",stretchcluster="orders""#,
+        labels: ORDERS_CRITICAL,
         fault: |minute| overdue(minute, "snapshot_due", 31.0),
         scrapes: 31,
         near_miss: Some(|minute| overdue(minute, "snapshot_due", 29.0)),
@@ -202,7 +204,7 @@ pub const ALERTS: &[Alert] = &[
     },
     Alert {
         name: "StretchClusterEngineAlarm",
-        labels: r#"severity="critical",stretchcluster_namespace="data",stretchcluster="orders""#,
+        labels: ORDERS_CRITICAL,
         fault: |minute| minute.set(ALL, "engine_alarm", 1.0),
         scrapes: 2,
         // The file is at its quota for a moment, and the engine has raised nothing.
@@ -236,7 +238,55 @@ pub const ALERTS: &[Alert] = &[
         scrapes: 11,
         near_miss: Some(|minute| minute.set("east", "stretchcluster_certificate", 14.1 * DAY)),
     },
+    Alert {
+        name: "StretchClusterNoPrimary",
+        labels: ORDERS_CRITICAL,
+        fault: |minute| minute.set(ALL, "primary_present", 0.0),
+        scrapes: 2,
+        near_miss: Some(|minute| minute.set(ALL, "primary_present", (minute.elapsed % 2) as f64)),
+    },
+    Alert {
+        name: "StretchClusterCommitsBlocked",
+        labels: ORDERS_CRITICAL,
+        fault: |minute| minute.set(ALL, "primary_blocked", 1.0),
+        scrapes: 2,
+        near_miss: Some(|minute| minute.set(ALL, "primary_blocked", (minute.elapsed % 2) as f64)),
+    },
+    Alert {
+        name: "StretchClusterReplicaLagging",
+        labels: r#"severity="warning",stretchcluster_namespace="data",stretchcluster="orders",standby="other""#,
+        fault: |minute| minute.set("east", "standby_lag", 68e6),
+        scrapes: 11,
+        near_miss: Some(|minute| minute.set("east", "standby_lag", 67e6)),
+    },
+    Alert {
+        name: "StretchClusterWraparoundNear",
+        labels: ORDERS_CRITICAL,
+        fault: |minute| minute.set(ALL, "transaction_age", 1.01e9),
+        scrapes: 11,
+        near_miss: Some(|minute| minute.set(ALL, "transaction_age", 0.99e9)),
+    },
+    Alert {
+        name: "StretchClusterVolumeFilling",
+        labels: ORDERS_IN_EAST,
+        fault: |minute| free_in_turn(minute, 14.0),
+        scrapes: 11,
+        near_miss: Some(|minute| free_in_turn(minute, 16.0)),
+    },
 ];
+
+/// By the manager's word and by the kubelet's, so the alert is pending all along only if it reads both.
+fn free_in_turn(minute: &mut Minute, percent: f64) {
+    if minute.elapsed % 2 == 0 {
+        minute.set("east", "volume_free", percent);
+    } else {
+        minute.set(
+            "east",
+            r#"available_bytes{persistentvolumeclaim="data-"#,
+            percent,
+        );
+    }
+}
 
 fn overdue(minute: &mut Minute, time: &str, minutes: f64) {
     minute.set(ALL, time, minute.time() - minutes * 60.0);

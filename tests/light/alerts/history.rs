@@ -109,6 +109,7 @@ impl Minute {
                 ("stretchplane", "active", active_page(member)),
                 ("stretchplane", "standby", standby_page()),
                 ("stretchplane-brokers", "broker", broker_page(member)),
+                ("kubelet", "kubelet", kubelet_page()),
             ] {
                 series.extend(page.into_iter().map(|(selector, value)| Series {
                     job,
@@ -146,6 +147,18 @@ fn standby_page() -> Vec<(String, f64)> {
     vec![("up{}".into(), 1.0), (state.into(), 1.0)]
 }
 
+fn kubelet_page() -> Vec<(String, f64)> {
+    let stats = |kind, claim| {
+        format!(r#"kubelet_volume_stats_{kind}_bytes{{persistentvolumeclaim="{claim}"}}"#)
+    };
+    vec![
+        (stats("available", "data-broker"), 50.0),
+        (stats("capacity", "data-broker"), 100.0),
+        (stats("available", "not-ours"), 0.0),
+        (stats("capacity", "not-ours"), 100.0),
+    ]
+}
+
 fn broker_page(member: &str) -> Vec<(String, f64)> {
     let labels =
         format!(r#"member="{member}",stretchcluster="orders",stretchcluster_namespace="data""#);
@@ -153,6 +166,19 @@ fn broker_page(member: &str) -> Vec<(String, f64)> {
         format!("etcd_server_leader_changes_seen_total{{{labels}}}"),
         0.0,
     )];
+    page.extend(
+        [
+            (
+                r#"stretchplane_postgres_standby_lag_bytes{standby="other","#,
+                0.0,
+            ),
+            ("stretchplane_postgres_oldest_transaction_age{", 2e8),
+            ("stretchplane_postgres_volume_free_bytes{", 50.0),
+            ("stretchplane_postgres_volume_bytes{", 100.0),
+            ("up{", 1.0),
+        ]
+        .map(|(start, value)| (format!("{start}{labels}}}"), value)),
+    );
     for write in ["wal_fsync", "backend_commit"] {
         page.extend(["0.008", "0.512", "+Inf"].map(|le| {
             (
@@ -216,6 +242,8 @@ fn active_page(member: &str) -> Vec<(String, f64)> {
     add(&gauge("stalled"), orders, 0.0);
     add(&gauge("backed_up"), orders, 1.0);
     add(&gauge("engine_alarm"), orders, 0.0);
+    add(&gauge("primary_present"), orders, 1.0);
+    add(&gauge("primary_blocked"), orders, 0.0);
     add(&gauge("database_size_bytes"), orders, QUOTA / 2.0);
     add(&gauge("database_quota_bytes"), orders, QUOTA);
     add(

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{NAMESPACE, create, marked_pod, reaches, spec, until};
 use crate::lab::{self, Group, Lab, Result, Test};
 
-const ENGINES: [&str; 2] = ["etcd", "redpanda"];
+const ENGINES: [&str; 3] = ["etcd", "redpanda", "postgres"];
 const EXPORTS: &str = "multicluster.x-k8s.io/v1alpha1/serviceexports";
 
 pub fn tests() -> Vec<Test> {
@@ -44,6 +44,9 @@ async fn flat_and_mesh_objects_are_accepted_and_then_left_alone(lab: Lab) -> Res
     let mut names = Vec::new();
     for engine in ENGINES {
         for (mode, tls) in [("Flat", true), ("Flat", false), ("Mesh", true)] {
+            if engine == "postgres" && !tls {
+                continue;
+            }
             let mut spec = spec(engine, 1);
             spec["networking"] = json!({"mode": mode});
             spec["tls"] = json!({"enabled": tls, "extraNames": ["*.example.com", "2001:db8::1"]});

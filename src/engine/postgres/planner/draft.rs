@@ -55,7 +55,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let is_target = |action: &Action| {
             matches!(action, Action::Restart { .. }) && action.broker() == Some(broker.name)
         };
-        broker.phase == Phase::Leaving
+        matches!(broker.phase, Phase::Leaving | Phase::Lost)
             || broker.is_restarted()
             || broker.pod.is_some_and(|pod| pod.terminating)
             || self.survey.action().is_some_and(is_target)
@@ -79,7 +79,11 @@ impl<'s, 'a> Draft<'s, 'a> {
                     )
                 }),
         );
-        self.next.brokers = admitted().map(|broker| broker.name.to_owned()).collect();
+        let has_data = |broker: &&BrokerState<'_>| broker.phase != Phase::Lost;
+        self.next.brokers = admitted()
+            .filter(has_data)
+            .map(|broker| broker.name.to_owned())
+            .collect();
 
         // Once a primary runs, the step `Configure` has it try them first.
         if !fleet.is_open() || fleet.settings.0 == spec.config {

@@ -9,7 +9,7 @@ use super::switchover::rank;
 use super::sync_set::{self, Standby};
 use crate::engine::postgres::availability::is_coming;
 use crate::plan::observed::{BrokerState, ReplicaState};
-use crate::plan::record::{Change, Phase, Position, Primary, Transition};
+use crate::plan::record::{Broker, Change, Phase, Position, Primary, Transition};
 use crate::text::list;
 
 /// How long a primary that still runs is kept after its standbys have lost it, if it has only just taken over.
@@ -162,7 +162,10 @@ impl<'s, 'a> Draft<'s, 'a> {
         let is_recovery = self.is_recovery();
         let candidates = fenced.iter().filter(|it| {
             it.position >= floor
-                && (!is_recovery || wanted.is_none_or(|name| name == it.broker.name))
+                && match is_recovery {
+                    true => wanted.is_none_or(|name| name == it.broker.name),
+                    false => it.broker.phase != Phase::Lost,
+                }
         });
         let chosen = candidates.min_by_key(|it| {
             let is_wanted = wanted.is_some_and(|name| name == it.broker.name);
@@ -280,6 +283,14 @@ impl<'s, 'a> Draft<'s, 'a> {
         ));
         self.changes
             .push(Change::Decide(entry.about(name).because(why)));
+        if chosen.broker.phase == Phase::Lost {
+            let restored = Broker {
+                phase: Phase::Voter,
+                ..chosen.broker.recorded.clone()
+            };
+            self.changes.push(Change::Broker(name.to_owned(), restored));
+            self.next.brokers.insert(name.to_owned());
+        }
         // A person's choice stands: no later failover goes back to a broker that has less than it.
         self.next.floor = if floor == Position::default() {
             chosen.position
