@@ -110,12 +110,10 @@ pub fn revert_if_idle(survey: &Survey<'_>) -> Option<Changes> {
                 && broker.pod.is_some_and(|pod| !pod.terminating)
                 && (survey.is_empty(broker) || !broker.has(template))
         };
-        let brokers = survey
+        let mut earlier = survey
             .with_pods_in(name)
-            .filter(|broker| !broker.has(template));
-        let former = brokers
-            .min_by_key(|broker| !broker.has_worked())?
-            .last_template()?;
+            .filter_map(BrokerState::last_template);
+        let former = earlier.find(|it| *it != template && survey.is_proven(it))?;
         let can_revert = canary.pool.canary.as_ref() == Some(template)
             && !is_restarting(survey, name)
             && survey.fleet.templates.contains_key(former)

@@ -12,7 +12,7 @@ pub struct SmallVolume {
 }
 
 impl Node {
-    /// The container that runs keeps its disk, and every new one gets this. `size` is as `mount` takes it.
+    /// The pod that runs keeps its disk, and every new one gets this. `size` is as `mount` takes it.
     pub async fn shrink_volume(
         &self,
         namespace: &str,
@@ -34,9 +34,7 @@ impl Node {
         size: &str,
     ) -> Result<SmallVolume> {
         let volume = self.shrink_volume(namespace, pod, size).await?;
-        self.signal(&self.get("pods", namespace, pod).await?, "SIGKILL")
-            .await
-            .map(|()| volume)
+        self.delete("pods", namespace, pod).await.map(|()| volume)
     }
 }
 

@@ -48,6 +48,8 @@ use crate::plan::ReplicaState;
 pub const NO_DATA: &str = "its directory is empty, and it has no permit";
 /// This is how much later a standby notices that its receiver has ended.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
+/// A primary that has crashed waits for this. Started at once, it would let clients in just before it is fenced.
+const TIME_FOR_A_FAILOVER: Duration = Duration::from_secs(2);
 /// One failure may be an accident.
 const FAILURES_IN_VAIN: u32 = 3;
 
@@ -156,6 +158,9 @@ impl Manager {
             Task::Initialize => broker.initialize(order).await?,
             Task::Copy => broker.copy(order).await?,
             Task::StartStandby | Task::StartPrimary => {
+                if self.failures > 0 && task == Task::StartPrimary && !order.peers.is_empty() {
+                    sleep(TIME_FOR_A_FAILOVER).await;
+                }
                 (self.leading, self.upkeep) = Default::default();
                 broker.conf.settings.clone_from(&order.settings);
                 (broker.conf.upstream, broker.conf.set) = (None, None);
