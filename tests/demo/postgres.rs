@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::lab::full::World;
-use crate::lab::{Lab, Result, Run};
+use crate::lab::{Lab, PATIENCE, Result, Run, eventually};
 use crate::narrator::Narrator;
 
 pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator) -> Result {
@@ -13,8 +13,18 @@ pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator) -> Result {
     let mut orders = world.postgres("orders").await?;
     orders.spec["preferredLeaders"] = json!([lost.to_string()]);
     orders.apply(doomed).await?;
-    orders.ready().await?;
-    ensure!(orders.primary(witness).await?.0.name == *lost);
+    eventually(
+        "the primary to be where it is preferred",
+        PATIENCE,
+        async || {
+            ensure!(orders.primary(witness).await?.0.name == *lost);
+            Ok(())
+        },
+    )
+    .await?;
+    orders
+        .reaches(witness, "Ready=True FaultTolerant=True")
+        .await?;
     say.done(format!(
         "Applied one StretchCluster in {lost}, which has its primary; it is Ready in all three"
     ));
