@@ -132,7 +132,13 @@ impl<'a> Survey<'a> {
         let is_possible = !self.rules.has(Feature::Passwords) || self.now.has_newest_format();
         let clients = self.fleet.clients.as_ref().filter(|_| is_possible)?;
         let accounts = clients.accounts(self.spec);
-        let mut reports = self.now.reports();
+        // A broker of another cluster has other users, and no step of ours could change that.
+        let has_foreigner =
+            |member| self.any(|broker| broker.member() == member && broker.is_foreign());
+        let mut reports = self
+            .now
+            .reports()
+            .filter(|(member, _)| !has_foreigner(*member));
         let has_new_key = |(name, key)| clients.issued.get(name).is_some_and(|old| old != key);
         let cause = match clients.given_at(&accounts) {
             Some(at) if reports.any(|(_, it)| it.strayed_accounts == Some(at)) => {

@@ -277,7 +277,7 @@ pub const ALERTS: &[Alert] = &[
 
 /// By the manager's word and by the kubelet's, so the alert is pending all along only if it reads both.
 fn free_in_turn(minute: &mut Minute, percent: f64) {
-    if minute.elapsed % 2 == 0 {
+    if minute.elapsed.is_multiple_of(2) {
         minute.set("east", "volume_free", percent);
     } else {
         minute.set(
