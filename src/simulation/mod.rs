@@ -5,3 +5,7 @@ mod dice;
 mod planner;
 mod primary;
 mod seeds;
+
+// A simulation spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

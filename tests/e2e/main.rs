@@ -35,7 +35,7 @@ const SIDE_BY_SIDE: &[&str] = &[
 /// `make e2e` runs these too, and `make test` leaves them out.
 const LONG: &[&str] = &[
     "alerts",
-    "chaos",
+    "chaos::no_promise",
     "day_two::clients",
     "day_two::gateway",
     "day_two::gitops",
