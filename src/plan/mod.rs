@@ -3,7 +3,7 @@
 //! [`plan`] runs on the leader, and its result is committed through the [`Machine`]. Each member
 //! then reads its own part from the record: a [`Layout`], and the status of its [`LocalCopy`].
 //!
-//! Start with `pass`, which lists the stages of one pass in order. The folders follow that order:
+//! Start with `pass`, which lists the stages of one pass in order. The folders follow roughly that order:
 //!
 //! | folder | its job |
 //! |---|---|

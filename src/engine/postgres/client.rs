@@ -163,7 +163,19 @@ pub async fn perform(
                 .call(protocol::AUTHORIZE, &logins, TIME_FOR_A_STEP)
                 .await?)
         }
-        _ => Ok(()),
+        // The record is its list of brokers, and an order moves its primary, so these call no broker.
+        Action::Restart { .. }
+        | Action::Resume { .. }
+        | Action::Add { .. }
+        | Action::Promote { .. }
+        | Action::Remove { .. }
+        | Action::Reinstate { .. }
+        | Action::Lead { .. } => Ok(()),
+        // Another engine's.
+        Action::Compact { .. }
+        | Action::Checkpoint { .. }
+        | Action::Defragment { .. }
+        | Action::Disarm {} => Ok(()),
     }
 }
 
