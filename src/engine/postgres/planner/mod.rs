@@ -30,6 +30,7 @@ impl Maintenance for Postgres {
                 draft.keep_sync_set();
             }
         }
+        draft.note_readable();
         Some(draft.finish())
     }
 
@@ -113,6 +114,9 @@ impl Maintenance for Postgres {
                 }))
             }
         };
+        // One that is only between two orders will get there.
+        view.healthy |= replication.transition.is_some();
+        view.settled = view.healthy && !matches!(state, ReplicaState::Fenced(_));
         view.leader = matches!(state, ReplicaState::Primary(_)).then(|| view.id.clone());
         view.replica = Some(Box::new(Replica {
             timeline: order.timeline,
