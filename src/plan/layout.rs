@@ -51,7 +51,9 @@ pub struct Endpoint {
     pub voter: bool,
     /// Clients may be sent to it: it votes and was last seen healthy, or it is the primary.
     pub ready: bool,
-    /// It is a standby, and was last seen healthy.
+    /// It is the primary, and has yet to be seen taking commits.
+    pub is_opening: bool,
+    /// It is a standby that readers may be sent to.
     pub is_ready_standby: bool,
 }
 
@@ -74,6 +76,8 @@ impl Layout {
 
         let endpoint = |(name, broker): (&String, &Broker)| {
             let is_answering = record.summary.answering.contains(name);
+            let (is_serving, replication) =
+                (is_serving(fleet, name, broker), fleet.replication.as_ref());
             Some(Endpoint {
                 name: name.clone(),
                 member: fleet.pools.get(&broker.pool)?.member.clone(),
@@ -83,9 +87,10 @@ impl Layout {
                     .and_then(|last_seen| last_seen.address),
                 voter: broker.votes() || broker.replacing || is_regrowing,
                 // A primary shuts clients out by itself until it can commit, so nothing need wait for its report.
-                ready: is_serving(fleet, name, broker)
-                    && (is_answering || fleet.replication.is_some()),
-                is_ready_standby: is_standby(fleet, name, broker) && is_answering,
+                ready: is_serving && (is_answering || replication.is_some()),
+                is_opening: is_serving && !is_answering && replication.is_some(),
+                is_ready_standby: is_standby(fleet, name, broker)
+                    && replication.is_some_and(|it| it.readable.contains(name)),
             })
         };
         Some(Self {

@@ -36,12 +36,15 @@ pub fn objects(site: &Site, layout: &Layout) -> Vec<Object> {
 
     let ports = [("client", workload.client_port)];
     let elsewhere = || layout.brokers.iter().filter(|it| !is_local(it));
+    // kube-proxy acts on a change at once, and on the next a second later. So the write that takes the old primary
+    // away also brings the new one, even a local one, which Kubernetes lists only after its pod has our label.
+    let listed = (layout.brokers.iter()).filter(|it| it.ready && (!is_local(it) || it.is_opening));
     objects.extend(client_service(
         site,
         layout,
         &site.cluster.name,
         labels::SERVING,
-        elsewhere().filter(|it| it.ready),
+        listed,
     ));
     if engine::of(site.shape.engine).has(Feature::Primary) {
         let has_its_own = layout
@@ -92,13 +95,13 @@ fn broker_service(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Obje
     object(&service)
 }
 
-/// A Service of the local pods that have that `label` and of the `remote` brokers, with what it needs beside it.
+/// A Service of the local pods that have that `label` and of the `listed` brokers, with what it needs beside it.
 fn client_service<'a>(
     site: &Site,
     layout: &Layout,
     name: &str,
     label: &str,
-    remote: impl Iterator<Item = &'a Endpoint>,
+    listed: impl Iterator<Item = &'a Endpoint>,
 ) -> Vec<Object> {
     let ports = [(
         "client",
@@ -121,7 +124,7 @@ fn client_service<'a>(
         .iter()
         .any(|broker| broker.member == layout.member);
     let beside_it = match site.shape.networking {
-        NetworkMode::Flat => slices(site, name, &ports, remote.filter_map(|it| it.address)),
+        NetworkMode::Flat => slices(site, name, &ports, listed.filter_map(|it| it.address)),
         NetworkMode::Mesh => Vec::new(),
         NetworkMode::Mcs if has_brokers => vec![export(site, name)],
         // Multi-cluster Services never add remote pods to a local Service.

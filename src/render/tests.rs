@@ -31,6 +31,7 @@ fn layout(networking: NetworkMode, member: &str) -> Layout {
         address: address.parse().ok(),
         voter: true,
         ready: member != "north",
+        is_opening: false,
         is_ready_standby: false,
     };
     let pool = json!({
@@ -133,6 +134,19 @@ fn slices_name_every_remote_broker_but_send_clients_only_to_the_ready() {
     assert!(is_recorded, "the file should be:\n{rendered:#}");
     assert_eq!(slices[2]["endpoints"].as_array().unwrap().len(), 1);
     assert_eq!(slices[2]["endpoints"][0]["addresses"], json!(["192.0.2.2"]));
+}
+
+#[test]
+fn a_local_primary_is_in_our_own_slice_only_until_it_takes_commits() {
+    for (is_opening, expected) in [(true, json!(["192.0.2.1"])), (false, Value::Null)] {
+        let mut layout = layout(NetworkMode::Flat, "east");
+        (layout.brokers[0].is_opening, layout.brokers[1].ready) = (is_opening, false);
+        let slices = of_kind(&layout, "EndpointSlice");
+        let slice = slices
+            .iter()
+            .find(|it| it["metadata"]["name"] == "orders.ipv4");
+        assert_eq!(json!(slice)["endpoints"][0]["addresses"], expected);
+    }
 }
 
 #[test]

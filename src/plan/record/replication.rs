@@ -30,6 +30,8 @@ pub struct Replication {
     pub minimum_members: u32,
     /// Every broker for which the others keep their logs.
     pub brokers: BTreeSet<String>,
+    /// The standbys that other members' clients may read from.
+    pub readable: BTreeSet<String>,
     /// Those that the engine has accepted.
     pub settings: Settings,
     /// The step that has been prepared for.

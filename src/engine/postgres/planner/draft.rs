@@ -123,6 +123,16 @@ impl<'s, 'a> Draft<'s, 'a> {
         }
     }
 
+    /// A standby that has been healthy stays for as long as its pod is ready, so readers keep it through a failover.
+    pub fn note_readable(&mut self) {
+        let is_readable = |it: &BrokerState<'_>| {
+            let stays = it.is_ready() && self.next.readable.contains(it.name);
+            !self.next.is_primary(it.name) && (it.is_healthy_voter() || stays)
+        };
+        let readable = self.survey.those(is_readable);
+        self.next.readable = readable.map(|it| it.name.to_owned()).collect();
+    }
+
     pub fn finish(self) -> Changes {
         let Self {
             survey,
