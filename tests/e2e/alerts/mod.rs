@@ -51,8 +51,8 @@ async fn every_query_finds_series_and_each_fault_raises_its_alert_until_it_is_me
     watch.every_rule_finds_series().await?;
     watch.every_panel_finds_series().await?;
     let silent = async || watch.none(&format!("ALERTS{{{NOT_OF_THE_DISK}}}")).await;
-    // A Prometheus that has yet to scrape every target rightly misses some, for a moment.
-    eventually("silence", Duration::from_secs(10), silent).await?;
+    // For a moment, Prometheus rightly misses the targets that it has yet to scrape, and the brief rule recalls the founding.
+    eventually("silence", PATIENCE, silent).await?;
     consistently("silence", Duration::from_secs(5), silent).await?;
     scrape_brokers(&lab, &[&orders]).await?;
     world["east"]
@@ -99,9 +99,9 @@ async fn drifted_copy(watch: &Watch<'_>, orders: &Stretch<'_>) -> Result {
         watch.world.namespace
     );
     watch.pending("StretchClusterSpecDrift", &labels).await?;
-    watch
-        .none(&format!(r#"ALERTS{{member!="west",{NOT_OF_THE_DISK}}}"#))
-        .await?;
+    // A few seconds of honest work, such as the deletion before this, are enough for the brief rule.
+    let others = format!(r#"member!="west",alertname!="{BRIEF_RUNAWAY}",{NOT_OF_THE_DISK}"#);
+    watch.none(&format!("ALERTS{{{others}}}")).await?;
     orders.apply(west).await?;
     watch.clears().await
 }

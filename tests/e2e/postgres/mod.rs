@@ -108,7 +108,9 @@ async fn loses_its_primarys_process_and_then_its_member_and_no_commit(lab: Lab) 
     .await?;
 
     world.heal().await?;
-    orders.reaches(east, WHOLE).await?;
+    // The member that was cut off may still show the status from before.
+    orders.reaches(survivor, WHOLE).await?;
+    cut_off.query("create table after_the_cut ()").await?;
     for commits in commits {
         let commits = commits.stop().await?;
         println!("[after a cut: {:?}]", commits.longest_gap());

@@ -212,16 +212,22 @@ impl Application {
         Ok(command)
     }
 
-    /// Inserts new rows, one after another, until it is stopped.
+    /// Inserts new rows, one after another, until it is stopped. The first is in before this returns.
     pub async fn keep_committing(&self) -> Result<Committer> {
         let table = format!("commits_{:x}", rand::random::<u32>());
         self.query(&format!("create table {table} (id bigint primary key)"))
             .await?;
-        let stop = CancellationToken::new();
-        Ok(Committer {
-            task: tokio::spawn(self.clone().commit(table, stop.clone())),
-            stop,
+        let (stop, first) = (
+            CancellationToken::new(),
+            format!("select id from {table} offset 1"),
+        );
+        let task = tokio::spawn(self.clone().commit(table, stop.clone()));
+        eventually("the first commits", PATIENCE, async || {
+            ensure!(!self.query(&first).await?.is_empty(), "there are none");
+            Ok(())
         })
+        .await?;
+        Ok(Committer { stop, task })
     }
 
     /// While an attempt hangs, others begin beside it. So a gap is the engine's, and no timeout of ours.

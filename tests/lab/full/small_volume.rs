@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Node;
-use crate::lab::{Result, Run};
+use crate::lab::{PATIENCE, Result, Run, eventually};
 
 /// A tmpfs in the place of a volume. It is mounted only on that node.
 pub struct SmallVolume {
@@ -56,6 +56,14 @@ impl SmallVolume {
 
     /// Takes all its free room but so many bytes.
     pub async fn fill_but(&self, bytes: u64) -> Result {
+        // Its broker may write between our look and our write.
+        eventually("the volume to fill", PATIENCE, async || {
+            self.try_to_fill_but(bytes).await
+        })
+        .await
+    }
+
+    async fn try_to_fill_but(&self, bytes: u64) -> Result {
         let said = self
             .node
             .command("stat")
