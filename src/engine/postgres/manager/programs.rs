@@ -119,18 +119,25 @@ impl Postmaster {
             Ok(_) => wait(WaitOptions::NOHANG),
             Err(_) => waitpid(Some(self.pid), WaitOptions::NOHANG),
         };
-        std::iter::from_fn(|| wait_for_one().ok().flatten())
-            .filter(|(pid, _)| *pid == self.pid)
-            .count()
-            > 0
+        let ended = Vec::from_iter(std::iter::from_fn(|| wait_for_one().ok().flatten()));
+        let Some((_, status)) = ended.iter().find(|(pid, _)| *pid == self.pid) else {
+            return false;
+        };
+        // Its log then has no last words, and an earlier line would be taken for the cause.
+        if let Some(signal) = status.terminating_signal() {
+            *self.complaint.lock() = format!("it was killed by signal {signal}");
+        }
+        true
     }
 }
 
 /// A client that is turned away is no news of the server.
 fn grave_words(line: &str) -> Option<&str> {
-    let (_, words) = line
-        .split_once("PANIC:")
-        .or_else(|| line.split_once("FATAL:"))?;
+    // Signal 6 follows a PANIC, which says more.
+    let is_a_crash = line.contains(" was terminated by signal ") && !line.contains(" signal 6:");
+    let (_, words) = (line.split_once("PANIC:"))
+        .or_else(|| line.split_once("FATAL:"))
+        .or_else(|| line.split_once("LOG:").filter(|_| is_a_crash))?;
     let is_of_a_client = [
         "the database system is",
         "pg_hba.conf",
@@ -164,4 +171,28 @@ pub fn kill_strays(data: &Path) {
 pub fn is_up(data: &Path) -> bool {
     fs::read_to_string(data.join("postmaster.pid"))
         .is_ok_and(|text| matches!(text.lines().nth(7).map(str::trim), Some("ready")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::grave_words;
+
+    #[test]
+    fn the_cause_of_a_stop_is_a_grave_line_or_a_crash_and_never_a_refused_client() {
+        for (line, expected) in [
+            ("[9] PANIC:  no space left", Some("no space left")),
+            (
+                "[1] LOG:  checkpointer process (PID 9) was terminated by signal 6: Aborted",
+                None,
+            ),
+            (
+                "[1] LOG:  client backend (PID 9) was terminated by signal 9: Killed",
+                Some("client backend (PID 9) was terminated by signal 9: Killed"),
+            ),
+            ("[9] FATAL:  password authentication failed", None),
+            ("[9] LOG:  checkpoint starting: time", None),
+        ] {
+            assert_eq!(grave_words(line), expected);
+        }
+    }
 }
