@@ -90,8 +90,16 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
         engine.fleet.abandoned = false;
         keep_shut_out(&mut engine, ours, &recovery, now.read);
     }
+    let mut copies = record.copies.clone();
     if let Some(theirs) = their_spec {
         recovery.spec = theirs.digest();
+        // A person may have changed such a copy to the old group's spec and back, and we saw neither edit.
+        for (_, copy) in copies
+            .iter_mut()
+            .filter(|(member, _)| recovery.unheard.contains(*member))
+        {
+            (copy.edited, copy.informed) = (true, false);
+        }
     }
     recovery.known.retain(|known| known.epoch != written.epoch);
     recovery.known.insert(written);
@@ -99,6 +107,7 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     let why = format!("{member} holds decisions from after `member recover`'s log ends");
     let changes = vec![
         Change::Spec(their_spec.unwrap_or(spec).clone()),
+        Change::Copies(copies),
         Change::Engine(engine),
         Change::EndStep(End::CalledOff, now.read),
         Change::Decide(
