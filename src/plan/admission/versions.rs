@@ -117,6 +117,19 @@ pub fn check_format(format: Format, what: &str, now: &Situation<'_>) -> Result<(
     Err(Problem::new(Reason::OperatorTooOld, message))
 }
 
+/// A shared Secret that seems unreadable may only be newer than a member that has been rolled back.
+pub fn check_all_read_secret(now: &Situation<'_>) -> Result<(), Problem> {
+    if now.has_newest_format() {
+        return Ok(());
+    }
+    let message = format!(
+        "the Secret {}-shared of an earlier engine cannot be read; upgrade the operator in {}",
+        now.key.name,
+        names(now, |member| member.format < Format::NEWEST),
+    );
+    Err(Problem::new(Reason::OperatorTooOld, message))
+}
+
 /// Names the members that have said that they cannot read the record, or whose report the leader
 /// cannot read.
 fn check_read(now: &Situation<'_>) -> Result<(), Problem> {

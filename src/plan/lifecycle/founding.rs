@@ -45,6 +45,9 @@ pub fn found_or_adopt(
             )
         }
         None => {
+            if now.reports().any(|(_, it)| it.holdings.shared_secret) {
+                versions::check_all_read_secret(now)?;
+            }
             return Err(Problem::new(
                 Reason::LeftoversFound,
                 format!(

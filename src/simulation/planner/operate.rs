@@ -212,9 +212,15 @@ impl World {
             .verdicts
             .remove(&ConditionType::Stalled);
         let is_asked_for = |message: &str| {
-            ["Directory", "sharedKey", "SharedKey", "shared client"]
-                .iter()
-                .any(|it| message.contains(it))
+            [
+                "Directory",
+                "sharedKey",
+                "SharedKey",
+                "shared client",
+                "-shared",
+            ]
+            .iter()
+            .any(|it| message.contains(it))
         };
         if stalled
             .is_some_and(|it| it.reason == Reason::OperatorTooOld && is_asked_for(&it.message))
