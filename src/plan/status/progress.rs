@@ -3,7 +3,7 @@
 use super::backups;
 use super::facts::Facts;
 use super::health::describe_down;
-use crate::api::{ConditionType, Outcome, Reason, Spec, Verdict};
+use crate::api::{ConditionType, Feature, Outcome, Reason, Spec, Verdict};
 use crate::plan::admission::agreement;
 use crate::plan::lifecycle::founding;
 use crate::plan::observed::{BrokerState, Survey};
@@ -126,11 +126,16 @@ fn before_founding(spec: &Spec, facts: &Facts<'_>) -> String {
 }
 
 fn after_a_revocation((reason, message): Work, facts: &Facts<'_>) -> Work {
+    let has_roles = facts
+        .survey
+        .as_ref()
+        .is_some_and(|it| it.rules.has(Feature::Roles));
+    let what = if has_roles { "sessions" } else { "watches" };
     match list(facts.record.brokers_with_revoked_watches()) {
         left if left.is_empty() => (reason, message),
         left => (
             reason,
-            format!("{message}; watches of revoked keys may still be open on {left}"),
+            format!("{message}; {what} of revoked keys may still be open on {left}"),
         ),
     }
 }

@@ -65,6 +65,14 @@ async fn have_what_they_are_granted_and_their_sessions_end_when_they_are_shut_ou
         batch.query("drop table books.invoices").await,
         "must be owner",
     )?;
+    let mut admin_of_billing = admin.clone();
+    (admin_of_billing.secret).insert("database".to_owned(), "billing".to_owned());
+    admin_of_billing
+        .query("create schema old; create table old.notes (id serial)")
+        .await?;
+    billing
+        .query("insert into old.notes default values")
+        .await?;
     let mut stranger = orders.application(east, None).await?;
     stranger
         .secret
@@ -77,7 +85,12 @@ async fn have_what_they_are_granted_and_their_sessions_end_when_they_are_shut_ou
         [reports.session().await?, on_a_standby.session().await?],
         batch.session().await?,
     );
+    let migration = billing.session().await?;
+    migration
+        .query("begin; alter table books.invoices add column due date")
+        .await?;
     run(&orders, east, "rotate NAME --client reports").await?;
+    migration.query("commit").await?;
     for session in &old {
         ends(session).await?;
     }
@@ -91,6 +104,15 @@ async fn have_what_they_are_granted_and_their_sessions_end_when_they_are_shut_ou
     })
     .await?;
     bystander.query("select 1").await?;
+
+    // What is there before a client's grant is covered too.
+    billing.query(r#"revoke all on schema books from "billing:read"; revoke all on books.invoices, books.invoices_id_seq from "billing:read""#).await?;
+    run(&orders, east, "rotate NAME --client batch-jobs").await?;
+    let batch = orders.application(east, Some("batch-jobs")).await?;
+    let reports = orders.application(east, Some("reports")).await?;
+    reports
+        .query("select from books.invoices, books.invoices_id_seq")
+        .await?;
 
     // The owner goes, and another takes what it had.
     let gone = billing.session().await?;

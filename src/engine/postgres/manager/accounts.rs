@@ -6,6 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use anyhow::anyhow;
+
 use super::sql::{SUPERUSER, Session, array, identifier, literal};
 use crate::api::Access;
 use crate::engine::postgres::protocol::Login;
@@ -34,6 +36,14 @@ fn group(database: &str, access: Access) -> String {
     format!("{database}:{access}")
 }
 
+/// An owner joins the writers, for the sake of the tables that an admin makes.
+fn groups_of(login: &Login) -> impl Iterator<Item = String> {
+    login.grants.iter().map(|(database, access)| match access {
+        Access::Read => group(database, Access::Read),
+        Access::ReadWrite | Access::Owner => group(database, Access::ReadWrite),
+    })
+}
+
 pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
     let session = Session::open(socket_folder, "postgres").await?;
     // First, so that no trouble with a database keeps a client from being shut out.
@@ -47,21 +57,15 @@ pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result
     let mut databases = BTreeSet::from_iter(session.column(&of_clients).await?);
     databases.extend(logins.iter().flat_map(|it| it.grants.keys().cloned()));
     for database in &databases {
-        set_up_database(&session, socket_folder, database, logins).await?;
+        set_up_database(&session, socket_folder, database, logins)
+            .await
+            .map_err(|error| anyhow!("in the database {database}: {error:#}"))?;
     }
 
     let grants = logins.iter().flat_map(|login| {
-        login
-            .grants
-            .iter()
-            .filter(|(_, access)| **access != Access::Owner)
-            .map(|(database, access)| {
-                format!(
-                    "grant {} to {} with set false;",
-                    identifier(&group(database, *access)),
-                    identifier(&login.role)
-                )
-            })
+        let role = identifier(&login.role);
+        groups_of(login)
+            .map(move |it| format!("grant {} to {role} with set false;", identifier(&it)))
     });
     session
         .run(&format!(
@@ -118,8 +122,8 @@ async fn set_roles(session: &Session, logins: &[Login]) -> anyhow::Result<()> {
         where shobj_description(roleid, 'pg_authid') = '{GROUP_MARK}' and starts_with(shobj_description(member, 'pg_authid'), '{MARK}')"
     )).await?;
     for row in memberships {
-        let mut grants = login_of(row.text(0)).into_iter().flat_map(|it| &it.grants);
-        if !grants.any(|(database, access)| group(database, *access) == row.text(1)) {
+        let mut groups = login_of(row.text(0)).into_iter().flat_map(groups_of);
+        if !groups.any(|it| it == row.text(1)) {
             script += &format!(
                 "revoke {} from {};",
                 identifier(row.text(1)),
@@ -200,8 +204,6 @@ async fn set_up_database(
         script += &format!("revoke all on database {database} from public;");
     }
 
-    let schemas = session.column("select nspname from pg_namespace where nspname !~ '^pg_' and nspname <> 'information_schema'").await?;
-    let schemas = list(schemas.iter().map(|it| identifier(it)));
     let admins = logins.iter().filter(|it| it.is_admin).map(|it| &*it.role);
     let makers = list(admins.chain([owner, SUPERUSER]).map(identifier));
     for (access, on_tables, on_sequences) in PRIVILEGES {
@@ -222,15 +224,38 @@ async fn set_up_database(
             script += &format!(
                 "alter default privileges for role {makers} grant {privileges} on {kind} to {group};"
             );
-            match kind {
-                _ if schemas.is_empty() => {}
-                "schemas" => script += &format!("grant usage on schema {schemas} to {group};"),
-                _ => {
-                    script +=
-                        &format!("grant {privileges} on all {kind} in schema {schemas} to {group};")
-                }
+            let lacking = session.column(&lacking(kind, privileges, &group)).await?;
+            if !lacking.is_empty() {
+                let kind = kind.trim_end_matches('s');
+                script += &format!(
+                    "grant {privileges} on {kind} {} to {group};",
+                    lacking.join(", ")
+                );
             }
         }
     }
     session.run(&script).await
+}
+
+/// A query for the quoted names of the objects on which that group lacks one of those privileges.
+///
+/// A grant on a table waits for any transaction that has altered it, even if it changes nothing. So with
+/// `grant on all tables`, a long migration would hold up every change of a password.
+fn lacking(kind: &str, privileges: &str, group: &str) -> String {
+    let of_relations = |kinds| {
+        let source = format!(
+            "pg_namespace as n join pg_class as c on relnamespace = n.oid and relkind in ({kinds})"
+        );
+        ("c.oid::regclass", "relacl", source)
+    };
+    let (name, acl, source) = match kind {
+        "schemas" => ("quote_ident(nspname)", "nspacl", "pg_namespace".to_owned()),
+        "sequences" => of_relations("'S'"),
+        _ => of_relations("'r', 'p', 'v', 'm', 'f'"),
+    };
+    format!(
+        "select {name} from {source} where nspname !~ '^pg_' and nspname <> 'information_schema'
+        and not array(select lower(privilege_type) from aclexplode({acl}) where grantee = to_regrole({})) @> '{{{privileges}}}'",
+        literal(group)
+    )
 }
