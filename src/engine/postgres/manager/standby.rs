@@ -22,6 +22,8 @@ const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
 const TIME_TO_RECONNECT: Duration = Duration::from_millis(250);
 /// After this, the readers that may hold a lock which replay needs are ended.
 const TIME_FOR_READERS: Duration = Duration::from_millis(300);
+/// A former primary lets no reader in sooner. Services may still lead writers to it, and a pool would keep such a session.
+const TIME_FOR_SERVICES: Duration = Duration::from_secs(3);
 const BETWEEN_INQUIRIES: Duration = Duration::from_secs(2);
 const INQUIRIES_IN_VAIN: u32 = 3;
 /// It is healthy from when it is this close to the primary, until it is this far behind.
@@ -30,6 +32,7 @@ const BEHIND: u64 = 256 << 20;
 
 /// What has been seen of a standby since it was attached.
 pub struct Following {
+    attached: Instant,
     /// It has lost the primary if it does not stream after this.
     due: Instant,
     receiver: Option<u32>,
@@ -44,6 +47,7 @@ impl Following {
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
+            attached: now,
             due: now + TIME_TO_CONNECT,
             receiver: None,
             replayed: String::new(),
@@ -151,7 +155,10 @@ impl Broker {
         let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
         let is_orphaned = receiver.is_none() && now >= seen.due;
         let was_caught_up = seen.is_caught_up;
+        let was_primary = matches!(&self.data, Data::Whole(it) if it.promoted.is_some());
+        let is_leaving_services = was_primary && now < seen.attached + TIME_FOR_SERVICES;
         seen.is_caught_up = match streams {
+            _ if is_leaving_services => false,
             true => {
                 is_steady && row.number(2) < Some(CAUGHT_UP)
                     || was_caught_up && row.number(2) < Some(BEHIND)
@@ -160,6 +167,10 @@ impl Broker {
         };
         let (state, trouble) = match seen.is_caught_up {
             true => (ReplicaState::Streaming, None),
+            false if streams && is_leaving_services => (
+                ReplicaState::Streaming,
+                Some("is leaving the primary's Services"),
+            ),
             false if streams && is_steady => {
                 (ReplicaState::Streaming, Some("is behind the primary"))
             }
