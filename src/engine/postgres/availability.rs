@@ -144,6 +144,14 @@ impl Availability for PrimaryAndStandbys {
             })
     }
 
+    /// A bad setting may be why there is no primary. Any broker with data can judge the next ones.
+    fn takes_settings(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool {
+        match survey.find(|it| self.is_in_charge(survey, it)) {
+            Some(primary) => primary.name == broker.name,
+            None => broker.replica().is_some_and(|it| it.incarnation.is_some()),
+        }
+    }
+
     fn noun(&self) -> &'static str {
         "writable primary"
     }

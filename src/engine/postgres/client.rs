@@ -146,14 +146,30 @@ pub async fn perform(
 ) -> Result<(), Halt> {
     match action {
         Action::Configure { set, .. } => {
-            let objection: Option<String> = primary(reach, pool)
-                .await?
-                .call(protocol::TRY_SETTINGS, set, TIME_FOR_A_STEP)
-                .await?;
+            let has_data = |view: &BrokerView| {
+                view.replica
+                    .as_ref()
+                    .is_some_and(|it| it.incarnation.is_some())
+            };
+            let objection: Option<String> = find(
+                reach,
+                pool,
+                has_data,
+                "no broker with data answers its member",
+            )
+            .await?
+            .call(protocol::TRY_SETTINGS, set, TIME_FOR_A_STEP)
+            .await?;
             objection.map_or(Ok(()), |words| Err(Halt::Refused(words)))
         }
         Action::Authorize { accounts } => {
-            let primary = primary(reach, pool).await?;
+            let primary = find(
+                reach,
+                pool,
+                BrokerView::leads,
+                "the primary does not answer its member",
+            )
+            .await?;
             let logins = login::roles(accounts)
                 .into_iter()
                 .map(|it| login::with_verifier(it, &primary.link));
@@ -179,13 +195,18 @@ pub async fn perform(
     }
 }
 
-/// Such a step is given to the primary's own pool.
-async fn primary(reach: &Reach, pool: &NodePoolSpec) -> Result<Client, Halt> {
+/// A step is given to a pool that has the broker which it needs.
+async fn find(
+    reach: &Reach,
+    pool: &NodePoolSpec,
+    fits: impl Fn(&BrokerView) -> bool,
+    otherwise: &str,
+) -> Result<Client, Halt> {
     let asked = pool.brokers.iter().map(async |broker| {
         let client = Client::new(reach.link(&broker.name));
         let view = client.probe(TIME_TO_ANSWER).await.ok()?.view;
-        view.leads().then_some(client)
+        fits(&view).then_some(client)
     });
-    let primary = join_all(asked).await.into_iter().flatten().next();
-    primary.ok_or_else(|| Halt::Waiting("the primary does not answer its member".to_owned()))
+    let found = join_all(asked).await.into_iter().flatten().next();
+    found.ok_or_else(|| Halt::Waiting(otherwise.to_owned()))
 }

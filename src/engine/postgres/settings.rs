@@ -72,7 +72,7 @@ pub fn as_text(settings: &Settings) -> BTreeMap<String, String> {
 
 fn text(value: &Value) -> Option<String> {
     match value {
-        Value::String(text) => Some(text.clone()),
+        Value::String(text) => Some(unquoted(text)),
         Value::Bool(true) => Some("on".to_owned()),
         Value::Bool(false) => Some("off".to_owned()),
         Value::Number(number) => Some(number.to_string()),
@@ -80,6 +80,14 @@ fn text(value: &Value) -> Option<String> {
             Some(Option::<Vec<_>>::from_iter(items.iter().map(text))?.join(", "))
         }
         Value::Null | Value::Object(_) => None,
+    }
+}
+
+/// A value may be copied from a `postgresql.conf` together with its quotes.
+fn unquoted(text: &str) -> String {
+    match text.strip_prefix('\'').and_then(|it| it.strip_suffix('\'')) {
+        Some(inner) if !inner.replace("''", "").contains('\'') => inner.replace("''", "'"),
+        _ => text.to_owned(),
     }
 }
 
@@ -155,6 +163,18 @@ mod tests {
             file,
             "jit = 'off'\nsearch_path = 'a, b'\nwork_mem = '4096'\nx.y = 'it''s\\nfsync = off\\\\'\n"
         );
+    }
+
+    #[test]
+    fn a_value_that_is_quoted_as_a_whole_loses_its_quotes() {
+        for (written, meant) in [
+            ("'Europe/Berlin'", "Europe/Berlin"),
+            ("'it''s'", "it's"),
+            ("'a', 'b'", "'a', 'b'"),
+            ("'", "'"),
+        ] {
+            assert_eq!(text(&json!(written)).as_deref(), Some(meant));
+        }
     }
 
     #[test]

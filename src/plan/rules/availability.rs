@@ -35,6 +35,11 @@ pub trait Availability: Sync {
     /// Whether the engine can be changed through that broker, and a new one could copy from it.
     fn is_in_charge(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool;
 
+    /// Whether `Configure` can be done through that broker.
+    fn takes_settings(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool {
+        self.is_in_charge(survey, broker)
+    }
+
     /// What it has while it serves, as in "the engine has a quorum".
     fn noun(&self) -> &'static str;
 

@@ -66,6 +66,7 @@ impl<'a> Survey<'a> {
         let can_do = move |broker: &BrokerState<'_>| match action {
             _ if let Some(name) = action.takes_down() => broker.name == name,
             Action::Remove { broker: name, .. } => broker.name != name && self.is_in_charge(broker),
+            Action::Configure { .. } => self.rules.availability().takes_settings(self, broker),
             _ => self.is_in_charge(broker),
         };
         self.those(can_do).map(BrokerState::pool_name)

@@ -41,6 +41,10 @@ async fn settings_are_reloaded_or_rolled_or_refused_and_a_new_image_rolls(lab: L
             "could not access file \\\"no_such\\\"",
         ),
         (
+            json!({"session_preload_libraries": "auto_explain, no such"}),
+            "no session could begin",
+        ),
+        (
             json!({"shared_buffers": "1GB"}),
             "a broker's limit is 512 MiB",
         ),
@@ -54,7 +58,7 @@ async fn settings_are_reloaded_or_rolled_or_refused_and_a_new_image_rolls(lab: L
         })
         .await?;
     }
-    orders.spec["config"] = json!({"work_mem": "8MB", "app.motto": "it's\nfsync = off"});
+    orders.spec["config"] = json!({"work_mem": "'8MB'", "session_preload_libraries": ["auto_explain"], "app.motto": "it's\nfsync = off"});
     orders.apply(east).await?;
     orders.reaches(east, WHOLE).await?;
     assert_eq!(
@@ -63,6 +67,14 @@ async fn settings_are_reloaded_or_rolled_or_refused_and_a_new_image_rolls(lab: L
         ["8MB", "it's\nfsync = off", "on"]
     );
     assert_eq!(orders.containers().await?, containers);
+
+    // This passes its trial, and then lets no session begin in any broker, not even the manager's.
+    orders.spec["config"] = json!({"post_auth_delay": 600});
+    orders.apply(east).await?;
+    orders.reaches(east, "Available=False").await?;
+    orders.spec["config"] = json!({});
+    orders.apply(east).await?;
+    orders.reaches(east, WHOLE).await?;
 
     for connections in [150, 60] {
         orders.spec["config"] = json!({"max_connections": connections});

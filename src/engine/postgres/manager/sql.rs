@@ -13,7 +13,7 @@ use crate::engine::postgres::WORKLOAD;
 pub const SUPERUSER: &str = "postgres";
 /// These outrank whatever the spec, or the owner of a database, has set.
 const OPTIONS: &str = "-c search_path=pg_catalog -c role=none -c synchronous_commit=on -c statement_timeout=0 -c lock_timeout=5s \
-    -c idle_session_timeout=0 -c default_transaction_read_only=off -c default_transaction_isolation=read\\ committed \
+    -c idle_session_timeout=0 -c exit_on_error=off -c default_transaction_read_only=off -c default_transaction_isolation=read\\ committed \
     -c log_statement=none -c log_min_duration_statement=-1 -c log_min_error_statement=panic -c jit=off";
 
 pub struct Session {
@@ -25,6 +25,22 @@ pub struct Row(SimpleQueryRow);
 
 impl Session {
     pub async fn open(socket_folder: &Path, database: &str) -> anyhow::Result<Self> {
+        let session = Self::open_with(socket_folder, database, &[]).await?;
+        // PostgreSQL 16 would refuse this one among the options.
+        let unhurried = "select set_config(name, '0', false) from pg_settings where name = 'transaction_timeout'";
+        session.run(unhurried).await.map(|()| session)
+    }
+
+    /// With those settings from its very start.
+    pub async fn open_with(
+        socket_folder: &Path,
+        database: &str,
+        settings: &[(&str, &str)],
+    ) -> anyhow::Result<Self> {
+        let options = settings.iter().map(|(name, value)| {
+            let escaped = String::from_iter(value.chars().flat_map(|it| ['\\', it]));
+            format!(" -c {name}={escaped}")
+        });
         let mut config = Config::new();
         config
             .host_path(socket_folder)
@@ -33,7 +49,7 @@ impl Session {
             .dbname(database);
         let (client, connection) = config
             .application_name("stretchplane")
-            .options(OPTIONS)
+            .options(format!("{OPTIONS}{}", String::from_iter(options)))
             .connect(NoTls)
             .await
             .map_err(in_its_words)?;

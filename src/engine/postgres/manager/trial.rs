@@ -2,12 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::DirBuilderExt;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::conf::Conf;
 use super::home::{Home, remove};
 use super::programs::{ANOTHER_TASKS_TOOL, tool};
+use super::sql::Session;
 use crate::api::Settings;
 use crate::engine::postgres::protocol::BrokerFile;
+use crate::engine::postgres::settings::as_text;
 use crate::text::{shortened, size};
 
 /// To work out the size of its shared memory, it reads the file and loads the libraries as it would for a start.
@@ -17,6 +22,9 @@ pub async fn objection(
     major: u32,
     settings: Settings,
 ) -> anyhow::Result<Option<String>> {
+    if let Some(words) = objection_of_a_session(file, &settings).await {
+        return Ok(Some(words));
+    }
     let _turn = ANOTHER_TASKS_TOOL.lock().await;
     let (folder, data) = (file.scratch.join("trial"), Home::of(file).data_directory());
     remove(&folder)?;
@@ -36,6 +44,8 @@ pub async fn objection(
         }
         .main(file),
     )?;
+    // Else it would begin by saying that this is missing.
+    fs::write(folder.join("postgresql.auto.conf"), "")?;
     // It would hold its complaints back, so as to print only the value.
     let output = tool("postgres")
         .args([
@@ -66,6 +76,27 @@ pub async fn objection(
             size(limit)
         )
     }))
+}
+
+/// Only a session loads these libraries, and one that it cannot load would shut everyone out of every broker at once.
+async fn objection_of_a_session(file: &BrokerFile, settings: &Settings) -> Option<String> {
+    let (names, texts) = (
+        ["session_preload_libraries", "local_preload_libraries"],
+        as_text(settings),
+    );
+    let open = async |values: [(&str, &str); 2]| {
+        Session::open_with(&file.scratch, "postgres", &values).await
+    };
+    // A server that takes no session at all says nothing of them.
+    timeout(Duration::from_secs(3), open(names.map(|name| (name, ""))))
+        .await
+        .ok()?
+        .ok()?;
+    let wanted = names.map(|name| (name, texts.get(name).map_or("", String::as_str)));
+    Some(shortened(
+        format!("no session could begin: {}", open(wanted).await.err()?),
+        600,
+    ))
 }
 
 fn complaints(log: &str) -> String {

@@ -42,7 +42,11 @@ impl Broker {
         if upkeep.rounds.is_multiple_of(ROUNDS_FOR_A_SESSION) {
             self.renew_session();
         }
-        self.keep_slots(order, upkeep).await?;
+        if let Err(error) = self.keep_slots(order, upkeep).await {
+            // Its settings may be why no session works, so newer ones must not wait for a session.
+            self.conf.settings.clone_from(&order.settings);
+            return self.apply().and(Err(error));
+        }
         self.keep_settings(order).await?;
         self.end_revoked_sessions(upkeep).await?;
         upkeep.last = Some((Instant::now(), order.clone()));
