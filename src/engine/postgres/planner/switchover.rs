@@ -23,13 +23,20 @@ pub fn want<'a>(survey: &Survey<'a>) -> Option<Want<'a>> {
     let is_due_a_restart = |broker: &BrokerState<'_>| {
         !broker.is_surplus() && survey.cause_to_restart(broker).is_some()
     };
+    // Say that the primary is the first to report that a setting needs a restart. It is not the last for that.
+    let is_taking_settings = |broker: &BrokerState<'_>| {
+        let [own, primarys] =
+            [broker, primary].map(|it| it.replica().and_then(|it| it.settings.as_ref()));
+        own.is_some() && own != primarys
+    };
+    let comes_first = |broker| is_due_a_restart(broker) || is_taking_settings(broker);
     let is_leaving = |broker: &BrokerState<'_>| {
         broker.is_surplus() || broker.is_to_be_replaced() || broker.phase == Phase::Leaving
     };
     let is_drained = primary.pod.is_some_and(|pod| pod.is_node_leaving);
     let (fate, is_optional) = if is_leaving(primary) {
         ("is to leave", false)
-    } else if is_due_a_restart(primary) && !survey.others(primary).any(is_due_a_restart) {
+    } else if is_due_a_restart(primary) && !survey.others(primary).any(comes_first) {
         ("is the last to be restarted", false)
     } else {
         (
