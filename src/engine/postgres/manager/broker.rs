@@ -131,6 +131,7 @@ impl Broker {
         self.clear_altered_settings()?;
         conf::copy_credentials(&self.file).context("cannot read the certificates")?;
         self.conf.is_open = false;
+        self.conf.is_demoted = server == Server::Standby && self.data.was_promoted();
         self.apply()?;
         (self.server, self.has_come_up) = (server, false);
         self.process = Some(

@@ -33,6 +33,9 @@ pub struct Conf {
     pub set: Option<(SyncSet, u32)>,
     /// Whether clients are let in.
     pub is_open: bool,
+    /// It was the primary, and must feed no standby. One that is late to hear of a switchover would connect to it
+    /// again, and wait for ever for that stream to end.
+    pub is_demoted: bool,
 }
 
 pub fn main_file(file: &BrokerFile) -> PathBuf {
@@ -179,9 +182,14 @@ impl Conf {
         } else {
             "reject"
         };
+        let for_peers = if self.is_demoted {
+            "postgres"
+        } else {
+            "replication,postgres"
+        };
         format!(
             "local all all trust\nlocal replication all trust\n\
-             hostssl replication,postgres {PEER_ROLE} all cert map=peers\nhost all {PEER_ROLE} all reject\n\
+             hostssl {for_peers} {PEER_ROLE} all cert map=peers\nhost all,replication {PEER_ROLE} all reject\n\
              hostssl all all all {clients}\nhostssl replication all all {clients}\n"
         )
     }

@@ -17,6 +17,12 @@ pub enum Data {
     Whole(Whole),
 }
 
+impl Data {
+    pub fn was_promoted(&self) -> bool {
+        matches!(self, Self::Whole(it) if it.promoted.is_some())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Whole {

@@ -64,6 +64,7 @@ impl Broker {
         };
         // Rule 9: the set is in force before the first commit. And a standby's readers do not become writers.
         (self.conf.set, self.conf.is_open) = (Some((set.clone(), order.timeline)), false);
+        self.conf.is_demoted = false;
         self.apply()?;
         let is_loaded = format!(
             "select current_setting('synchronous_standby_names') = {}",

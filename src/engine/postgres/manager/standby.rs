@@ -155,8 +155,8 @@ impl Broker {
         let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
         let is_orphaned = receiver.is_none() && now >= seen.due;
         let was_caught_up = seen.is_caught_up;
-        let was_primary = matches!(&self.data, Data::Whole(it) if it.promoted.is_some());
-        let is_leaving_services = was_primary && now < seen.attached + TIME_FOR_SERVICES;
+        let is_leaving_services =
+            self.data.was_promoted() && now < seen.attached + TIME_FOR_SERVICES;
         seen.is_caught_up = match streams {
             _ if is_leaving_services => false,
             true => {
