@@ -6,7 +6,7 @@ use crate::api::Action;
 use crate::plan::observed::{BrokerState, ReplicaState, Survey};
 use crate::plan::record::{Phase, Replication, Transition};
 use crate::plan::rules::Availability;
-use crate::plan::steps::Blocker;
+use crate::plan::steps::{Blocker, Permission, unless};
 use crate::text::list;
 
 pub struct PrimaryAndStandbys;
@@ -142,6 +142,26 @@ impl Availability for PrimaryAndStandbys {
                             && matches!(it.state, ReplicaState::Primary(_))
                     })
             })
+    }
+
+    /// A slot that the next primary lacks is gone for good, and its consumer has to start over.
+    fn may_lead<'a>(&self, survey: &Survey<'a>, broker: &BrokerState<'_>) -> Permission<'a> {
+        let has = |slot: &String| broker.replica().is_some_and(|it| it.slots.contains(slot));
+        let held = primary(survey).and_then(|(_, primary)| primary.replica());
+        let lacking = list(
+            held.iter()
+                .flat_map(|it| &it.slots)
+                .filter(|slot| !has(slot)),
+        );
+        unless(Some(lacking).filter(|it| !it.is_empty()), |slots| {
+            Blocker::Engine {
+                why: format!(
+                    "{} has no lasting copy of the logical slot {slots} yet; let its consumer read on, or drop it",
+                    broker.name
+                ),
+                needs_a_person: false,
+            }
+        })
     }
 
     /// A bad setting may be why there is no primary. Any broker with data can judge the next ones.

@@ -21,6 +21,9 @@ pub struct Replica {
     pub state: ReplicaState,
     /// Of the settings that it has loaded.
     pub settings: Option<Digest>,
+    /// The logical slots that are meant to outlast a failover, and that it could serve as the primary.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub slots: BTreeSet<String>,
     /// Why it is not healthy, as in "is being rewound".
     pub trouble: Option<String>,
     /// What only a person can mend, and how.

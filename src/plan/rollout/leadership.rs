@@ -92,10 +92,13 @@ impl<'a> Survey<'a> {
         let is_due = succession.due <= self.now.time && !self.any(is_away);
         let broker = self.broker(&succession.broker).filter(|_| is_due)?;
         let action = by_id(broker, |broker, id| Action::Lead { broker, id });
-        let cause = match succession.is_asked {
-            true => Cause::Requested,
-            false => Cause::of("its member comes earlier in spec.preferredLeaders"),
-        };
-        Some(Want::new(StepKind::Lead, broker, cause, action).optional())
+        let want = |cause| Want::new(StepKind::Lead, broker, cause, action);
+        Some(match succession.is_asked {
+            true => want(Cause::Requested),
+            false => want(Cause::of(
+                "its member comes earlier in spec.preferredLeaders",
+            ))
+            .optional(),
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::api::Action;
 use crate::plan::observed::{BrokerState, Survey};
-use crate::plan::steps::Blocker;
+use crate::plan::steps::{Blocker, Permission};
 
 pub trait Availability: Sync {
     /// Whether what is seen proves that it serves.
@@ -34,6 +34,11 @@ pub trait Availability: Sync {
 
     /// Whether the engine can be changed through that broker, and a new one could copy from it.
     fn is_in_charge(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool;
+
+    /// Whether that broker could be handed the engine's leadership at no loss.
+    fn may_lead<'a>(&self, _survey: &Survey<'a>, _broker: &BrokerState<'_>) -> Permission<'a> {
+        Ok(())
+    }
 
     /// Whether `Configure` can be done through that broker.
     fn takes_settings(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool {

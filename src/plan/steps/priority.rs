@@ -58,6 +58,10 @@ impl<'a> Survey<'a> {
             return Err(Blocker::Paused);
         }
         self.check_fresh()?;
+        let lead = action.filter(|it| matches!(it, Action::Lead { .. }));
+        if let Some(successor) = lead.and_then(|it| self.target_of(it)) {
+            self.rules.availability().may_lead(self, successor)?;
+        }
         self.require(action.is_none_or(|action| self.doers(action).next().is_some()))
     }
 

@@ -137,5 +137,17 @@ async fn have_what_they_are_granted_and_their_sessions_end_when_they_are_shut_ou
         );
         Ok(())
     })
-    .await
+    .await?;
+
+    // An admin that has taken every connection can still be shut out.
+    let mut hoard = Vec::new();
+    let refusal = loop {
+        match admin.connect().await {
+            Ok(session) => hoard.push(session),
+            refusal => break refusal,
+        }
+    };
+    is_refused(refusal, "too many clients")?;
+    run(&orders, east, "rotate NAME --client admin").await?;
+    ends(&hoard[0]).await
 }

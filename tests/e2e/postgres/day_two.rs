@@ -41,7 +41,7 @@ async fn settings_are_reloaded_or_rolled_or_refused_and_a_new_image_rolls(lab: L
             "could not access file \\\"no_such\\\"",
         ),
         (
-            json!({"session_preload_libraries": "auto_explain, no such"}),
+            json!({"session_preload_libraries": "plpgsql, no such"}),
             "no session could begin",
         ),
         (
@@ -58,7 +58,7 @@ async fn settings_are_reloaded_or_rolled_or_refused_and_a_new_image_rolls(lab: L
         })
         .await?;
     }
-    orders.spec["config"] = json!({"work_mem": "'8MB'", "session_preload_libraries": ["auto_explain"], "app.motto": "it's\nfsync = off"});
+    orders.spec["config"] = json!({"work_mem": "'8MB'", "session_preload_libraries": ["plpgsql"], "app.motto": "it's\nfsync = off"});
     orders.apply(east).await?;
     orders.reaches(east, WHOLE).await?;
     assert_eq!(
@@ -177,9 +177,6 @@ async fn brokers_are_replaced_and_moved_and_a_logical_slot_follows_the_primary(l
             found.iter().any(|it| it.contains("before the failover")),
             "{found:?}"
         );
-        admin
-            .query("select pg_drop_replication_slot('feed')")
-            .await?;
     }
     orders.reaches(east, WHOLE).await?;
 
@@ -194,7 +191,13 @@ async fn brokers_are_replaced_and_moved_and_a_logical_slot_follows_the_primary(l
     }
     orders.spec["preferredLeaders"] = json!([preferred.name.to_string()]);
     orders.apply(east).await?;
-    eventually("the primary to be at home", PATIENCE * 3, async || {
+    let consume = async {
+        loop {
+            let _ = admin.query(changes).await;
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    };
+    let moved = eventually("the primary to be at home", PATIENCE * 5, async || {
         let status = orders.reaches(east, WHOLE).await?;
         ensure!(orders.primary(east).await?.0.name == preferred.name);
         let brokers = status["brokers"].as_array().cloned().unwrap_or_default();
@@ -204,8 +207,17 @@ async fn brokers_are_replaced_and_moved_and_a_logical_slot_follows_the_primary(l
             .count();
         ensure!((brokers.len(), synchronous) == (4, 2), "{status}");
         Ok(())
-    })
-    .await?;
+    });
+    tokio::select! {
+        moved = moved => moved?,
+        () = consume => {}
+    }
+    if has_slots {
+        // This fails unless each switchover has waited for the slot.
+        admin
+            .query("select pg_drop_replication_slot('feed')")
+            .await?;
+    }
     app.has_all(&commits.stop().await?).await?;
 
     run(&orders, east, "rotate NAME --ca").await?;

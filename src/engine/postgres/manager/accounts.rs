@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::anyhow;
 
-use super::sql::{SUPERUSER, Session, array, identifier, literal};
+use super::sql::{SUPERUSER, Session, array, identifier, is_full, literal};
 use crate::api::Access;
 use crate::engine::postgres::protocol::Login;
 use crate::text::list;
@@ -16,6 +17,9 @@ use crate::text::list;
 /// Begins the comment of each role that is a client's, or has been.
 pub const MARK: &str = "stretchplane key ";
 const GROUP_MARK: &str = "stretchplane group";
+
+/// Set when the server had no connection left for us. The manager's standing session then frees some.
+pub static NEEDS_ROOM: AtomicBool = AtomicBool::new(false);
 
 /// Each access, with its privileges on tables and on sequences.
 const PRIVILEGES: [(Access, &str, &str); 2] = [
@@ -45,6 +49,12 @@ fn groups_of(login: &Login) -> impl Iterator<Item = String> {
 }
 
 pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
+    let result = try_to_authorize(socket_folder, logins).await;
+    NEEDS_ROOM.store(result.as_ref().is_err_and(is_full), Relaxed);
+    result
+}
+
+async fn try_to_authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
     let session = Session::open(socket_folder, "postgres").await?;
     // First, so that no trouble with a database keeps a client from being shut out.
     set_roles(&session, logins).await?;

@@ -15,7 +15,7 @@ use super::conf::{self, Conf};
 use super::decide::{Data, Server};
 use super::home::Home;
 use super::programs::{self, Postmaster, control_value, output, tool};
-use super::sql::{Row, Session};
+use super::sql::{Row, Session, is_full};
 use super::status::{Report, Status};
 use crate::engine::postgres::protocol::BrokerFile;
 use crate::engine::postgres::settings::SHARED_LIMITS;
@@ -23,6 +23,7 @@ use crate::engine::postgres::settings::SHARED_LIMITS;
 pub const POLL: Duration = Duration::from_millis(5);
 /// A server that answers nothing for this long is killed, so that its standbys notice.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(20);
+const TIME_TO_RENEW: Duration = Duration::from_secs(1);
 const TIME_TO_SHUT_DOWN: Duration = Duration::from_secs(20);
 const TIME_TO_QUIT: Duration = Duration::from_secs(1);
 const TIME_FOR_A_CHECKPOINT: Duration = Duration::from_secs(30);
@@ -227,8 +228,13 @@ impl Broker {
     }
 
     /// A new session has all that the postmaster has loaded, and shows that it still takes any.
-    pub fn renew_session(&mut self) {
-        self.session = None;
+    pub async fn renew_session(&mut self) {
+        match timeout(TIME_TO_RENEW, self.connect()).await {
+            Ok(Ok(new)) => self.session = Some(new),
+            // A client would take the place of the one that we gave up.
+            Ok(Err(error)) if is_full(&error) => {}
+            _ => self.session = None,
+        }
     }
 
     pub async fn rows(&mut self, statements: &str) -> anyhow::Result<Vec<Row>> {

@@ -106,6 +106,11 @@ impl Row {
     }
 }
 
+/// Whether a session was refused for want of a free connection.
+pub fn is_full(error: &anyhow::Error) -> bool {
+    error.to_string().contains("too many clients")
+}
+
 pub fn array<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
     format!(
         "array[{}]::text[]",

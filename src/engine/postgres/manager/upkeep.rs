@@ -1,13 +1,14 @@
 //! What is looked after once a second, in a primary and a standby alike.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::accounts::MARK;
+use super::accounts::{MARK, NEEDS_ROOM};
 use super::broker::Broker;
-use super::conf::{self, SLOT_PREFIX, slot_of};
+use super::conf::{self, PEER_ROLE, SLOT_PREFIX, slot_of};
 use super::decide::Server;
 use super::sql::{array, literal};
 use crate::api::Digest;
@@ -40,7 +41,7 @@ impl Broker {
         }
         upkeep.rounds += 1;
         if upkeep.rounds.is_multiple_of(ROUNDS_FOR_A_SESSION) {
-            self.renew_session();
+            self.renew_session().await;
         }
         if let Err(error) = self.keep_slots(order, upkeep).await {
             // Its settings may be why no session works, so newer ones must not wait for a session.
@@ -48,6 +49,8 @@ impl Broker {
             return self.apply().and(Err(error));
         }
         self.keep_settings(order).await?;
+        self.note_logical_slots().await?;
+        self.make_room().await?;
         self.end_revoked_sessions(upkeep).await?;
         upkeep.last = Some((Instant::now(), order.clone()));
         Ok(())
@@ -80,6 +83,33 @@ impl Broker {
             self.reload();
         }
         self.apply()
+    }
+
+    /// A standby's copy stays temporary until the slot's consumer has caught up with that standby.
+    async fn note_logical_slots(&mut self) -> anyhow::Result<()> {
+        if self.conf.major < 17 {
+            return Ok(());
+        }
+        let rows = self.rows(
+            "select slot_name from pg_replication_slots
+            where failover and not temporary and invalidation_reason is null and (synced or not pg_is_in_recovery())",
+        ).await?;
+        self.report(|it| {
+            it.replica.slots = rows.iter().map(|row| row.text(0).to_owned()).collect()
+        });
+        Ok(())
+    }
+
+    /// An admin may take the connections that are reserved for superusers, and must still be possible to shut out.
+    async fn make_room(&mut self) -> anyhow::Result<()> {
+        if !NEEDS_ROOM.swap(false, Relaxed) {
+            return Ok(());
+        }
+        self.rows(&format!(
+            "select pg_terminate_backend(pid) from (select pid from pg_stat_activity join pg_roles as r on r.oid = usesysid
+            where rolsuper and client_addr is not null and backend_type = 'client backend' and rolname <> '{PEER_ROLE}'
+            order by backend_start desc limit 3) as newest"
+        )).await.map(drop)
     }
 
     /// A standby has them too, holding nothing back, so that the others can connect the moment that it is promoted.

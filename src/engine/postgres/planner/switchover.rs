@@ -50,6 +50,7 @@ pub fn want<'a>(survey: &Survey<'a>) -> Option<Want<'a>> {
         .filter(|it| it.is_fit_to_lead() && !is_leaving(it));
     let successor = fit.min_by_key(|it| {
         (
+            survey.rules.availability().may_lead(survey, it).is_err(),
             is_due_a_restart(it),
             rank(survey, it),
             it.member() != primary.member(),
