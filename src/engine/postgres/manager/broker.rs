@@ -17,6 +17,7 @@ use super::home::Home;
 use super::programs::{self, Postmaster, control_value, output, tool};
 use super::sql::{Row, Session, is_full};
 use super::status::{Report, Status};
+use crate::backup::agent::volume::free_and_total;
 use crate::engine::postgres::protocol::BrokerFile;
 use crate::engine::postgres::settings::SHARED_LIMITS;
 
@@ -172,6 +173,11 @@ impl Broker {
             .as_ref()
             .map(Postmaster::complaint)
             .unwrap_or_default()
+    }
+
+    /// Whether its volume could not take two more segments of WAL.
+    pub fn is_short_of_room(&self) -> bool {
+        free_and_total(&self.file.volume).is_ok_and(|(free, _)| free < 32 << 20)
     }
 
     pub fn check_running(&mut self) -> anyhow::Result<()> {

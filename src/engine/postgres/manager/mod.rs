@@ -41,7 +41,7 @@ use self::upkeep::Upkeep;
 use super::order::{Duty, Order};
 use super::protocol::BrokerFile;
 use crate::backoff::backoff;
-use crate::backup::agent::volume::{NoRoom, free_and_total};
+use crate::backup::agent::volume::NoRoom;
 use crate::engine::Version;
 use crate::plan::ReplicaState;
 
@@ -149,6 +149,10 @@ impl Manager {
 
     async fn perform(&mut self, task: Task, order: &Order) -> anyhow::Result<()> {
         let broker = &mut self.broker;
+        if matches!(task, Task::Attach | Task::Rewind { .. }) && broker.cut_torn_tail(order).await?
+        {
+            return Ok(());
+        }
         match task {
             Task::Wait if broker.server == Server::Stopped => {}
             Task::Wait => {
@@ -279,8 +283,7 @@ impl Manager {
         let words = format!("{error:#}");
         let is_full = NoRoom::is_cause_of(error)
             || words.contains("No space left")
-            || (self.broker.server == Server::Stopped
-                && free_and_total(&self.broker.file.volume).is_ok_and(|(free, _)| free < 32 << 20));
+            || (self.broker.server == Server::Stopped && self.broker.is_short_of_room());
         let fault = match is_full {
             true => Some(format!("its volume is full ({words}); raise spec.storage.size, or run `stretchplane prune`")),
             false => (self.failures >= FAILURES_IN_VAIN && words.contains("does not start")).then(|| {

@@ -114,6 +114,26 @@ impl Broker {
         Ok(())
     }
 
+    /// Say that the old primary was lost in the middle of a record that goes on into the next segment. This standby would
+    /// ask the new one for that next segment, skip all that is written before it, and then acknowledge it.
+    /// Returns whether the server was stopped to prevent that.
+    pub async fn cut_torn_tail(&mut self, order: &Order) -> anyhow::Result<bool> {
+        match self.server {
+            Server::Fenced { position, .. }
+                if position.timeline != order.timeline
+                    && self.home.wal().has_torn_tail(position)? =>
+            {
+                self.stop(true).await;
+                self.home
+                    .wal()
+                    .cut_tail(position)
+                    .context("cannot write to the volume")?;
+                Ok(true)
+            }
+            _ => Ok(false),
+        }
+    }
+
     pub fn attach(&mut self, order: &Order) -> anyhow::Result<()> {
         let (Duty::Follow { primary, .. }, Data::Whole(whole)) = (&order.duty, &self.data) else {
             return Ok(());
@@ -145,6 +165,10 @@ impl Broker {
             std::mem::replace(&mut seen.receiver, receiver) == receiver && receiver.is_some();
         let has_moved =
             std::mem::replace(&mut seen.replayed, row.text(3).to_owned()) != seen.replayed;
+        // Only its receiver fails on a full volume, and a new copy would be no remedy.
+        if !is_steady && self.complaint().contains("No space left") {
+            ensure!(!self.is_short_of_room(), "{}", self.complaint());
+        }
         if is_steady {
             seen.due = seen.due.max(now + TIME_TO_RECONNECT);
         }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::plan::record::Position;
@@ -43,6 +44,10 @@ pub fn offset(lsn: &str) -> Option<u64> {
             | u64::from(u32::from_str_radix(low, 16).ok()?),
     )
 }
+
+const PAGE: u64 = 8192;
+/// Where a page's header has the page's own offset in the log.
+const PAGE_ADDRESS: u64 = 8;
 
 pub struct Wal(pub PathBuf);
 
@@ -101,6 +106,42 @@ impl Wal {
 
     pub fn highest_timeline(&self) -> io::Result<u32> {
         Ok(self.segments()?.map(|it| it.timeline).max().unwrap_or(0))
+    }
+
+    fn segment_at(&self, Position { timeline, offset }: Position) -> io::Result<Option<Segment>> {
+        Ok(self.segments()?.find(|it| {
+            it.timeline == timeline && (it.start..it.start + it.bytes).contains(&offset)
+        }))
+    }
+
+    /// Whether the log goes on from its last whole record, at `end`, to the last page of that segment.
+    pub fn has_torn_tail(&self, end: Position) -> io::Result<bool> {
+        let Some(segment) = self.segment_at(end)?.filter(|it| it.bytes >= PAGE) else {
+            return Ok(false);
+        };
+        // A segment that was recycled has the pages of an earlier one. Where the last record ends
+        // in that very page, the page proves nothing, and only a byte after that record does.
+        let (last_page, from) = (segment.bytes - PAGE, end.offset - segment.start);
+        let mut page = [0; PAGE as usize];
+        fs::File::open(segment.path)?.read_exact_at(&mut page, last_page)?;
+        let is_written =
+            page[PAGE_ADDRESS as usize..].starts_with(&(segment.start + last_page).to_ne_bytes());
+        Ok(is_written
+            && page[from.saturating_sub(last_page) as usize..]
+                .iter()
+                .any(|byte| *byte != 0))
+    }
+
+    /// Clears the rest of that segment. Half a record is no commit, so nothing is lost.
+    pub fn cut_tail(&self, end: Position) -> io::Result<()> {
+        self.segment_at(end)?.map_or(Ok(()), |segment| {
+            let (file, from) = (
+                fs::File::options().write(true).open(segment.path)?,
+                end.offset - segment.start,
+            );
+            file.write_all_at(&vec![0; (segment.bytes - from) as usize], from)?;
+            file.sync_all()
+        })
     }
 
     /// Rule 2. A promotion takes the first timeline that has no history file, so each that is to be passed over
@@ -180,6 +221,36 @@ mod tests {
                 parting,
                 "{timeline} {offset}"
             );
+        }
+    }
+
+    #[test]
+    fn half_a_record_that_reaches_the_end_of_its_segment_is_found_and_cut() {
+        let folder = tempfile::tempdir().unwrap();
+        let (wal, file) = (
+            Wal(folder.path().to_owned()),
+            folder.path().join("000000030000000000000006"),
+        );
+        let (size, start) = (4 * PAGE, 24 * PAGE);
+        for (last_page_at, end, is_torn) in [
+            (start + 3 * PAGE, 400, true),
+            (start + 3 * PAGE, 3 * PAGE + 400, true),
+            // The segment is a recycled one.
+            (3 * PAGE, 400, false),
+        ] {
+            let mut bytes = vec![7; size as usize];
+            bytes[(3 * PAGE + PAGE_ADDRESS) as usize..][..8]
+                .copy_from_slice(&last_page_at.to_ne_bytes());
+            fs::write(&file, &bytes).unwrap();
+            let position = Position {
+                timeline: 3,
+                offset: start + end,
+            };
+            assert_eq!(wal.has_torn_tail(position).unwrap(), is_torn);
+            wal.cut_tail(position).unwrap();
+            assert!(!wal.has_torn_tail(position).unwrap());
+            bytes[end as usize..].fill(0);
+            assert!(fs::read(&file).unwrap() == bytes);
         }
     }
 
