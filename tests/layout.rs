@@ -153,8 +153,12 @@ fn shared_code_names_no_engine() {
     assert!(engines.len() >= 2, "{engines:?}");
     let mut named = Vec::new();
     for (path, code) in product_code() {
-        // A stored name stays as it was released.
-        let lines = code.lines().filter(|line| !line.contains("#[serde(rename"));
+        // A stored name stays as it was released, and `ADDITIONS` must list each new one, an engine's too.
+        let is_stored = |line: &str| {
+            line.contains("#[serde(rename")
+                || (path == "format/mod.rs" && line.contains("\"EngineKind::"))
+        };
+        let lines = code.lines().filter(|line| !is_stored(line));
         let code = Vec::from_iter(lines).join("\n").to_lowercase();
         let is_its_own = engines
             .iter()
