@@ -95,21 +95,21 @@ async fn have_what_they_are_granted_and_their_sessions_end_when_they_are_shut_ou
         ends(session).await?;
     }
     is_refused(reports.connect().await, "password authentication failed")?;
-    eventually("the new password to work", PATIENCE, async || {
-        orders
-            .application(east, Some("reports"))
-            .await?
-            .connect()
-            .await
-    })
-    .await?;
+    // Each member writes its Secret a moment after the command has returned.
+    let with_new_password = async |client| {
+        eventually("the new password to work", PATIENCE, async || {
+            let application = orders.application(east, Some(client)).await?;
+            application.connect().await.map(|_| application)
+        })
+        .await
+    };
+    let reports = with_new_password("reports").await?;
     bystander.query("select 1").await?;
 
     // What is there before a client's grant is covered too.
     billing.query(r#"revoke all on schema books from "billing:read"; revoke all on books.invoices, books.invoices_id_seq from "billing:read""#).await?;
     run(&orders, east, "rotate NAME --client batch-jobs").await?;
-    let batch = orders.application(east, Some("batch-jobs")).await?;
-    let reports = orders.application(east, Some("reports")).await?;
+    let batch = with_new_password("batch-jobs").await?;
     reports
         .query("select from books.invoices, books.invoices_id_seq")
         .await?;
