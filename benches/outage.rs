@@ -9,7 +9,7 @@ pub mod lab;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use serde_json::json;
 use tokio::time::sleep;
@@ -34,12 +34,7 @@ fn main() -> ExitCode {
     // If there is an obstacle, `world` reports it.
     let _ = lab::full::enter_network();
     lab::run_alone("outage", async |lab| {
-        // Cargo passes `--bench`.
-        let chosen = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
-        if let Some(unknown) = chosen.iter().find(|part| !PARTS.contains(&part.as_str())) {
-            bail!("there is no part {unknown:?}; choose from {PARTS:?}");
-        }
-        let runs = |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part);
+        let runs = lab::chosen_parts(&PARTS)?;
         let world = lab.world().await?;
         let mut orders = world.etcd("orders");
         orders.apply(&world["east"]).await?;

@@ -14,7 +14,7 @@ mod mirror;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 
 use self::lab::{Group, Lab, Proxy, Result};
 
@@ -23,16 +23,11 @@ const MEMBERS: [&str; 3] = ["east", "north", "west"];
 
 fn main() -> ExitCode {
     lab::run_alone("failover", async |lab| {
-        let mut parts: Vec<_> = std::env::args().skip(1).collect();
-        // Cargo passes `--bench`.
-        parts.retain(|part| !part.starts_with('-'));
-        if let Some(unknown) = parts.iter().find(|part| !PARTS.contains(&part.as_str())) {
-            bail!("there is no part {unknown:?}; choose from {PARTS:?}");
-        }
+        let runs = lab::chosen_parts(&PARTS)?;
         let mut group = lab.unstarted_group(&MEMBERS).await?;
         let mut missed = Vec::new();
         for part in PARTS {
-            if parts.is_empty() || parts.iter().any(|chosen| chosen == part) {
+            if runs(part) {
                 let met = run(&lab, &mut group, part).await?;
                 let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
                 println!(

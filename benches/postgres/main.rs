@@ -10,7 +10,7 @@ mod patroni;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -33,15 +33,7 @@ fn main() -> ExitCode {
     // If there is an obstacle, `world` reports it.
     let _ = lab::full::enter_network();
     lab::run_alone("postgres", async |lab| {
-        // Cargo passes `--bench`.
-        let chosen = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
-        if let Some(unknown) = chosen.iter().find(|part| !PARTS.contains(&part.as_str())) {
-            bail!("there is no part {unknown:?}; choose from {PARTS:?}");
-        }
-        let is_met = measure(&lab, |part| {
-            chosen.is_empty() || chosen.iter().any(|it| it == part)
-        })
-        .await?;
+        let is_met = measure(&lab, lab::chosen_parts(&PARTS)?).await?;
         ensure!(is_met, "a target was missed");
         Ok(())
     })

@@ -6,7 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Completion, Trial};
@@ -99,6 +99,16 @@ pub fn run_tests(batches: impl IntoIterator<Item = (Vec<Test>, usize)>) -> ExitC
     }
     process::end_all();
     ExitCode::from(u8::from(has_failed))
+}
+
+/// Tells which of a benchmark's `parts` are to run: those that the command line names, or else all.
+pub fn chosen_parts(parts: &[&str]) -> Result<impl Fn(&str) -> bool + use<>> {
+    // Cargo passes `--bench`.
+    let chosen = Vec::from_iter(std::env::args().skip(1).filter(|it| !it.starts_with('-')));
+    if let Some(unknown) = chosen.iter().find(|part| !parts.contains(&part.as_str())) {
+        bail!("there is no part {unknown:?}; choose from {parts:?}");
+    }
+    Ok(move |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part))
 }
 
 /// The `main` of a benchmark or a demo: no deadline, and API servers that wait for the disk.

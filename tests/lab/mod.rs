@@ -48,7 +48,7 @@ use parking_lot::Mutex;
 
 pub use self::backup::Saved;
 pub use self::cluster::{Cluster, condition, is_in_state};
-pub use self::harness::{Test, is_set, run_alone, run_tests, skip};
+pub use self::harness::{Test, chosen_parts, is_set, run_alone, run_tests, skip};
 pub use self::light::{ApiServer, Group, Member, Operator, Proxy, Webhook};
 pub use self::metrics::{Metrics, Sample};
 pub use self::ports::free_address;

@@ -59,12 +59,7 @@ pub async fn make(chaos: &Chaos<'_>, clients: &Clients<'_>) -> Result {
             _ if drop_old_authorities(chaos).await => continue,
             _ => ("new CAs", chaos.command("rotate", "--ca").await),
         };
-        match made {
-            Ok(detail) => chaos.story.count(kind, &detail),
-            Err(error) => chaos
-                .story
-                .tell(format!("a {kind} came to nothing: {error:#}")),
-        }
+        chaos.story.count_change(kind, made);
     }
     Ok(())
 }

@@ -174,12 +174,7 @@ async fn make_changes(chaos: &Chaos<'_>) -> Result {
                 ("scale", chaos.edit(changes::pools(sizes)).await)
             }
         };
-        match made {
-            Ok(detail) => chaos.story.count(kind, &detail),
-            Err(error) => chaos
-                .story
-                .tell(format!("a {kind} came to nothing: {error:#}")),
-        }
+        chaos.story.count_change(kind, made);
     }
     Ok(())
 }

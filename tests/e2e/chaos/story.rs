@@ -26,6 +26,14 @@ impl Story {
         self.tell(format!("{kind}: {detail}"));
     }
 
+    /// Tells of a person's change, which counts only if it was made.
+    pub fn count_change(&self, kind: &'static str, made: Result<String>) {
+        match made {
+            Ok(detail) => self.count(kind, &detail),
+            Err(error) => self.tell(format!("a {kind} came to nothing: {error:#}")),
+        }
+    }
+
     pub fn tally(&self) -> String {
         let counts = self.counts.lock();
         Vec::from_iter(counts.iter().map(|(kind, count)| format!("{kind} {count}"))).join(", ")
