@@ -50,7 +50,7 @@ histories: tools ## Back random histories of a real etcd up, and restore their p
 
 soak: ## Simulate faults, ONLY=consensus, planner, restores, maintenance or primary: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
-		cargo test --locked --lib $(if $(SEED),,--release) -- --nocapture \
+		cargo test --locked --lib $(if $(SEED),,--profile bench) -- --nocapture \
 		$(foreach name,$(or $(ONLY),consensus planner restores maintenance primary),$(if $(filter restores maintenance,$(name)),planner::seeds::$(name),$(name)::seeds::random))
 
 lint: ## Check formatting, Clippy, rustdoc, shell, Lua, the chart, and that the wrapper builds alone

@@ -1,10 +1,11 @@
-//! Times PostgreSQL's failovers, and its throughput, beside Patroni's.
+//! Times PostgreSQL's failovers beside Patroni's, and its throughput beside replication that is set up by hand.
 //!
 //! It needs root, and fails if a target is missed; `docs/performance.md` has the method. Name parts to run only those.
 
 #[path = "../../tests/lab/mod.rs"]
 pub mod lab;
 
+mod by_hand;
 mod patroni;
 
 use std::process::{Command, ExitCode};
@@ -14,6 +15,7 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 use tokio::time::sleep;
 
+use self::by_hand::ByHand;
 use self::lab::full::Stretch;
 use self::lab::{Lab, PATIENCE, Result, Run, eventually, median};
 use self::patroni::Patroni;
@@ -56,10 +58,10 @@ async fn measure(lab: &Lab, runs: impl Fn(&str) -> bool) -> Result<bool> {
             switchovers.push(patroni.gap_in_a_switchover().await?);
         }
     }
-    if runs("pgbench") {
-        all_met &= throughput(&orders, &patroni).await?;
-    }
     patroni.stop();
+    if runs("pgbench") {
+        all_met &= throughput(&orders).await?;
+    }
 
     for (part, event, theirs, target) in [
         ("kill", Event::Kill, &freezes, 0.07),
@@ -146,16 +148,17 @@ async fn gap(orders: &Stretch<'_>, event: Event) -> Result<Duration> {
     world.heal().await.map(|()| commits.longest_gap())
 }
 
-async fn throughput(orders: &Stretch<'_>, patroni: &Patroni<'_>) -> Result<bool> {
+async fn throughput(orders: &Stretch<'_>) -> Result<bool> {
     let (home, _) = orders.primary(&orders.world["east"]).await?;
     let admin = orders.application(home, Some("admin")).await?;
-    let both = async || {
+    let by_hand = ByHand::start(orders, home).await?;
+    let both = || {
         anyhow::Ok([
             (admin.program("pgbench")?, admin.secret["uri"].clone()),
-            patroni.pgbench().await?,
+            (by_hand.program("pgbench")?, by_hand.uri.clone()),
         ])
     };
-    for (mut pgbench, uri) in both().await? {
+    for (mut pgbench, uri) in both()? {
         pgbench
             .args(["--initialize", "--scale=8", &uri])
             .run()
@@ -163,10 +166,11 @@ async fn throughput(orders: &Stretch<'_>, patroni: &Patroni<'_>) -> Result<bool>
     }
     let mut rates = [Vec::new(), Vec::new()];
     for _ in 0..ROUNDS {
-        for ((pgbench, uri), rates) in both().await?.into_iter().zip(&mut rates) {
+        for ((pgbench, uri), rates) in both()?.into_iter().zip(&mut rates) {
             rates.push(rate(pgbench, &uri).await?);
         }
     }
+    by_hand.stop().await?;
     let [ours, theirs] = rates.map(|it| f64::from(median(it)));
     let is_as_fast = report(
         "pgbench",

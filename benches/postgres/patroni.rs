@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +14,6 @@ use serde_json::json;
 use tokio::time::sleep;
 use tokio_postgres::NoTls;
 
-use crate::lab::full::postgres_program;
 use crate::lab::{Lab, PATIENCE, Process, Result, Run, eventually, free_address, http, tools};
 
 pub struct Patroni<'a> {
@@ -175,19 +173,6 @@ impl<'a> Patroni<'a> {
         };
         let (gap, event) = tokio::join!(tokio::time::timeout(PATIENCE * 2, gap), event);
         event.and(Ok(gap?))
-    }
-
-    /// With the address of the primary.
-    pub async fn pgbench(&self) -> Result<(Command, String)> {
-        let mut command = self.lab.tool("env")?;
-        command.arg(postgres_program("pgbench")?);
-        Ok((
-            command,
-            format!(
-                "postgresql://postgres@{}/postgres?sslmode=require",
-                self.primary().await?.server
-            ),
-        ))
     }
 
     pub fn stop(self) {

@@ -99,6 +99,10 @@ pub struct Places {
 pub struct Ended(pub Exit, pub String);
 
 pub async fn execute(args: Args) -> anyhow::Result<()> {
+    if matches!(args, Args::Archive { .. } | Args::Manage { .. }) {
+        // Their buffers come and go so fast that, kept for the usual second, they would double the memory.
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
+    }
     tracing_subscriber::fmt()
         .with_env_filter("error,stretchplane=info")
         .with_writer(std::io::stderr)
@@ -152,8 +156,6 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
             port,
             places,
         } => {
-            // Its buffers come and go so fast that, kept for the usual second, they would double its memory.
-            mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
             places
                 .agent()?
                 .archive(places.setup(), *order, SocketAddr::new(address, port), stop)

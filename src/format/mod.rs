@@ -139,19 +139,26 @@ impl<T: Serialize + DeserializeOwned + JsonSchema + 'static> Shared for T {}
 
 /// Whether a member that reads `format` understands all of `value`.
 pub fn is_readable<T: Shared>(value: &T, format: Format) -> bool {
-    newest_beyond(value, format, |_| true).is_none()
+    beyond(value, format).is_empty()
 }
 
 /// The newest word in `value` that `format` lacks, and that nothing can take the place of.
 pub fn needed_beyond<T: Shared>(value: &T, format: Format) -> Option<&'static Addition> {
-    newest_beyond(value, format, |until| *until == Until::Wait)
+    let needed = beyond(value, format)
+        .into_iter()
+        .filter(|it| it.until == Until::Wait);
+    needed.max_by_key(|addition| addition.format)
 }
 
 /// `value` in the words of `format`, but for those that [`needed_beyond`] finds.
 pub fn lower<T: Shared>(value: T, format: Format) -> T {
-    if is_readable(&value, format) {
-        return value;
+    match is_readable(&value, format) {
+        true => value,
+        false => reword(value, format),
     }
+}
+
+fn reword<T: Shared>(value: T, format: Format) -> T {
     let json = lower_json::<T>(to_json(&value), format);
     serde_json::from_value(json).unwrap_or(value)
 }
@@ -174,20 +181,18 @@ pub fn lower_json<T: Shared>(mut json: Value, format: Format) -> Value {
 /// Say that a member goes back to its earlier version in the middle of a restore. It cannot read the
 /// record whatever is left out, and the others need all of it to finish.
 pub fn lower_if_enough<T: Shared>(value: T, format: Format) -> T {
-    match needed_beyond(&value, format) {
-        Some(_) => value,
-        None => lower(value, format),
+    let found = beyond(&value, format);
+    match found.is_empty() || found.iter().any(|it| it.until == Until::Wait) {
+        true => value,
+        false => reword(value, format),
     }
 }
 
-fn newest_beyond<T: Shared>(
-    value: &T,
-    format: Format,
-    counts: fn(&Until) -> bool,
-) -> Option<&'static Addition> {
+/// The words in `value` that `format` lacks.
+fn beyond<T: Shared>(value: &T, format: Format) -> Vec<&'static Addition> {
     // A group of one version, which is the usual state, pays nothing.
     if format >= Format::NEWEST {
-        return None;
+        return Vec::new();
     }
     // Text is several times cheaper to make than a tree, and mostly shows that no word is there.
     let text = serde_json::to_string(value).unwrap_or_default();
@@ -202,10 +207,10 @@ fn newest_beyond<T: Shared>(
     suspects
         .into_iter()
         .map(|suspect| &places.words[suspect])
-        .filter(|(addition, _)| addition.format > format && counts(&addition.until))
+        .filter(|(addition, _)| addition.format > format)
         .filter(|(_, word)| word.is_in(json.get_or_insert_with(|| to_json(value))))
         .map(|(addition, _)| *addition)
-        .max_by_key(|addition| addition.format)
+        .collect()
 }
 
 fn to_json(value: &impl Serialize) -> Value {

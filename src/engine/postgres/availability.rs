@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::api::Action;
-use crate::plan::observed::{BrokerState, ReplicaState, Survey};
+use crate::plan::observed::{BrokerState, Replica, ReplicaState, Survey};
 use crate::plan::record::{Phase, Replication, Transition};
 use crate::plan::rules::Availability;
 use crate::plan::steps::{Blocker, Permission, unless};
@@ -168,7 +168,7 @@ impl Availability for PrimaryAndStandbys {
     fn takes_settings(&self, survey: &Survey<'_>, broker: &BrokerState<'_>) -> bool {
         match survey.find(|it| self.is_in_charge(survey, it)) {
             Some(primary) => primary.name == broker.name,
-            None => broker.replica().is_some_and(|it| it.incarnation.is_some()),
+            None => broker.replica().is_some_and(Replica::has_data),
         }
     }
 

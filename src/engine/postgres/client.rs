@@ -21,7 +21,7 @@ use super::{MANAGER_PORT, login};
 use crate::api::{Accounts, Action, NodePoolSpec};
 use crate::engine::http1::Http1;
 use crate::engine::{Admin, Error, Fencing, Halt, Link, Probe, Reach, verify};
-use crate::plan::{BrokerView, Fleet};
+use crate::plan::{BrokerView, Fleet, Replica};
 
 const TIME_TO_ANSWER: Duration = Duration::from_secs(3);
 /// Making a database copies its template.
@@ -146,11 +146,8 @@ pub async fn perform(
 ) -> Result<(), Halt> {
     match action {
         Action::Configure { set, .. } => {
-            let has_data = |view: &BrokerView| {
-                view.replica
-                    .as_ref()
-                    .is_some_and(|it| it.incarnation.is_some())
-            };
+            let has_data =
+                |view: &BrokerView| view.replica.as_deref().is_some_and(Replica::has_data);
             let objection: Option<String> = find(
                 reach,
                 pool,

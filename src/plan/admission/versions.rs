@@ -17,21 +17,34 @@ use crate::text::list;
 /// believing it would found an empty one.
 pub fn without_non_readers<'a>(record: Option<&Record>, now: &Situation<'a>) -> Situation<'a> {
     let mut members = now.members.clone();
+    // Only two formats take part, and the newer reads every record.
+    let needs_newest =
+        record.is_some_and(|it| !format::is_readable(it, now.format().max(Format::RELEASED)));
+    let oldest_reader = if needs_newest {
+        Format::NEWEST
+    } else {
+        Format::RELEASED
+    };
     for (name, member) in &mut members {
-        if let Some(presence) = absence(name, member, record) {
+        if let Some(presence) = absence(name, member, record, oldest_reader) {
             member.presence = presence;
         }
     }
     Situation { members, ..*now }
 }
 
-fn absence(name: &MemberName, member: &Member, record: Option<&Record>) -> Option<Presence> {
+fn absence(
+    name: &MemberName,
+    member: &Member,
+    record: Option<&Record>,
+    oldest_reader: Format,
+) -> Option<Presence> {
     let Presence::Seen(report) = &member.presence else {
         return None;
     };
-    let is_too_old = member.format < Format::RELEASED
-        || record.is_some_and(|record| !format::is_readable(record, member.format));
-    if is_too_old || record.is_some_and(|record| report.missed_by(record).is_some()) {
+    if member.format < oldest_reader
+        || record.is_some_and(|record| report.missed_by(record).is_some())
+    {
         return Some(Presence::Dark);
     }
     match report.unwatched {

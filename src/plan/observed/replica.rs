@@ -30,6 +30,12 @@ pub struct Replica {
     pub fault: Option<String>,
 }
 
+impl Replica {
+    pub fn has_data(&self) -> bool {
+        self.incarnation.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ReplicaState {
     /// It has no data that it could start on, or its server will not start.

@@ -175,11 +175,7 @@ impl World {
 
     /// Does as status advises for backups that a founding would pass over.
     pub fn ignore_lineages(&mut self) {
-        let stalled = self
-            .record()
-            .summary
-            .verdicts
-            .remove(&ConditionType::Stalled);
+        let stalled = self.stalled();
         if stalled.is_some_and(|it| it.reason == Reason::BackupsFound) {
             let found = self
                 .store
@@ -193,9 +189,11 @@ impl World {
 
     /// Does as status advises when two groups have changed the engine.
     pub fn choose_this_group(&mut self) {
-        let record = self.record();
-        let stalled = record.summary.verdicts.get(&ConditionType::Stalled);
-        if stalled.is_some_and(|it| it.message.contains("both this group and the old one")) {
+        if self
+            .stalled()
+            .is_some_and(|it| it.message.contains("both this group and the old one"))
+        {
+            let record = self.record();
             self.ledger.has_chosen_a_group = true;
             self.members
                 .iter_mut()
@@ -206,11 +204,7 @@ impl World {
 
     /// Does as status advises for a member that has gone back while a person's command needs the newest format.
     pub fn upgrade_for_what_was_asked(&mut self) {
-        let stalled = self
-            .record()
-            .summary
-            .verdicts
-            .remove(&ConditionType::Stalled);
+        let stalled = self.stalled();
         let is_asked_for = |message: &str| {
             [
                 "Directory",
@@ -382,6 +376,18 @@ impl World {
     pub fn record(&self) -> Record {
         let stored = self.records.get(&self.key);
         stored.map_or_else(Record::default, |it| it.record().unwrap().clone())
+    }
+
+    /// Asked at every tick, so it copies no record.
+    fn stalled(&self) -> Option<Verdict> {
+        let stored = self.records.get(&self.key)?;
+        stored
+            .record()
+            .unwrap()
+            .summary
+            .verdicts
+            .get(&ConditionType::Stalled)
+            .cloned()
     }
 
     pub fn verdict(&self, condition: ConditionType) -> Verdict {

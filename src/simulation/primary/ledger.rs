@@ -20,10 +20,14 @@ pub fn end_of(log: &Log) -> Position {
 
 /// How much of two logs PostgreSQL takes for the same. It knows only their timelines.
 pub fn shared_length(one: &Log, other: &Log) -> usize {
-    one.iter()
-        .zip(other)
-        .take_while(|(one, other)| one.timeline == other.timeline)
-        .count()
+    let mut shared = 0;
+    while let Some((next, same)) = one.get(shared).zip(other.get(shared))
+        && next.timeline == same.timeline
+    {
+        let end = |log: &Log| log.partition_point(|it| it.timeline <= next.timeline);
+        shared = end(one).min(end(other));
+    }
+    shared
 }
 
 #[derive(Default)]

@@ -36,6 +36,19 @@ pub fn postgres_program(name: &str) -> Result<PathBuf> {
     tools::older(&format!("postgres-{}", postgres_major()), name)
 }
 
+impl Node {
+    /// One of PostgreSQL's clients, to be run on this node.
+    pub fn postgres_client(&self, name: &str) -> Result<Command> {
+        let (mut command, program) = (self.command("env"), postgres_program(name)?);
+        // It finds its libraries through /proc, and the node's has no entry for it.
+        let libraries = program.with_file_name("../lib");
+        command
+            .arg(format!("LD_LIBRARY_PATH={}", libraries.display()))
+            .arg(program);
+        Ok(command)
+    }
+}
+
 impl World {
     /// A PostgreSQL with one broker in each member, not yet applied. Its image also has the tag that ends in `-1`.
     pub async fn postgres(&self, name: &str) -> Result<Stretch<'_>> {
@@ -199,16 +212,8 @@ impl Application {
             &format!("{}-{:x}.crt", self.node.name, rand::random::<u32>()),
             &self.secret["ca.crt"],
         )?;
-        let mut command = self.node.command("env");
-        let program = postgres_program(name)?;
-        // It finds its libraries through /proc, and the node's has no entry for it.
-        command.arg(format!(
-            "LD_LIBRARY_PATH={}",
-            program.with_file_name("../lib").display()
-        ));
-        command
-            .arg(format!("PGSSLROOTCERT={}", authority.display()))
-            .arg(program);
+        let mut command = self.node.postgres_client(name)?;
+        command.env("PGSSLROOTCERT", authority);
         Ok(command)
     }
 

@@ -5,11 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::anyhow;
 
-use super::sql::{SUPERUSER, Session, array, identifier, is_full, literal};
+use super::sql::{SUPERUSER, Session, array, identifier, literal};
 use crate::api::Access;
 use crate::engine::postgres::protocol::Login;
 use crate::text::list;
@@ -18,8 +17,22 @@ use crate::text::list;
 pub const MARK: &str = "stretchplane key ";
 const GROUP_MARK: &str = "stretchplane group";
 
-/// Set when the server had no connection left for us. The manager's standing session then frees some.
-pub static NEEDS_ROOM: AtomicBool = AtomicBool::new(false);
+#[derive(Clone, Copy)]
+enum Object {
+    Schema,
+    Table,
+    Sequence,
+}
+
+impl Object {
+    fn keyword(self) -> &'static str {
+        match self {
+            Self::Schema => "schema",
+            Self::Table => "table",
+            Self::Sequence => "sequence",
+        }
+    }
+}
 
 /// Each access, with its privileges on tables and on sequences.
 const PRIVILEGES: [(Access, &str, &str); 2] = [
@@ -49,12 +62,6 @@ fn groups_of(login: &Login) -> impl Iterator<Item = String> {
 }
 
 pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
-    let result = try_to_authorize(socket_folder, logins).await;
-    NEEDS_ROOM.store(result.as_ref().is_err_and(is_full), Relaxed);
-    result
-}
-
-async fn try_to_authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
     let session = Session::open(socket_folder, "postgres").await?;
     // First, so that no trouble with a database keeps a client from being shut out.
     set_roles(&session, logins).await?;
@@ -226,17 +233,17 @@ async fn set_up_database(
                 ", temporary"
             }
         );
-        for (privileges, kind) in [
-            ("usage", "schemas"),
-            (on_tables, "tables"),
-            (on_sequences, "sequences"),
+        for (privileges, object) in [
+            ("usage", Object::Schema),
+            (on_tables, Object::Table),
+            (on_sequences, Object::Sequence),
         ] {
+            let kind = object.keyword();
             script += &format!(
-                "alter default privileges for role {makers} grant {privileges} on {kind} to {group};"
+                "alter default privileges for role {makers} grant {privileges} on {kind}s to {group};"
             );
-            let lacking = session.column(&lacking(kind, privileges, &group)).await?;
+            let lacking = session.column(&lacking(object, privileges, &group)).await?;
             if !lacking.is_empty() {
-                let kind = kind.trim_end_matches('s');
                 script += &format!(
                     "grant {privileges} on {kind} {} to {group};",
                     lacking.join(", ")
@@ -251,17 +258,17 @@ async fn set_up_database(
 ///
 /// A grant on a table waits for any transaction that has altered it, even if it changes nothing. So with
 /// `grant on all tables`, a long migration would hold up every change of a password.
-fn lacking(kind: &str, privileges: &str, group: &str) -> String {
+fn lacking(object: Object, privileges: &str, group: &str) -> String {
     let of_relations = |kinds| {
         let source = format!(
             "pg_namespace as n join pg_class as c on relnamespace = n.oid and relkind in ({kinds})"
         );
         ("c.oid::regclass", "relacl", source)
     };
-    let (name, acl, source) = match kind {
-        "schemas" => ("quote_ident(nspname)", "nspacl", "pg_namespace".to_owned()),
-        "sequences" => of_relations("'S'"),
-        _ => of_relations("'r', 'p', 'v', 'm', 'f'"),
+    let (name, acl, source) = match object {
+        Object::Schema => ("quote_ident(nspname)", "nspacl", "pg_namespace".to_owned()),
+        Object::Sequence => of_relations("'S'"),
+        Object::Table => of_relations("'r', 'p', 'v', 'm', 'f'"),
     };
     format!(
         "select {name} from {source} where nspname !~ '^pg_' and nspname <> 'information_schema'

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -23,6 +24,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::home::Home;
+use super::sql::is_full;
 use super::status::Status;
 use super::{accounts, metrics, trial};
 use crate::api::{Client, Settings};
@@ -226,7 +228,12 @@ async fn authorize(
     if !desk.status.borrow().report.is_healthy {
         return Err(anyhow::anyhow!("it cannot commit").into());
     }
-    accounts::authorize(&desk.file.scratch, &logins).await?;
+    let authorized = accounts::authorize(&desk.file.scratch, &logins).await;
+    desk.status
+        .borrow()
+        .needs_room
+        .store(authorized.as_ref().is_err_and(is_full), Relaxed);
+    authorized?;
     let marks = Some(
         logins
             .into_iter()

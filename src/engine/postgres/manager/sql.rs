@@ -26,8 +26,8 @@ pub struct Row(SimpleQueryRow);
 impl Session {
     pub async fn open(socket_folder: &Path, database: &str) -> anyhow::Result<Self> {
         let session = Self::open_with(socket_folder, database, &[]).await?;
-        // PostgreSQL 16 would refuse this one among the options.
-        let unhurried = "select set_config(name, '0', false) from pg_settings where name = 'transaction_timeout'";
+        // PostgreSQL 16 would refuse this one among the options, and knows no such setting.
+        let unhurried = "select set_config('transaction_timeout', '0', false) where current_setting('transaction_timeout', true) <> '0'";
         session.run(unhurried).await.map(|()| session)
     }
 

@@ -1,6 +1,8 @@
 //! What a manager last found, for those who ask it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -20,6 +22,8 @@ pub struct Status {
     /// The mark of each role of ours that can sign in.
     pub logins: Option<BTreeMap<String, String>>,
     pub gauges: Gauges,
+    /// Set when the server had no connection left for a step. The manager's standing session then frees some.
+    pub needs_room: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Default, PartialEq)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::accounts::{MARK, NEEDS_ROOM};
+use super::accounts::MARK;
 use super::broker::Broker;
 use super::conf::{self, PEER_ROLE, SLOT_PREFIX, slot_of};
 use super::decide::Server;
@@ -102,7 +102,7 @@ impl Broker {
 
     /// An admin may take the connections that are reserved for superusers, and must still be possible to shut out.
     async fn make_room(&mut self) -> anyhow::Result<()> {
-        if !NEEDS_ROOM.swap(false, Relaxed) {
+        if !self.status.borrow().needs_room.swap(false, Relaxed) {
             return Ok(());
         }
         self.rows(&format!(

@@ -32,7 +32,7 @@ impl<'s, 'a> Draft<'s, 'a> {
             return false;
         };
         let word = self.word_of(primary);
-        if survey.fleet.cluster_id().is_none() && word.is_some_and(|it| it.incarnation.is_none()) {
+        if survey.fleet.cluster_id().is_none() && word.is_some_and(|it| !it.has_data()) {
             // Nothing has been committed yet.
             self.next.timeline += 1;
             self.next.transition = Some(Transition::Founding { founder: None });
