@@ -29,7 +29,7 @@ check: lint ## Run the lint, and the tests that need no cluster
 test: tools ## Run every test that this machine can, but for the long ones with pods; ONLY=TEXT picks by name
 	cargo test --locked --no-fail-fast -- $(ONLY)
 
-e2e alerts chaos: export STRETCHPLANE_TEST_LONG := 1
+e2e alerts chaos histories: export STRETCHPLANE_TEST_LONG := 1
 
 e2e: tools ## Run all the tests that need pods, and so root; REDPANDA_IMAGE=NAME adds a real Redpanda
 ifneq ($(REDPANDA_IMAGE),)
@@ -44,9 +44,13 @@ alerts: tools ## Make each alert's fault on real clusters, and see a real Promet
 chaos: tools ## Mix faults and changes on real clusters for MINUTES=M, from SEED=N, and check the promises; ENGINE=postgres
 	STRETCHPLANE_SEED=$(SEED) STRETCHPLANE_MINUTES=$(MINUTES) cargo test --locked --test e2e -- chaos::$(if $(filter postgres,$(ENGINE)),postgres,no_promise)
 
-histories: tools ## Back random histories of a real etcd up, and restore their points: SEEDS=N of them from FIRST_SEED
+histories: tools ## Back random histories of a real etcd up, and restore their points: SEEDS=N of them from FIRST_SEED; ENGINE=postgres
+ifeq ($(ENGINE),postgres)
+	STRETCHPLANE_SEEDS=$(or $(SEEDS),5) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) cargo test --locked --test e2e -- postgres::histories::
+else
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),500) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_POINTS=$(POINTS) \
 		cargo test --locked --test light -- --test-threads=8 agent::histories::
+endif
 
 soak: ## Simulate faults, ONLY=consensus, planner, restores, maintenance or primary: SEEDS=N of them from FIRST_SEED, or replay SEED=N
 	STRETCHPLANE_SEEDS=$(or $(SEEDS),100000) STRETCHPLANE_FIRST_SEED=$(FIRST_SEED) STRETCHPLANE_SEED=$(SEED) \
@@ -87,7 +91,7 @@ bench-wrapper:
 
 # These measure the binary that ships. The program that drives it needs no second release build.
 bench-%: binary
-	@$(INSTALL) clusters $(if $(filter outage roll scale recovery postgres,$*),pods) $(if $(filter postgres,$*),postgres patroni) $(if $(filter recovery,$*),stores)
+	@$(INSTALL) clusters $(if $(filter outage roll scale recovery postgres,$*),pods) $(if $(filter postgres,$*),postgres patroni) $(if $(filter recovery postgres,$*),stores)
 	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences

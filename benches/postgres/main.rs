@@ -1,11 +1,14 @@
-//! Times PostgreSQL's failovers beside Patroni's, and its throughput beside replication that is set up by hand.
+//! Times PostgreSQL's failovers beside Patroni's, and its throughput, backups and restores beside doing it by hand.
 //!
 //! It needs root, and fails if a target is missed; `docs/performance.md` has the method. Name parts to run only those.
 
 #[path = "../../tests/lab/mod.rs"]
 pub mod lab;
 
+mod backups;
 mod by_hand;
+mod by_script;
+mod moving_in;
 mod patroni;
 
 use std::process::{Command, ExitCode};
@@ -16,11 +19,20 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use self::by_hand::ByHand;
-use self::lab::full::Stretch;
-use self::lab::{Lab, PATIENCE, Result, Run, eventually, median};
-use self::patroni::Patroni;
+use self::lab::full::{Patroni, Stretch, World};
+use self::lab::{Lab, PATIENCE, Result, Run, Targets, eventually, median};
 
-const PARTS: [&str; 5] = ["cut", "150ms", "kill", "switchover", "pgbench"];
+const PARTS: [&str; 9] = [
+    "cut",
+    "150ms",
+    "kill",
+    "switchover",
+    "pgbench",
+    "archiving",
+    "snapshot",
+    "restore",
+    "import",
+];
 const ROUNDS: usize = 5;
 const ROUNDS_OF_PATRONI: usize = 3;
 
@@ -35,32 +47,66 @@ fn main() -> ExitCode {
     // If there is an obstacle, `world` reports it.
     let _ = lab::full::enter_network();
     lab::run_alone("postgres", async |lab| {
-        let is_met = measure(&lab, lab::chosen_parts(&PARTS)?).await?;
-        ensure!(is_met, "a target was missed");
-        Ok(())
+        let (runs, world, mut targets) = (
+            lab::chosen_parts(&PARTS)?,
+            lab.world().await?,
+            Targets::default(),
+        );
+        let (of_failovers, of_backups) = PARTS.split_at(5);
+        if of_failovers.iter().any(|it| runs(it)) {
+            let orders = found(&world, "orders").await?;
+            measure(&lab, &orders, &runs, &mut targets).await?;
+            delete(&orders).await?;
+        }
+        if of_backups.iter().any(|it| runs(it)) {
+            backups::measure(&lab, found(&world, "large").await?, &runs, &mut targets).await?;
+        }
+        targets.all_met()
     })
 }
 
-async fn measure(lab: &Lab, runs: impl Fn(&str) -> bool) -> Result<bool> {
-    let world = lab.world().await?;
-    let mut orders = world.postgres("orders").await?;
+async fn found<'a>(world: &'a World, name: &str) -> Result<Stretch<'a>> {
+    let mut orders = world.postgres(name).await?;
     orders.spec["clients"] = json!([{"name": "admin", "admin": true}]);
     orders.apply(&world["east"]).await?;
     orders.ready().await?;
+    Ok(orders)
+}
 
-    let (patroni, mut all_met) = (Patroni::start(lab).await?, true);
+/// So that it takes no CPU from what is timed next.
+async fn delete(orders: &Stretch<'_>) -> Result {
+    let world = orders.world;
+    world["east"]
+        .delete("stretchclusters", &world.namespace, &orders.name)
+        .await?;
+    eventually("its pods to go", PATIENCE * 2, async || {
+        for node in &world.nodes {
+            ensure!(orders.pods(node).await?.is_empty());
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn measure(
+    lab: &Lab,
+    orders: &Stretch<'_>,
+    runs: impl Fn(&str) -> bool,
+    targets: &mut Targets,
+) -> Result {
+    let (world, patroni) = (orders.world, Patroni::start(lab).await?);
     let (mut freezes, mut switchovers) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS_OF_PATRONI {
         if ["cut", "150ms", "kill"].into_iter().any(&runs) {
-            freezes.push(patroni.gap_after_a_freeze().await?);
+            freezes.push(patroni::gap_after_a_freeze(&patroni).await?);
         }
         if runs("switchover") {
-            switchovers.push(patroni.gap_in_a_switchover().await?);
+            switchovers.push(patroni::gap_in_a_switchover(&patroni).await?);
         }
     }
     patroni.stop();
     if runs("pgbench") {
-        all_met &= throughput(&orders).await?;
+        throughput(orders, targets).await?;
     }
 
     for (part, event, theirs, target) in [
@@ -82,28 +128,11 @@ async fn measure(lab: &Lab, runs: impl Fn(&str) -> bool) -> Result<bool> {
         };
         let mut gaps = Vec::new();
         for _ in 0..ROUNDS {
-            gaps.push(gap(&orders, event).await?);
+            gaps.push(gap(orders, event).await?);
         }
-        let [ours, theirs] = [&gaps, theirs].map(|it| median(it.clone()).as_secs_f64());
-        all_met &= report(
-            part,
-            format!(
-                "{ours:.2} s of {gaps:.2?}, against {theirs:.2} s: {:.2}",
-                ours / theirs
-            ),
-            target,
-            ours / theirs <= target,
-        );
+        targets.compare(part, gaps, theirs.clone(), target);
     }
-    Ok(all_met)
-}
-
-fn report(part: &str, figures: String, target: f64, is_met: bool) -> bool {
-    println!(
-        "{part:<11} {figures} (target {target}: {})",
-        if is_met { "met" } else { "MISSED" }
-    );
-    is_met
+    Ok(())
 }
 
 /// The longest time between two commits, through the Service of a member that does not have the primary.
@@ -148,8 +177,8 @@ async fn gap(orders: &Stretch<'_>, event: Event) -> Result<Duration> {
     world.heal().await.map(|()| commits.longest_gap())
 }
 
-async fn throughput(orders: &Stretch<'_>) -> Result<bool> {
-    let (home, _) = orders.primary(&orders.world["east"]).await?;
+async fn throughput(orders: &Stretch<'_>, targets: &mut Targets) -> Result {
+    let (home, primary) = orders.primary(&orders.world["east"]).await?;
     let admin = orders.application(home, Some("admin")).await?;
     let by_hand = ByHand::start(orders, home).await?;
     let both = || {
@@ -171,22 +200,23 @@ async fn throughput(orders: &Stretch<'_>) -> Result<bool> {
         }
     }
     by_hand.stop().await?;
-    let [ours, theirs] = rates.map(|it| f64::from(median(it)));
-    let is_as_fast = report(
-        "pgbench",
-        format!("{ours} a second, against {theirs}: {:.2}", ours / theirs),
-        0.95,
-        ours / theirs >= 0.95,
-    );
-
-    let peak = r"select substring(pg_read_file('/proc/1/status') from 'VmHWM:\s*(\d+)')";
-    let peak = admin.query(peak).await?.concat().parse::<f64>()? / 1024.0;
-    Ok(report(
-        "manager",
-        format!("{peak:.1} MiB at its peak"),
-        20.0,
+    judge_rates("pgbench, against replication by hand", rates, 0.95, targets);
+    let peak = home.peak_memory(&primary).await?;
+    targets.judge(
+        format!("the manager's memory: {peak:.1} MiB; at most 20"),
         peak <= 20.0,
-    ) && is_as_fast)
+    );
+    Ok(())
+}
+
+fn judge_rates(what: &str, rates: [Vec<u32>; 2], least: f64, targets: &mut Targets) {
+    println!("{what}: {rates:?}");
+    let [ours, theirs] = rates.map(|it| f64::from(median(it)));
+    let ratio = ours / theirs;
+    targets.judge(
+        format!("{what}: {ours} a second against {theirs}, {ratio:.2} times; at least {least}"),
+        ratio >= least,
+    );
 }
 
 async fn rate(mut pgbench: Command, uri: &str) -> Result<u32> {

@@ -1,212 +1,57 @@
-//! The peer: three real Patronis and one etcd on loopback, at the fastest timers that Patroni allows.
+//! The gaps in the peer's commits.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
 use futures::StreamExt;
 use futures::stream::select_all;
-use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
+use rustix::process::Signal;
 use tokio::time::sleep;
-use tokio_postgres::NoTls;
 
-use crate::lab::{Lab, PATIENCE, Process, Result, Run, eventually, free_address, http, tools};
+use crate::lab::full::{Patroni, PatroniNode};
+use crate::lab::{PATIENCE, Result, Run};
 
-pub struct Patroni<'a> {
-    lab: &'a Lab,
-    nodes: Vec<Node>,
+pub async fn gap_after_a_freeze(patroni: &Patroni<'_>) -> Result<Duration> {
+    let primary = patroni.primary().await?;
+    let gap = gap_around(patroni, primary, async { primary.signal(Signal::STOP) }).await;
+    primary.signal(Signal::CONT).and(gap)
 }
 
-struct Node {
-    process: Arc<Process>,
-    api: SocketAddr,
-    server: SocketAddr,
-}
-
-impl<'a> Patroni<'a> {
-    /// Its servers have TLS, and the settings that ours have by default.
-    pub async fn start(lab: &'a Lab) -> Result<Self> {
-        let (store, mut etcd) = (free_address()?, lab.tool("etcd")?);
-        etcd.arg("--data-dir").arg(lab.dir().join("patroni-etcd"));
-        etcd.args(
-            ["listen-client", "advertise-client"].map(|it| format!("--{it}-urls=http://{store}")),
-        );
-        lab.spawn(
-            "patroni-etcd",
-            etcd.arg(format!("--listen-peer-urls=http://{}", free_address()?)),
-        )?;
-
-        let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let (certificate, key) = (
-            lab.write("patroni.crt", identity.cert.pem())?,
-            lab.write("patroni.key", identity.signing_key.serialize_pem())?,
-        );
-        fs::set_permissions(&key, fs::Permissions::from_mode(0o600))?;
-        let (program, mut nodes) = (tools::older("patroni", "patroni")?, Vec::new());
-        for name in ["one", "two", "three"] {
-            let (api, server) = (free_address()?, free_address()?);
-            let config = json!({
-                "scope": "orders",
-                "name": name,
-                "restapi": {"listen": api, "connect_address": api},
-                "etcd3": {"hosts": store},
-                "bootstrap": {"dcs": {
-                    "ttl": 20, "loop_wait": 1, "retry_timeout": 3,
-                    "synchronous_mode": "quorum", "synchronous_mode_strict": true,
-                    "postgresql": {"use_pg_rewind": true, "parameters": {"wal_level": "logical"}},
-                }},
-                "postgresql": {
-                    "listen": server, "connect_address": server, "bin_dir": program.parent(),
-                    "data_dir": lab.dir().join(format!("patroni-{name}")), "pgpass": lab.dir().join(format!("pgpass-{name}")),
-                    "parameters": {"unix_socket_directories": "", "ssl": "on", "ssl_cert_file": certificate, "ssl_key_file": key},
-                    "pg_hba": ["host all all 127.0.0.0/8 trust", "host replication all 127.0.0.0/8 trust"],
-                    "authentication": {"superuser": {"username": "postgres"}, "replication": {"username": "replicator"}},
-                },
-            });
-            // PostgreSQL will not run as root, and would outlive a Patroni that is killed.
-            let mut command = lab.tool("unshare")?;
-            command.args([
-                "--user",
-                "--map-user=nobody",
-                "--map-group=65534",
-                "--pid",
-                "--kill-child",
-                "--mount-proc",
-            ]);
-            command
-                .arg(&program)
-                .arg(lab.write(&format!("patroni-{name}.yaml"), config.to_string())?);
-            nodes.push(Node {
-                process: lab.spawn(&format!("patroni-{name}"), &mut command)?,
-                api,
-                server,
-            });
-        }
-        let patroni = Self { lab, nodes };
-        patroni
-            .primary()
-            .await?
-            .query("create table commits ()")
-            .await?;
-        Ok(patroni)
-    }
-
-    /// Waits until both standbys count towards its commits, and Patroni has recorded that.
-    async fn primary(&self) -> Result<&Node> {
-        eventually("Patroni to settle", PATIENCE * 3, async || {
-            let cluster: serde_json::Value =
-                serde_json::from_str(&http::get(self.nodes[0].api, "/cluster").await?)?;
-            let having = |role: &'static str| {
-                cluster["members"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter(move |it| it["role"] == role)
-            };
-            ensure!(
-                having("quorum_standby")
-                    .filter(|it| it["state"] == "streaming")
-                    .count()
-                    == 2,
-                "{cluster}"
-            );
-            let leader = having("leader").next().context("none leads")?;
-            self.nodes
-                .iter()
-                .find(|it| leader["port"] == it.server.port())
-                .context("it is none of ours")
-        })
-        .await
-    }
-
-    pub async fn gap_after_a_freeze(&self) -> Result<Duration> {
-        let primary = self.primary().await?;
-        let gap = self
-            .gap_around(primary, async { primary.signal(Signal::STOP) })
-            .await;
-        primary.signal(Signal::CONT).and(gap)
-    }
-
-    pub async fn gap_in_a_switchover(&self) -> Result<Duration> {
-        let (primary, mut control) = (self.primary().await?, self.lab.tool("env")?);
+pub async fn gap_in_a_switchover(patroni: &Patroni<'_>) -> Result<Duration> {
+    let (primary, mut control) = (patroni.primary().await?, patroni.control()?);
+    gap_around(patroni, primary, async {
         control
-            .arg(tools::older("patroni", "patronictl")?)
-            .arg("--config-file")
-            .arg(self.lab.dir().join("patroni-one.yaml"));
-        self.gap_around(primary, async {
-            control
-                .args(["switchover", "--force"])
-                .run()
-                .await
-                .map(drop)
-        })
-        .await
-    }
-
-    /// From the old primary's last commit to another's first. A client for each node tries all the time.
-    async fn gap_around(
-        &self,
-        primary: &Node,
-        event: impl Future<Output = Result>,
-    ) -> Result<Duration> {
-        let mut commits = select_all(self.nodes.iter().map(|node| {
-            let attempts = futures::stream::repeat(()).filter_map(async move |()| {
-                sleep(Duration::from_millis(50)).await;
-                node.query("insert into commits default values")
-                    .await
-                    .ok()
-                    .map(|()| node.server)
-            });
-            attempts.boxed_local()
-        }));
-        commits.next().await;
-        let gap = async {
-            let mut last = Instant::now();
-            while commits.next().await == Some(primary.server) {
-                last = Instant::now();
-            }
-            last.elapsed()
-        };
-        let (gap, event) = tokio::join!(tokio::time::timeout(PATIENCE * 2, gap), event);
-        event.and(Ok(gap?))
-    }
-
-    pub fn stop(self) {
-        self.nodes.iter().for_each(|node| node.process.kill());
-    }
+            .args(["switchover", "--force"])
+            .run()
+            .await
+            .map(drop)
+    })
+    .await
 }
 
-impl Node {
-    async fn query(&self, statement: &str) -> Result {
-        let (client, connection) = tokio_postgres::connect(
-            &format!("postgresql://postgres@{}/postgres", self.server),
-            NoTls,
-        )
-        .await?;
-        tokio::spawn(connection);
-        Ok(client.batch_execute(statement).await?)
-    }
-
-    /// Signals every process in the user namespace that was made for it.
-    fn signal(&self, signal: Signal) -> Result {
-        let namespace_of = |process: &str| fs::read_link(format!("/proc/{process}/ns/user"));
-        let namespace = namespace_of(&self.process.id().to_string())?;
-        ensure!(
-            namespace != namespace_of("self")?,
-            "it has no namespace of its own"
-        );
-        for entry in fs::read_dir("/proc")? {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            let id = name.parse().ok().and_then(Pid::from_raw);
-            if let Some(id) = id.filter(|_| namespace_of(&name).is_ok_and(|it| it == namespace)) {
-                // It may have ended meanwhile.
-                let _ = kill_process(id, signal);
-            }
+/// From the old primary's last commit to another's first. A client for each node tries all the time.
+async fn gap_around(
+    patroni: &Patroni<'_>,
+    primary: &PatroniNode,
+    event: impl Future<Output = Result>,
+) -> Result<Duration> {
+    let mut commits = select_all(patroni.nodes.iter().map(|node| {
+        let attempts = futures::stream::repeat(()).filter_map(async move |()| {
+            sleep(Duration::from_millis(50)).await;
+            node.query("insert into commits default values")
+                .await
+                .ok()
+                .map(|()| node.server)
+        });
+        attempts.boxed_local()
+    }));
+    commits.next().await;
+    let gap = async {
+        let mut last = Instant::now();
+        while commits.next().await == Some(primary.server) {
+            last = Instant::now();
         }
-        Ok(())
-    }
+        last.elapsed()
+    };
+    let (gap, event) = tokio::join!(tokio::time::timeout(PATIENCE * 2, gap), event);
+    event.and(Ok(gap?))
 }

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::time::{interval, sleep};
+use tokio::time::interval;
 
+use crate::ROUNDS;
 use crate::lab::light::{Agent, Etcd};
-use crate::lab::{Lab, Process, Result, Run, S3};
+use crate::lab::{Lab, Process, Result, Run, S3, Targets, timed};
 use crate::load::Client;
-use crate::{ROUNDS, Targets, curl, plain, timed};
 
 /// For two times that differ by little more than their noise.
 const CLOSE_ROUNDS: usize = 9;
@@ -26,7 +26,7 @@ pub async fn measure(
     targets: &mut Targets,
 ) -> Result {
     let folder = format!("of-{megabytes}");
-    let (agent, archiver) = archive(s3, etcd, plain(s3, &folder)).await?;
+    let (agent, archiver) = archive(s3, etcd, s3.in_plain_http(&folder)).await?;
     if megabytes == 500 {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for round in 1..=ROUNDS {
@@ -51,8 +51,8 @@ pub async fn measure(
 }
 
 pub async fn encryption(lab: &Lab, s3: &S3, etcd: &Etcd, targets: &mut Targets) -> Result {
-    let (open, first) = archive(s3, etcd, plain(s3, "open")).await?;
-    let mut backup = plain(s3, "sealed");
+    let (open, first) = archive(s3, etcd, s3.in_plain_http("open")).await?;
+    let mut backup = s3.in_plain_http("sealed");
     backup["encryptionSecretName"] = json!("sealing");
     let sealed = etcd.agent(s3, backup).await?;
     std::fs::write(
@@ -102,7 +102,7 @@ async fn snapshot_by_hand(lab: &Lab, s3: &S3, etcd: &Etcd) -> Result<Duration> {
         .arg(&file)
         .run()
         .await?;
-    curl(lab, s3, "by-hand.db")?
+    s3.curl(lab, "by-hand.db")?
         .arg("--upload-file")
         .arg(&file)
         .run()
@@ -112,7 +112,6 @@ async fn snapshot_by_hand(lab: &Lab, s3: &S3, etcd: &Etcd) -> Result<Duration> {
     Ok(took)
 }
 
-/// By the store's own listing, ten times a second.
 async fn lag(s3: &S3, folder: &str, etcd: &Etcd) -> Result<Duration> {
     let (mut client, acknowledged, began) = (
         Client::plain(etcd.address).await?,
@@ -128,35 +127,11 @@ async fn lag(s3: &S3, folder: &str, etcd: &Etcd) -> Result<Duration> {
         }
         anyhow::Ok(())
     };
-    let look = async {
-        let mut ages = Vec::new();
-        while began.elapsed() < WRITING_TIME {
-            let names = s3.names(folder, ".pb.zst").await?;
-            let last = |name: &String| {
-                name.rsplit('/')
-                    .next()?
-                    .split('-')
-                    .nth(1)?
-                    .parse::<i64>()
-                    .ok()
-            };
-            let stored = names.iter().filter_map(last).max().unwrap_or(0);
-            let oldest = acknowledged
-                .lock()
-                .iter()
-                .find(|(revision, _)| *revision > stored)
-                .map(|it| it.1);
-            ages.push(oldest.map_or(Duration::ZERO, |time| time.elapsed()));
-            sleep(Duration::from_millis(100)).await;
-        }
-        anyhow::Ok(ages)
-    };
-    let ((), mut ages) = tokio::try_join!(write, look)?;
+    let ((), lag) = tokio::try_join!(write, s3.lag(folder, &acknowledged, WRITING_TIME))?;
     let rate = acknowledged.lock().len() as f64 / WRITING_TIME.as_secs_f64();
     ensure!(
         rate >= 0.99 * f64::from(WRITES_A_SECOND),
         "only {rate} writes a second were made"
     );
-    ages.sort();
-    Ok(ages[ages.len() * 99 / 100])
+    Ok(lag)
 }

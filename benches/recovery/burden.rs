@@ -8,9 +8,9 @@ use tokio::time::sleep;
 
 use crate::archiving::archive;
 use crate::lab::light::{Etcd, Mood};
-use crate::lab::{Lab, Process, Result, S3};
+use crate::lab::{Lab, Process, Result, S3, Targets, median};
 use crate::load::{BULK_VALUE, Client};
-use crate::{MEGABYTE, Targets, median, plain, start_etcd};
+use crate::{MEGABYTE, start_etcd};
 
 const WAITING_BYTES: usize = 200 * MEGABYTE as usize;
 /// Long enough for several of the agent's attempts.
@@ -61,7 +61,7 @@ pub async fn memory_in_an_outage(lab: &Lab, s3: &S3, targets: &mut Targets) -> R
 
 pub async fn longest_write(s3: &S3, etcd: &Etcd, targets: &mut Targets) -> Result {
     let mut client = Client::plain(etcd.address).await?;
-    let (agent, archiver) = archive(s3, etcd, plain(s3, "pauses")).await?;
+    let (agent, archiver) = archive(s3, etcd, s3.in_plain_http("pauses")).await?;
     let (mut with, mut without) = (Vec::new(), Vec::new());
     for round in 1..=ROUNDS {
         // The store shares the broker's disk here, and what it has yet to write is not this round's.

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use crate::archiving::archive;
 use crate::lab::light::{Agent, Etcd};
-use crate::lab::{Lab, PATIENCE, Result, Run, S3, eventually};
+use crate::lab::{Lab, PATIENCE, Result, Run, S3, Targets, eventually, median, timed};
 use crate::load::Client;
-use crate::{MEGABYTE, Targets, median, plain, start_etcd, timed};
+use crate::{MEGABYTE, start_etcd};
 
 const ROUNDS: usize = 3;
 
@@ -20,7 +20,7 @@ pub async fn size(s3: &S3, etcd: &Etcd, targets: &mut Targets) -> Result {
         let mut client = Client::plain(etcd.address).await?;
         client.fill_to(megabytes * MEGABYTE).await?;
         let folder = format!("size-{megabytes}");
-        let (agent, archiver) = archive(s3, etcd, plain(s3, &folder)).await?;
+        let (agent, archiver) = archive(s3, etcd, s3.in_plain_http(&folder)).await?;
         let (mut snapshots, mut restores, mut restoring) = (Vec::new(), Vec::new(), 0);
         for round in 1..=ROUNDS {
             snapshots.push(timed(agent.snapshot(round)).await?);
@@ -47,7 +47,7 @@ pub async fn size(s3: &S3, etcd: &Etcd, targets: &mut Targets) -> Result {
 pub async fn histories(lab: &Lab, s3: &S3, targets: &mut Targets) -> Result {
     let etcd = start_etcd(lab, "extremes").await?;
     let mut client = Client::plain(etcd.address).await?;
-    let (agent, archiver) = archive(s3, &etcd, plain(s3, "extremes")).await?;
+    let (agent, archiver) = archive(s3, &etcd, s3.in_plain_http("extremes")).await?;
     let mut judge = async |what: &str| {
         let revision = etcd.revision().await?;
         let offered = async || agent.find(json!({"Revision": revision})).await;

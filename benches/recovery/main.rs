@@ -12,14 +12,12 @@ mod load;
 mod restoring;
 
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use serde_json::{Value, json};
 
 use self::lab::full::HUB;
 use self::lab::light::Etcd;
-use self::lab::{Lab, Result, Run, S3, median, tools};
+use self::lab::{Lab, Result, Run, Targets, tools};
 use self::load::Client;
 
 const MEGABYTE: u64 = 1_000_000;
@@ -74,74 +72,12 @@ fn main() -> ExitCode {
             "load average: {}",
             load.split(' ').next().unwrap_or_default()
         );
-        ensure!(
-            targets.missed.is_empty(),
-            "missed: {}",
-            targets.missed.join("; ")
-        );
-        Ok(())
+        targets.all_met()
     })
-}
-
-#[derive(Default)]
-struct Targets {
-    missed: Vec<String>,
-}
-
-impl Targets {
-    fn judge(&mut self, figure: String, is_met: bool) {
-        println!("{figure}{}", if is_met { "" } else { "  MISSED" });
-        self.missed.extend((!is_met).then_some(figure));
-    }
-
-    fn compare(&mut self, what: &str, ours: Vec<Duration>, theirs: Vec<Duration>, most: f64) {
-        println!("{what}: {ours:.1?} against {theirs:.1?}");
-        self.ratio(what, median(ours), median(theirs), most);
-    }
-
-    fn ratio(&mut self, what: &str, ours: Duration, theirs: Duration, most: f64) {
-        let ratio = ours.div_duration_f64(theirs);
-        let figure =
-            format!("{what}: {ours:.1?} against {theirs:.1?}, {ratio:.2} times; at most {most}");
-        self.judge(figure, ratio <= most);
-    }
 }
 
 async fn start_etcd(lab: &Lab, name: &str) -> Result<Etcd> {
     let (program, data) = (tools::find("etcd")?, lab.dir().join(name));
     lab.etcd(&program, &data, &["--quota-backend-bytes=8000000000"])
         .await
-}
-
-/// A place in the store, over plain HTTP, as the baselines use it.
-fn plain(s3: &S3, path: &str) -> Value {
-    let mut store = s3.at(path);
-    store["endpoint"] = json!(format!("http://{}", s3.address));
-    store
-}
-
-async fn timed(work: impl Future<Output = Result>) -> Result<Duration> {
-    let began = Instant::now();
-    work.await.map(|()| began.elapsed())
-}
-
-/// `curl` for one object, as a person's script would call it. It hashes nothing.
-fn curl(lab: &Lab, s3: &S3, name: &str) -> Result<std::process::Command> {
-    let [(_, id), (_, secret)] = S3::KEYS;
-    let mut curl = lab.tool("curl")?;
-    curl.args([
-        "--silent",
-        "--show-error",
-        "--fail",
-        "--aws-sigv4",
-        "aws:amz:us-east-1:s3",
-    ]);
-    curl.args([
-        "--user",
-        &format!("{id}:{secret}"),
-        "--header",
-        "x-amz-content-sha256: UNSIGNED-PAYLOAD",
-    ]);
-    curl.arg(s3.url.replace("s3:/", &format!("http://{}", s3.address)) + "/" + name);
-    Ok(curl)
 }

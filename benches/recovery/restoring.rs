@@ -9,9 +9,8 @@ use futures::future::try_join_all;
 use serde_json::json;
 
 use crate::lab::full::{Node, Stretch, World};
-use crate::lab::{self, Lab, PATIENCE, Result, Run, S3, eventually};
+use crate::lab::{self, Lab, PATIENCE, Result, Run, S3, Targets, eventually, median};
 use crate::load::Client;
-use crate::{Targets, curl, median, plain};
 
 const ROUNDS: usize = 7;
 const REPLAYED: u32 = 20_000;
@@ -19,14 +18,14 @@ const REPLAYED: u32 = 20_000;
 pub async fn measure(lab: &Lab, snapshot: &Path, targets: &mut Targets) -> Result {
     let world = lab.world().await?;
     let (s3, east) = (world.store().await?, &world["east"]);
-    curl(lab, &s3, "seed.db")?
+    s3.curl(lab, "seed.db")?
         .arg("--upload-file")
         .arg(snapshot)
         .run()
         .await?;
     let mut orders = world.etcd("orders");
-    orders.spec["source"] = json!({"snapshot": plain(&s3, "seed.db")});
-    orders.spec["backup"] = plain(&s3, "orders");
+    orders.spec["source"] = json!({"snapshot": s3.in_plain_http("seed.db")});
+    orders.spec["backup"] = s3.in_plain_http("orders");
     // A verification would run beside whatever is being timed.
     orders.spec["backup"]["verifySchedule"] = json!("");
     orders.apply(east).await?;
@@ -99,7 +98,7 @@ async fn by_script(lab: &Lab, world: &World, s3: &S3, round: usize) -> Result<Du
     std::fs::create_dir(&folder)?;
 
     let began = Instant::now();
-    curl(lab, s3, "seed.db")?
+    s3.curl(lab, "seed.db")?
         .arg("--output")
         .arg(folder.join("seed.db"))
         .run()

@@ -2035,6 +2035,10 @@ spec:
                           list` shows them.
                         maxLength: 16
                         type: string
+                      lsn:
+                        description: PostgreSQL's LSN to go back to, such as 16/B374D848.
+                        maxLength: 32
+                        type: string
                       proxy:
                         description: An HTTP proxy for the store alone, such as http://proxy:3128.
                         maxLength: 512
@@ -2045,7 +2049,9 @@ spec:
                         pattern: ^[-A-Za-z0-9_]*$
                         type: string
                       revision:
-                        description: etcd's revision to go back to. With neither this nor time, it is the latest.
+                        description: >-
+                          etcd's revision to go back to. With none of revision, lsn and time, it is the
+                          latest.
                         format: int64
                         minimum: 1.0
                         type: integer
@@ -2082,6 +2088,21 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  server:
+                    description: >-
+                      A running PostgreSQL, which is copied and then followed until `stretchplane
+                      promote`.
+                    properties:
+                      secretName:
+                        description: >-
+                          A Secret in each member with brokers. Its key `uri` signs in, and `ca.crt` may
+                          have the server's CA.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - secretName
+                    type: object
                   snapshot:
                     description: One file from `etcdctl snapshot save`, k3s or kubeadm.
                     properties:
@@ -2125,10 +2146,8 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-validations:
-                - message: set exactly one of backup and snapshot, or ignoreLineages alone
-                  rule: >-
-                    has(self.backup) != has(self.snapshot) || (!has(self.backup) &&
-                    size(self.?ignoreLineages.orValue([])) > 0)
+                - message: set exactly one of backup, snapshot and server, or ignoreLineages alone
+                  rule: "[has(self.backup), has(self.snapshot), has(self.server)].exists_one(it, it) || (!has(self.backup) && !has(self.snapshot) && !has(self.server) && size(self.?ignoreLineages.orValue([])) > 0)"
               storage:
                 description: Each broker's volume.
                 properties:
@@ -2195,18 +2214,14 @@ spec:
               rule: "(has(self.networking) && has(self.networking.mode) ? self.networking.mode : 'Flat') == (has(oldSelf.networking) && has(oldSelf.networking.mode) ? oldSelf.networking.mode : 'Flat')"
             - message: tls.enabled cannot be changed; make a new StretchCluster and move the data
               rule: self.?tls.?enabled.orValue(true) == oldSelf.?tls.?enabled.orValue(true)
-            - message: backup is for etcd only; Redpanda has its own Tiered Storage, set in spec.config
+            - message: >-
+                backup is for etcd and PostgreSQL only; Redpanda has its own Tiered Storage,
+                set in spec.config
               rule: self.engine != "redpanda" || !has(self.backup)
-            - message: source is for etcd only; Redpanda has its own Tiered Storage, set in spec.config
+            - message: >-
+                source is for etcd and PostgreSQL only; Redpanda has its own Tiered Storage,
+                set in spec.config
               rule: self.engine != "redpanda" || !has(self.source)
-            - message: >-
-                backup is for etcd only; PostgreSQL does not have it yet, so use pg_dump or
-                pg_basebackup as an admin client
-              rule: self.engine != "postgres" || !has(self.backup)
-            - message: >-
-                source is for etcd only; PostgreSQL does not have it yet, so use pg_dump or
-                pg_basebackup as an admin client
-              rule: self.engine != "postgres" || !has(self.source)
             - message: clients and sharedClient need TLS, as a client is known by its certificate
               rule: >-
                 self.?tls.?enabled.orValue(true) || (size(self.?clients.orValue([])) == 0 &&

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::moment::moment;
+use super::numbering::{Numbering, lsn};
 use super::quantity::Resources;
 use super::schedule::Schedule;
 use super::store::Store;
@@ -112,6 +113,9 @@ pub struct Source {
     /// One file from `etcdctl snapshot save`, k3s or kubeadm.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<SnapshotSource>,
+    /// A running PostgreSQL, which is copied and then followed until `stretchplane promote`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<ServerSource>,
     /// Backups of this name, in the store of spec.backup, that a new engine may go without.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), inner(length(max = 32)))]
@@ -123,10 +127,14 @@ pub struct Source {
 pub struct BackupSource {
     #[serde(flatten)]
     pub store: Store,
-    /// etcd's revision to go back to. With neither this nor time, it is the latest.
+    /// etcd's revision to go back to. With none of revision, lsn and time, it is the latest.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     revision: Option<i64>,
+    /// PostgreSQL's LSN to go back to, such as 16/B374D848.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    lsn: Option<String>,
     /// The moment to go back to, in RFC 3339 with a zone, such as 2027-01-05T09:30:00+01:00.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -144,13 +152,32 @@ pub struct SnapshotSource {
     pub store: Store,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ServerSource {
+    /// A Secret in each member with brokers. Its key `uri` signs in, and `ca.crt` may have the server's CA.
+    #[schemars(length(min = 1, max = 253))]
+    pub secret_name: String,
+}
+
 /// Which state to go back to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub enum Goal {
     Latest,
     Revision(i64),
+    Lsn(i64),
     Time(#[schemars(with = "String")] Timestamp),
+}
+
+impl Goal {
+    pub fn number(&self) -> Option<(Numbering, i64)> {
+        match *self {
+            Self::Revision(revision) => Some((Numbering::Revision, revision)),
+            Self::Lsn(offset) => Some((Numbering::Lsn, offset)),
+            Self::Latest | Self::Time(_) => None,
+        }
+    }
 }
 
 impl fmt::Display for Goal {
@@ -158,6 +185,7 @@ impl fmt::Display for Goal {
         match self {
             Self::Latest => f.write_str("the latest state"),
             Self::Revision(revision) => write!(f, "revision {revision}"),
+            Self::Lsn(offset) => f.write_str(&Numbering::Lsn.one(*offset)),
             Self::Time(time) => write!(f, "the state at {time}"),
         }
     }
@@ -166,13 +194,16 @@ impl fmt::Display for Goal {
 impl BackupSource {
     /// An error begins with the name of the field that is wrong.
     pub fn goal(&self) -> Result<Goal, String> {
-        match (self.revision, &self.time) {
-            (None, None) => Ok(Goal::Latest),
-            (Some(revision), None) => Ok(Goal::Revision(revision)),
-            (None, Some(time)) => moment(time)
+        match (self.revision, &self.lsn, &self.time) {
+            (None, None, None) => Ok(Goal::Latest),
+            (Some(revision), None, None) => Ok(Goal::Revision(revision)),
+            (None, Some(text), None) => {
+                lsn(text).map(Goal::Lsn).map_err(|why| format!("lsn {why}"))
+            }
+            (None, None, Some(time)) => moment(time)
                 .map(Goal::Time)
                 .map_err(|why| format!("time {why}")),
-            (Some(_), Some(_)) => Err("time and revision are both set; keep one".to_owned()),
+            _ => Err("time, revision and lsn exclude each other; keep one".to_owned()),
         }
     }
 }
@@ -189,10 +220,9 @@ impl Source {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        match (&self.backup, &self.snapshot) {
-            (Some(backup), None) => (backup.store.check().and_then(|()| backup.goal().map(drop)))
+        match (&self.backup, &self.snapshot, &self.server) { (Some(backup), None, None) => (backup.store.check().and_then(|()| backup.goal().map(drop)))
                 .map_err(|why| format!("spec.source.backup.{why}")),
-            (None, Some(SnapshotSource { store })) => {
+            (None, Some(SnapshotSource { store }), None) => {
                 let named = store
                     .check()
                     .and_then(|()| match store.location()?.path.is_empty() {
@@ -204,9 +234,10 @@ impl Source {
                     });
                 named.map_err(|why| format!("spec.source.snapshot.{why}"))
             }
-            (None, None) if !self.ignore_lineages.is_empty() => Ok(()),
+            (None, None, Some(_)) => Ok(()),
+(None, None, None) if !self.ignore_lineages.is_empty() => Ok(()),
             _ => Err(
-                "spec.source takes exactly one of backup and snapshot, or ignoreLineages alone"
+                "spec.source takes exactly one of backup, snapshot and server, or ignoreLineages alone"
                     .to_owned(),
             ),
         }
@@ -320,6 +351,16 @@ mod tests {
             (
                 json!({"snapshot": with_store(json!({"url": "s3://b/"}))}),
                 Some("no file"),
+            ),
+            (backup(json!({"lsn": "0/3000060"})), None),
+            (
+                backup(json!({"lsn": "50331744"})),
+                Some("source.backup.lsn"),
+            ),
+            (json!({"server": {"secretName": "old"}}), None),
+            (
+                json!({"server": {"secretName": "old"}, "backup": with_store(json!({}))}),
+                Some("exactly one"),
             ),
             (json!({}), Some("exactly one")),
         ] {

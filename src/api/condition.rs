@@ -54,6 +54,7 @@ pub enum Reason {
     RotatingCertificates,
     FailingOver,
     SwitchingOver,
+    Following,
     Paused,
     Deleting,
 
@@ -138,6 +139,11 @@ impl Verdict {
             self.reason,
             format!("in {member}: {}", self.message),
         )
+    }
+
+    /// Of `Progressing`. A server is followed until a person ends that.
+    pub fn is_timed(&self) -> bool {
+        self.is_true() && self.reason != Reason::Following
     }
 
     pub fn is_true(&self) -> bool {

@@ -107,9 +107,10 @@ fn constrain_spec(spec: &mut Value, check: CheckFeature) {
     );
     validate(
         &mut spec["properties"]["source"],
-        "has(self.backup) != has(self.snapshot) || \
-         (!has(self.backup) && size(self.?ignoreLineages.orValue([])) > 0)",
-        "set exactly one of backup and snapshot, or ignoreLineages alone",
+        "[has(self.backup), has(self.snapshot), has(self.server)].exists_one(it, it) || \
+         (!has(self.backup) && !has(self.snapshot) && !has(self.server) && \
+         size(self.?ignoreLineages.orValue([])) > 0)",
+        "set exactly one of backup, snapshot and server, or ignoreLineages alone",
     );
     constrain_overridable(spec);
 

@@ -35,6 +35,12 @@ impl std::str::FromStr for EngineKind {
 pub enum Feature {
     /// An agent can back its data up, and start a new engine from that.
     Backups,
+    /// It can be founded from one file that its own tools have made.
+    SnapshotFiles,
+    /// Some keys can be put back, in the live engine.
+    KeyRestores,
+    /// It can be founded as a standby of a server that is not ours.
+    Following,
     /// An agent can list and delete the old directories on a volume.
     Pruning,
     Clients,

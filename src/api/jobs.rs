@@ -133,6 +133,9 @@ pub struct Directory {
     pub bytes: u64,
     /// The engine's. `None` if it has no database that can be read.
     pub revision: Option<i64>,
+    /// Of an engine with a primary. A later timeline is ahead, whatever the revisions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeline: Option<u32>,
     /// An engine has it open.
     pub is_running: bool,
 }

@@ -16,6 +16,7 @@ mod jobs;
 pub mod labels;
 mod moment;
 mod node_pool;
+mod numbering;
 mod orders;
 mod pod_template;
 mod privileges;
@@ -41,7 +42,8 @@ pub use node_pool::{
     Action, BrokerTemplate, NodePool, NodePoolSpec, NodePoolStatus, Outcome, Permit, PoolBroker,
     Problem, StepOrder, StepStatus,
 };
-pub use orders::{ArchiveOrder, Point, RestoreSource, SeedOrder, Seeded, Timeline};
+pub use numbering::{Numbering, lsn};
+pub use orders::{ArchiveOrder, Point, RestoreSource, SeedOrder, Seeded, SeededLog, Timeline};
 pub use pod_template::PodTemplate;
 pub use quantity::{Quantity, Resources};
 pub use raw_spec::{Difference, Digest, RawSpec};

@@ -110,6 +110,9 @@ pub struct BrokerTemplate {
     pub config: Settings,
     pub resources: Resources,
     pub pod_template: PodTemplate,
+    /// That of `spec.source.server`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_secret: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

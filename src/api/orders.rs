@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::backup::{Backup, Goal};
 use super::clients::Accounts;
+use super::numbering::Numbering;
 use super::store::Store;
 use crate::names::Revision;
 
@@ -20,11 +21,11 @@ pub struct ArchiveOrder {
     pub timeline: Timeline,
 }
 
-/// The life of one cluster id: from a founding or a restore until the next restore.
+/// One unbranched history of an engine: from a founding, a restore or a recovery until the next.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Timeline {
-    /// The engine's cluster id.
+    /// The engine's cluster id, if a restore changes that.
     pub id: String,
     /// The id of the timeline that began when the StretchCluster was founded.
     pub lineage: String,
@@ -43,8 +44,15 @@ pub struct Point {
     pub timeline: String,
     /// The snapshot to start from.
     pub snapshot: String,
-    /// etcd's.
     pub revision: i64,
+    #[serde(default, skip_serializing_if = "Numbering::is_revision")]
+    pub numbering: Numbering,
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.numbering.one(self.revision))
+    }
 }
 
 /// Make the data directory from which one broker starts a new engine.
@@ -128,9 +136,7 @@ impl RestoreSource {
 impl fmt::Display for RestoreSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Point { store, point } => {
-                write!(f, "revision {} in {}", point.revision, store.url)
-            }
+            Self::Point { store, point } => write!(f, "{point} in {}", store.url),
             Self::Backup { store, goal, .. } => write!(f, "{goal} in {}", store.url),
             Self::File { store } => write!(f, "the snapshot {}", store.url),
             Self::Volume { .. } => f.write_str("its own volume"),
@@ -159,4 +165,15 @@ pub struct Seeded {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub lineage_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log: Option<SeededLog>,
+}
+
+/// What the group must know of a seed's log in order to make it a primary.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SeededLog {
+    /// The engine's own id for the data.
+    pub system: String,
+    pub timeline: u32,
 }

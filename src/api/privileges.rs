@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use super::node_pool::BrokerTemplate;
 use super::{PodTemplate, Source, Spec};
 use crate::names::MemberName;
 
@@ -74,7 +75,16 @@ impl Spec {
                     .map(service_account),
             );
             privileges.extend(self.secret_settings().map(|(_, it)| secret(&it.name)));
+            privileges.extend(self.source_secret().map(secret));
         }
+        privileges
+    }
+}
+
+impl BrokerTemplate {
+    pub fn privileges(&self) -> BTreeSet<String> {
+        let mut privileges = self.pod_template.privileges();
+        privileges.extend(self.source_secret.as_deref().map(secret));
         privileges
     }
 }

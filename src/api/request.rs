@@ -246,6 +246,11 @@ pub enum ClusterCommand {
     ForceFailover {
         to: Option<String>,
     },
+    /// Ends the following of `spec.source.server`.
+    Promote {
+        /// Also with no proof that all its commits have arrived.
+        is_forced: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -323,12 +323,36 @@ impl Spec {
         })
     }
 
+    /// An engine that is all in one member has no minimum to meet.
+    pub fn members_to_commit(&self) -> u32 {
+        if self.hosts().len() > 1 {
+            self.minimum_members()
+        } else {
+            1
+        }
+    }
+
+    /// The Secret that signs in to `spec.source.server`.
+    pub fn source_secret(&self) -> Option<&str> {
+        Some(&self.source.as_ref()?.server.as_ref()?.secret_name)
+    }
+
     /// The fields that it sets, of those that not every engine has.
     pub fn features(&self) -> impl Iterator<Item = (&'static str, Feature)> {
         let mut external = self.pools.iter().map(|pool| self.external_service_of(pool));
         let fields = [
             ("backup", Feature::Backups, self.backup.is_some()),
             ("source", Feature::Backups, self.source.is_some()),
+            (
+                "source.snapshot",
+                Feature::SnapshotFiles,
+                self.source.iter().any(|it| it.snapshot.is_some()),
+            ),
+            (
+                "source.server",
+                Feature::Following,
+                self.source_secret().is_some(),
+            ),
             ("durability", Feature::Primary, self.durability.is_some()),
             ("clients", Feature::Clients, !self.clients.is_empty()),
             (

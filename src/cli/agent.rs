@@ -57,7 +57,7 @@ pub enum Args {
     Seed {
         #[arg(long, value_parser = json::<SeedOrder>)]
         order: Box<SeedOrder>,
-        #[arg(long)]
+        #[arg(long, default_value = "")]
         peer_url: String,
         /// The engine's, in bytes
         #[arg(long)]

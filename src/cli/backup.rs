@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use jiff::Timestamp;
+use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use tokio::time::Instant;
 
 use super::kubeconfig::Target;
@@ -15,7 +15,7 @@ use super::screen::{
 use super::subject::{Commentary, Subject, until_interrupted};
 use super::waiting::{announced, interruptible};
 use super::{WrongUsage, say, values};
-use crate::api::{ClusterCommand, ClusterName, Reason, Store};
+use crate::api::{ClusterCommand, ClusterName, Numbering, Reason, Store};
 use crate::backup::store::{
     Bucket, Catalogue, History, Keyring, Keys, Snapshot, Unwatched, Window,
 };
@@ -30,7 +30,7 @@ Examples:
 /// A failure that a person has just mended is still told of for a moment.
 const TIME_TO_MEND: Duration = Duration::from_secs(20);
 
-/// Take a snapshot of an etcd, or show its backups
+/// Take a snapshot of an engine, or show its backups
 #[derive(clap::Subcommand)]
 pub enum Args {
     /// Take a snapshot at once, and wait until it is in the store
@@ -42,7 +42,7 @@ pub enum Args {
         #[command(flatten)]
         target: Target,
     },
-    /// Show the snapshots, and the times and revisions that can be restored
+    /// Show the snapshots, and the times and the revisions or LSNs that can be restored
     #[command(after_help = LIST_EXAMPLES)]
     List(List),
 }
@@ -184,13 +184,16 @@ hanging(&paint(DOUBTFUL, "! "), &words)
 }
 
 fn timeline(history: &History) -> String {
-    let mut title = format!("lineage {}, cluster id {}", history.lineage, history.id);
+    let numbering = history.numbering();
+    let noun = if numbering.is_revision() {
+        "cluster id"
+    } else {
+        "history"
+    };
+    let mut title = format!("lineage {}, {noun} {}", history.lineage, history.id);
     let first = history.snapshots.first();
     if let Some(parent) = first.and_then(|it| it.timeline.parent.as_ref()) {
-        title += &format!(
-            ", restored from revision {} of {}",
-            parent.revision, parent.timeline
-        );
+        title += &format!(", restored from {parent} of {}", parent.timeline);
     }
     let name = first.map_or("unknown", |it| &it.stretch_cluster);
     let mut text = format!("{}  {}\n", paint(BOLD, name), paint(DIM, title));
@@ -201,12 +204,22 @@ fn timeline(history: &History) -> String {
         until,
     } in &history.windows
     {
-        let (from, until) = (time(*from), time(*until));
+        // A time that is copied from here must be inside.
+        let whole_second = from.round(
+            TimestampRound::new()
+                .smallest(Unit::Second)
+                .mode(RoundMode::Ceil),
+        );
+        let (from, until) = match whole_second.ok().filter(|it| it <= until) {
+            Some(from) => (time(from), time(*until)),
+            None => (from.to_string(), until.to_string()),
+        };
         text += &format!(
-            "  Restorable: {from} to {until}, revisions {first_revision} to {last_revision}\n"
+            "  Restorable: {from} to {until}, {}\n",
+            numbering.range(*first_revision, *last_revision)
         );
     }
-    text += &unwatched(&history.unwatched);
+    text += &unwatched(&history.unwatched, numbering);
     let row = |snapshot: &Snapshot| {
         let verification = history
             .verifications
@@ -214,10 +227,10 @@ fn timeline(history: &History) -> String {
             .rfind(|verification| verification.point.snapshot == snapshot.name);
         vec![
             time(snapshot.time),
-            snapshot.revision.to_string(),
+            numbering.bare(snapshot.revision),
             size(snapshot.database_bytes),
             size(snapshot.stored_bytes),
-            paint(PLAIN, &snapshot.engine_version),
+            paint(PLAIN, snapshot.engine_version()),
             match verification.map(|verification| &verification.failure) {
                 None => paint(DIM, "-"),
                 Some(None) => paint(GOOD, "passed"),
@@ -227,7 +240,7 @@ fn timeline(history: &History) -> String {
     };
     let titles = heading(&[
         "SNAPSHOT",
-        "REVISION",
+        &numbering.noun().to_uppercase(),
         "SIZE",
         "STORED",
         "VERSION",
@@ -250,16 +263,26 @@ fn timeline(history: &History) -> String {
     text
 }
 
-fn unwatched(gaps: &[Unwatched]) -> String {
+fn unwatched(gaps: &[Unwatched], numbering: Numbering) -> String {
     const MOST: usize = 8;
     let (older, newer) = gaps.split_at(gaps.len().saturating_sub(MOST));
     let lines = newer.iter().map(|gap| {
-        let Unwatched { from, until, first_revision, last_revision } = gap;
-        format!("  By revision only: {from:.3} to {until:.3}, revisions {first_revision} to {last_revision}\n")
+        let Unwatched {
+            from,
+            until,
+            first_revision,
+            last_revision,
+        } = gap;
+        format!(
+            "  By {} only: {from:.3} to {until:.3}, {}\n",
+            numbering.noun(),
+            numbering.range(*first_revision, *last_revision)
+        )
     });
     let more = (!older.is_empty()).then(|| {
         format!(
-            "  By revision only: {} earlier stretches, which -o json lists\n",
+            "  By {} only: {} earlier stretches, which -o json lists\n",
+            numbering.noun(),
             older.len()
         )
     });

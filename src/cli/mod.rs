@@ -17,6 +17,7 @@ mod leader;
 mod listing;
 mod member;
 mod plan;
+mod promote;
 mod prune;
 mod recover;
 mod request;
@@ -70,6 +71,7 @@ enum Command {
     Backup(backup::Args),
     Restore(restore::Args),
     Recover(recover::Args),
+    Promote(promote::Args),
     Prune(prune::Args),
     Rotate(rotate::Args),
     Switchover(switchover::Args),
@@ -164,6 +166,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Backup(args) => backup::execute(args).await,
             Command::Restore(args) => restore::execute(args).await,
             Command::Recover(args) => recover::execute(args).await,
+            Command::Promote(args) => promote::execute(args).await,
             Command::Prune(args) => prune::execute(args).await,
             Command::Rotate(args) => rotate::execute(args).await,
             Command::Switchover(args) => switchover::execute(args).await,

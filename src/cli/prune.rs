@@ -8,7 +8,7 @@ use super::kubeconfig::Target;
 use super::screen::{self, DIM, DOUBTFUL, PLAIN, count, hanging, heading, paint, table};
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{ClusterCommand, ClusterName, Directory, Volume};
+use crate::api::{ClusterCommand, ClusterName, Directory, Numbering, Volume};
 use crate::names::Revision;
 use crate::operator::ClusterProgress;
 use crate::text::{list, size};
@@ -51,7 +51,7 @@ async fn prune(args: Args) -> anyhow::Result<()> {
     let mut old = old_directories(&subject.progress, &volumes);
     let kept = old.extract_if(.., |it| it.is_last && args.keep_last);
     let kept: u64 = kept.map(|it| it.directory.bytes).sum();
-    screen::show(&render(&old, &volumes))?;
+    screen::show(&render(&old, &volumes, subject.progress.numbering()))?;
     if kept > 0 {
         say(format!("{} are kept for `restore --undo`.", size(kept)))?;
     }
@@ -137,8 +137,8 @@ async fn cost_to_undo(subject: &Subject, old: &[Old]) -> Option<String> {
     let fate = match catalogue.and_then(|it| it.last_point_of(&replaced.id)) {
         Some(point) if point.revision >= last => return None,
         Some(point) => format!(
-            "would then reach only revision {}, and not {last}",
-            point.revision
+            "would then reach only {point}, and not {}",
+            point.numbering.bare(last)
         ),
         None => "would then have nothing to go back to".to_owned(),
     };
@@ -147,7 +147,11 @@ async fn cost_to_undo(subject: &Subject, old: &[Old]) -> Option<String> {
     ))
 }
 
-fn render(old: &[Old], volumes: &BTreeMap<String, Result<Volume, String>>) -> String {
+fn render(
+    old: &[Old],
+    volumes: &BTreeMap<String, Result<Volume, String>>,
+    numbering: Numbering,
+) -> String {
     let row = |Old {
                    broker,
                    directory,
@@ -159,7 +163,7 @@ fn render(old: &[Old], volumes: &BTreeMap<String, Result<Volume, String>>) -> St
             size(directory.bytes),
             directory
                 .revision
-                .map_or("-".to_owned(), |it| it.to_string()),
+                .map_or("-".to_owned(), |it| numbering.bare(it)),
             paint(
                 DIM,
                 if *is_last {
@@ -170,7 +174,13 @@ fn render(old: &[Old], volumes: &BTreeMap<String, Result<Volume, String>>) -> St
             ),
         ]
     };
-    let titles = heading(&["BROKER", "DIRECTORY", "SIZE", "REVISION", ""]);
+    let titles = heading(&[
+        "BROKER",
+        "DIRECTORY",
+        "SIZE",
+        &numbering.noun().to_uppercase(),
+        "",
+    ]);
     let rows = Vec::from_iter([titles].into_iter().chain(old.iter().map(row)));
     let mut text = if old.is_empty() {
         String::new()

@@ -6,7 +6,7 @@ use super::kubeconfig::Target;
 use super::screen::{self, BOLD, PLAIN, heading, paint, table, unstyled};
 use super::subject::{Subject, until_interrupted};
 use super::{say, values};
-use crate::api::{ClusterCommand, ClusterName, Command, Directory, Goal, Way};
+use crate::api::{ClusterCommand, ClusterName, Command, Directory, Goal, Numbering, Way};
 use crate::names::MemberName;
 use crate::operator::Survivors;
 use crate::text::list;
@@ -28,7 +28,7 @@ pub struct Args {
     /// Members that cannot be seen, and whose brokers you know to be off for good
     #[arg(long, value_name = "MEMBER", num_args = 1.., value_delimiter = ',', value_parser = values::member)]
     lost: Vec<MemberName>,
-    /// The broker to go on from, or `backup` [default: whichever has the highest revision]
+    /// The broker to go on from, or `backup` [default: whichever is furthest]
     #[arg(long, value_name = "POD")]
     from: Option<String>,
     /// Say what may be lost, but do not ask
@@ -42,7 +42,7 @@ pub struct Args {
 struct Candidate {
     name: String,
     place: String,
-    /// etcd's revision, or why that is not known.
+    /// The engine's revision, or why that is not known.
     revision: Result<i64, String>,
     way: Option<Way>,
 }
@@ -53,8 +53,13 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
 
 async fn recover(args: Args) -> anyhow::Result<()> {
     let mut subject = Subject::find(&args.target, args.name).await?;
-    if subject.progress.has_primary {
-        return force_failover(subject, args.from.map(|it| it.trim().to_owned()), args.yes).await;
+    let (from, has_primary) = (
+        args.from.as_deref().map(str::trim),
+        subject.progress.has_primary,
+    );
+    let may_be_the_store = from.map_or(subject.progress.backed_up.is_some(), |from| from == STORE);
+    if has_primary && !may_be_the_store {
+        return force_failover(subject, from, args.yes).await;
     }
     let (key, cluster_id) = (subject.key(), subject.progress.cluster_id.clone());
     let command = |way| ClusterCommand::Restore {
@@ -63,12 +68,20 @@ async fn recover(args: Args) -> anyhow::Result<()> {
         recovery: true,
         lost: args.lost.iter().cloned().collect(),
     };
-    subject.try_out(command(None)).await?;
-
-    let from = args.from.as_deref().map(str::trim);
+    // A survivor of an engine with a primary needs no word on the members that cannot be seen.
+    let may_fail_over = has_primary && from.is_none();
+    if !may_fail_over || subject.progress.outage.is_none() {
+        subject.try_out(command(None)).await?;
+    }
     let candidates = candidates(&mut subject, from.is_none_or(|from| from == STORE)).await?;
     let chosen = choose(&candidates, from);
-    screen::show(&render(&candidates, chosen))?;
+    screen::show(&render(&candidates, chosen, subject.progress.numbering()))?;
+    if may_fail_over {
+        if chosen.is_none_or(|it| it.name != STORE) {
+            return force_failover(subject, None, args.yes).await;
+        }
+        subject.try_out(command(None)).await?;
+    }
     let (chosen, way) = chosen
         .and_then(|it| Some((it, it.way.clone()?)))
         .with_context(|| {
@@ -100,10 +113,12 @@ async fn recover(args: Args) -> anyhow::Result<()> {
     ))
 }
 
-async fn force_failover(mut subject: Subject, to: Option<String>, yes: bool) -> anyhow::Result<()> {
+async fn force_failover(mut subject: Subject, to: Option<&str>, yes: bool) -> anyhow::Result<()> {
     let (key, command) = (
         subject.key(),
-        ClusterCommand::ForceFailover { to: to.clone() },
+        ClusterCommand::ForceFailover {
+            to: to.map(str::to_owned),
+        },
     );
     subject.try_out(command.clone()).await?;
     say(format!(
@@ -117,7 +132,7 @@ async fn force_failover(mut subject: Subject, to: Option<String>, yes: bool) -> 
             PLAIN,
             subject.progress.outage.as_deref().unwrap_or_default()
         )),
-        to.as_deref().unwrap_or("the furthest broker that answers"),
+        to.unwrap_or("the furthest broker that answers"),
     ))?;
     subject.ask(yes).await?;
     let id = subject.submit(command).await?;
@@ -149,7 +164,10 @@ async fn candidates(subject: &mut Subject, with_store: bool) -> anyhow::Result<V
                 {
                     Ok(point.revision)
                 }
-                Ok(point) => Err(format!("{}, from before the last restore", point.revision)),
+                Ok(point) => Err(format!(
+                    "{}, from before the last restore",
+                    point.numbering.bare(point.revision)
+                )),
                 Err(error) => Err(format!("{error:#}")),
             },
             way: point.ok().map(Way::Backup),
@@ -169,6 +187,12 @@ async fn candidates(subject: &mut Subject, with_store: bool) -> anyhow::Result<V
 /// has not heard of. What it runs on has its clients' writes, and is what is shown and taken.
 async fn on_the_volumes(subject: &mut Subject) -> anyhow::Result<Vec<Candidate>> {
     let volumes = subject.volumes(ClusterCommand::InspectVolumes).await?;
+    let running = volumes
+        .values()
+        .flatten()
+        .flat_map(|it| &it.directories)
+        .filter(|it| it.is_running);
+    let latest = running.map(|it| it.timeline).max().flatten();
     let candidates = volumes.into_iter().filter_map(|(broker, volume)| {
         let known = subject.progress.brokers.get(&broker)?;
         let directory = volume.and_then(|volume| {
@@ -181,6 +205,9 @@ async fn on_the_volumes(subject: &mut Subject) -> anyhow::Result<Vec<Candidate>>
                 .filter(usable)
                 .max_by_key(|it| it.is_running);
             let directory = directory.ok_or("it has none of the data")?;
+            if directory.timeline.is_some_and(|own| Some(own) < latest) {
+                return Err("it is from before the last failover".to_owned());
+            }
             Ok((
                 directory.revision.ok_or("its database cannot be read")?,
                 directory,
@@ -230,7 +257,7 @@ fn choose<'a>(candidates: &'a [Candidate], from: Option<&str>) -> Option<&'a Can
     }
 }
 
-fn render(candidates: &[Candidate], chosen: Option<&Candidate>) -> String {
+fn render(candidates: &[Candidate], chosen: Option<&Candidate>, numbering: Numbering) -> String {
     let row = |it: &Candidate| {
         let style = if chosen.is_some_and(|chosen| chosen.name == it.name) {
             BOLD
@@ -240,10 +267,10 @@ fn render(candidates: &[Candidate], chosen: Option<&Candidate>) -> String {
         let revision = it
             .revision
             .as_ref()
-            .map_or_else(Clone::clone, ToString::to_string);
+            .map_or_else(Clone::clone, |it| numbering.bare(*it));
         Vec::from([&it.name, &it.place, &revision].map(|cell| paint(style, cell)))
     };
-    let rows = [heading(&["LEFT", "IN", "REVISION"])]
+    let rows = [heading(&["LEFT", "IN", &numbering.noun().to_uppercase()])]
         .into_iter()
         .chain(candidates.iter().map(row));
     table("", &Vec::from_iter(rows))

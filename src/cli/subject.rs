@@ -13,7 +13,7 @@ use super::kubeconfig::Target;
 use super::screen::{PLAIN, paint, unstyled};
 use super::waiting::announced;
 use super::{confirm, request, say};
-use crate::api::{ClusterCommand, ClusterName, Command, Goal, JobResult, Volume};
+use crate::api::{ClusterCommand, ClusterName, Command, Goal, JobResult, Numbering, Volume};
 use crate::backup::agent::{Found, Lookup};
 use crate::backup::store::Catalogue;
 use crate::names::{ClusterKey, Revision};
@@ -242,7 +242,14 @@ impl Subject {
 
     /// Says what will become of clients, and asks unless `yes`.
     pub async fn warn_and_ask(&self, yes: bool) -> anyhow::Result<()> {
-        say("The revision is raised past any that a client has seen, so watchers start afresh.\n")?;
+        say(match self.progress.numbering() {
+            Numbering::Revision => {
+                "The revision is raised past any that a client has seen, so watchers start afresh.\n"
+            }
+            Numbering::Lsn => {
+                "Every session ends, and replication slots are gone. Clients keep today's passwords.\n"
+            }
+        })?;
         self.ask(yes).await
     }
 

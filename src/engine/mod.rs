@@ -32,7 +32,8 @@ pub use self::registry::of;
 pub use self::site::Site;
 pub use self::version::Version;
 pub use self::workload::{
-    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, TOOLS_DIRECTORY, Workload,
+    CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, Files, GUARD_DIRECTORY, SOURCE_DIRECTORY,
+    TOOLS_DIRECTORY, Workload,
 };
 use crate::api::{
     Accounts, Action, ArchiveOrder, BrokerTemplate, EngineKind, Feature, JobResult, NodePoolSpec,

@@ -43,6 +43,12 @@ mod tests {
                 "`backup` and `source`; the commands `backup` and `restore`",
                 Feature::Backups,
             ),
+            ("`source.snapshot`", Feature::SnapshotFiles),
+            ("`restore --prefix`", Feature::KeyRestores),
+            (
+                "`source.server`, and the command `promote`",
+                Feature::Following,
+            ),
             ("the command `prune`", Feature::Pruning),
             ("`durability`", Feature::Primary),
             ("`clients` and `sharedClient`", Feature::Clients),

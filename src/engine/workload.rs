@@ -13,6 +13,9 @@ pub const GUARD_DIRECTORY: &str = "/etc/stretchplane/only-in";
 /// Holds the files named in [`crate::credentials::credential`].
 pub const CREDENTIALS_DIRECTORY: &str = "/etc/stretchplane/credentials";
 
+/// Holds the Secret of `spec.source.server`.
+pub const SOURCE_DIRECTORY: &str = "/etc/stretchplane/source";
+
 /// Holds a copy of our own binary, in a container of the engine's image.
 pub const TOOLS_DIRECTORY: &str = "/opt/stretchplane";
 

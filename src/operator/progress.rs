@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::named;
-use crate::api::{Action, ClusterName, ConditionType, Verdict};
+use crate::api::{Action, ClusterName, ConditionType, Numbering, Verdict};
 use crate::names::{ClusterKey, MemberName, Revision};
+use crate::plan::record::Promotion;
 use crate::plan::{
     Ancestry, EndedRestore, Fleet, Job, PrefixRestore, Record, Records, RotationStage,
 };
@@ -18,6 +19,7 @@ pub struct ClusterProgress {
     pub cluster: ClusterKey,
     /// Of the record that this was read from.
     pub revision: Revision,
+    /// Changes with each restore and recovery.
     pub cluster_id: Option<String>,
     /// `None` without `spec.backup`.
     pub backed_up: Option<Verdict>,
@@ -39,6 +41,11 @@ pub struct ClusterProgress {
     /// The group chooses its primary.
     #[serde(default)]
     pub has_primary: bool,
+    /// While it follows `spec.source.server`.
+    pub following: Option<Promotion>,
+    /// The engine has been given its clients as they are now.
+    #[serde(default)]
+    pub has_accounts: bool,
     /// A switchover or a failover has been asked for, or is under way.
     #[serde(default)]
     pub is_changing_leader: bool,
@@ -68,6 +75,13 @@ pub struct BrokerProgress {
 }
 
 impl ClusterProgress {
+    pub fn numbering(&self) -> Numbering {
+        if self.has_primary {
+            Numbering::Lsn
+        } else {
+            Numbering::Revision
+        }
+    }
     pub(super) fn of(
         name: &ClusterName,
         records: &Records,
@@ -88,7 +102,7 @@ impl ClusterProgress {
         Ok(Self {
             cluster,
             revision: stored.revision,
-            cluster_id: fleet.and_then(|fleet| fleet.cluster_id().cloned()),
+            cluster_id: fleet.and_then(Fleet::history_id),
             backed_up: verdicts.get(&ConditionType::BackedUp).cloned(),
             asked: record.assignment.as_ref().and_then(|it| it.asked),
             restore: fleet.and_then(|fleet| Some(fleet.restore.as_ref()?.id)),
@@ -100,6 +114,8 @@ impl ClusterProgress {
             has_revoked_watches: !record.brokers_with_revoked_watches().is_empty(),
             is_deleting: record.teardown().is_some(),
             has_primary: record.replication().is_some(),
+            following: record.replication().and_then(|it| it.following().cloned()),
+            has_accounts: record.given_accounts().is_some(),
             is_changing_leader: record
                 .maintenance
                 .succession

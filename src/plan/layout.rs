@@ -137,7 +137,7 @@ fn client_secrets(key: &ClusterKey, spec: &Spec, fleet: &Fleet) -> Vec<ClientSec
 }
 
 fn takes_clients(fleet: &Fleet, broker: &Broker) -> bool {
-    fleet.is_open() && !fleet.is_stopped() && broker.phase == Phase::Voter
+    (fleet.is_open() || fleet.is_following()) && !fleet.is_stopped() && broker.phase == Phase::Voter
 }
 
 fn is_serving(fleet: &Fleet, name: &str, broker: &Broker) -> bool {

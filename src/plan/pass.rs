@@ -32,7 +32,7 @@ pub fn plan(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
 
 /// How soon to plan again though no report changes, for a record whose barrier has stood for `idle`.
 pub fn next_deadline(record: &Record, idle: Duration, time: Timestamp) -> Option<Duration> {
-    let is_timed = record.summary.holds(ConditionType::Progressing) && !record.overdue;
+    let is_timed = record.summary.has_deadline() && !record.overdue;
     let spec = is_timed.then(|| record.spec()).flatten();
     let for_progress = spec.map(|spec| spec.progress_deadline().saturating_sub(idle));
     let for_job = record
@@ -206,8 +206,9 @@ fn conclude(
     let progressing = facts.progressing();
     let has_work = progressing.is_true();
     // The deadline is for one step, so it starts anew with each decision and each piece of work.
-    let is_new_work = has_work && !record.summary.holds(ConditionType::Progressing);
-    let is_same_wait = has_work && !is_new_work && record.journal.barrier() != now.read;
+    let is_new_work = progressing.is_timed() && !record.summary.has_deadline();
+    let is_same_wait =
+        progressing.is_timed() && !is_new_work && record.journal.barrier() != now.read;
     let is_late = spec.is_some_and(|spec| now.idle >= spec.progress_deadline());
     let overdue = is_same_wait && (record.overdue || is_late);
     let mut changes = vec![Change::Conclude {

@@ -45,7 +45,7 @@ const CREDENTIALS: &str = "/etc/stretchplane/agent";
 const KEYS: &str = "/etc/stretchplane/store";
 const ENCRYPTION: &str = "/etc/stretchplane/encryption";
 const SOCKET: &str = "/opt/stretchplane/programs.sock";
-const WORK: &str = "/work";
+const WORK: &str = "/mnt/work";
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 

@@ -13,7 +13,8 @@ use super::meta::{pairs, pool_labels, selector};
 use super::pool::{DATA_VOLUME, Pool, claim_name};
 use crate::api::{self, BrokerTemplate, labels};
 use crate::engine::{
-    self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, TOOLS_DIRECTORY, Workload,
+    self, CONFIG_DIRECTORY, CREDENTIALS_DIRECTORY, GUARD_DIRECTORY, SOURCE_DIRECTORY,
+    TOOLS_DIRECTORY, Workload,
 };
 use crate::names::ClusterKey;
 
@@ -53,6 +54,14 @@ pub fn spec(pool: &Pool, template: &BrokerTemplate) -> PodSpec {
     // Charts write an empty name for none, and the API server refuses one.
     let given = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
     let mut broker = container(pool, template);
+    if let Some(secret) = &template.source_secret {
+        // Optional, so that a broker still starts when it has been deleted after the move.
+        volumes.push(secret_volume("source", secret, Some(true)));
+        broker
+            .volume_mounts
+            .get_or_insert_default()
+            .push(mount("source", SOURCE_DIRECTORY));
+    }
     let install = workload.has_manager.then(|| {
         volumes.extend([scratch_volume("tools"), shared_memory()]);
         add_manager(pool, &mut broker)

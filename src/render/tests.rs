@@ -243,7 +243,7 @@ fn an_agent_shares_its_brokers_level_and_annotations_and_the_archiver_has_no_loc
     let mounts = engine["volumeMounts"].as_array().unwrap().iter();
     assert_eq!(
         Vec::from_iter(mounts.map(|it| &it["mountPath"])),
-        ["/work", "/opt/stretchplane"],
+        ["/mnt/work", "/opt/stretchplane"],
         "an author's image gets no Secret"
     );
     assert_eq!(

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::json;
 
-use crate::lab::full::World;
+use crate::lab::full::{Application, Node, Stretch, World};
 use crate::lab::{Lab, PATIENCE, Result, Run, eventually};
 use crate::narrator::Narrator;
 
@@ -12,6 +12,7 @@ pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator) -> Result {
     let (lost, witness) = (&doomed.name, world.others(doomed)[0]);
     let mut orders = world.postgres("orders").await?;
     orders.spec["preferredLeaders"] = json!([lost.to_string()]);
+    orders.spec["backup"] = world.store().await?.at("orders");
     orders.apply(doomed).await?;
     eventually(
         "the primary to be where it is preferred",
@@ -90,5 +91,34 @@ pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator) -> Result {
     say.done(format!(
         "Booted {lost} again; the old primary follows, and Ready is back in all three"
     ));
-    Ok(())
+    get_a_table_back(say, &orders, &app, witness).await
+}
+
+async fn get_a_table_back(
+    say: &mut Narrator,
+    orders: &Stretch<'_>,
+    app: &Application,
+    node: &Node,
+) -> Result {
+    const COUNT: &str = "select count(*) from pgbench_history";
+    orders.reaches(node, "BackedUp=True").await?;
+    let rows = app.query(COUNT).await?.concat();
+    let before = app
+        .query("select to_json(clock_timestamp()) #>> '{}'")
+        .await?
+        .concat();
+    app.query("drop table pgbench_history").await?;
+    say.done(format!(
+        "Dropped the table pgbench_history, with its {rows} rows"
+    ));
+
+    let line = format!("restore orders --time {before} --yes");
+    let said = node.stretchplane().args(line.split(' ')).run().await?;
+    let found = app.query(COUNT).await?.concat();
+    ensure!(found == rows, "it has come back with {found} rows");
+    say.done(format!(
+        "Restored to the moment before, and its {rows} rows are back"
+    ));
+    say.show(&format!("$ stretchplane {line}\n{said}"));
+    orders.ready().await.map(drop)
 }

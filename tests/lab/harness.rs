@@ -150,3 +150,10 @@ fn execute(name: &str, durable: bool, body: impl AsyncFnOnce(Lab) -> Result) -> 
 pub fn is_set(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
+
+/// The number in a variable, if that is set.
+pub fn setting(variable: &str) -> Result<Option<u64>> {
+    let text = std::env::var(variable).ok().filter(|it| !it.is_empty());
+    let number = text.map(|it| it.parse()).transpose();
+    number.map_err(|_| anyhow::anyhow!("{variable} must be a number"))
+}

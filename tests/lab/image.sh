@@ -24,8 +24,8 @@ strip "$work/root/usr/local/bin/$name" 2>/dev/null || true
 path=/usr/local/bin linking=("$program" "${COMPANION-}" "${GUEST-}")
 if [[ ${INSTALLATION-} ]]; then
   path=$INSTALLATION/bin:/bin
-  parts=("$INSTALLATION"/bin/{postgres,initdb,psql,pg_basebackup,pg_controldata,pg_rewind})
-  for module in plpgsql dict_snowball libpqwalreceiver pgoutput test_decoding pg_stat_statements; do
+  parts=("$INSTALLATION"/bin/{postgres,initdb,psql,pg_amcheck,pg_basebackup,pg_controldata,pg_ctl,pg_rewind,pg_verifybackup})
+  for module in plpgsql dict_snowball libpqwalreceiver pgoutput test_decoding pg_stat_statements amcheck; do
     parts+=("$INSTALLATION/lib/$module.so")
   done
   linking+=("${parts[@]}" /bin/sh)

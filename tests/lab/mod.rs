@@ -33,9 +33,11 @@ pub mod manual;
 mod metrics;
 pub mod monitoring;
 mod ports;
+mod postgres;
 mod process;
 mod prometheus;
 mod s3;
+mod targets;
 pub mod tools;
 mod wait;
 
@@ -48,13 +50,15 @@ use parking_lot::Mutex;
 
 pub use self::backup::Saved;
 pub use self::cluster::{Cluster, condition, is_in_state};
-pub use self::harness::{Test, chosen_parts, is_set, run_alone, run_tests, skip};
+pub use self::harness::{Test, chosen_parts, is_set, run_alone, run_tests, setting, skip};
 pub use self::light::{ApiServer, Group, Member, Operator, Proxy, Webhook};
 pub use self::metrics::{Metrics, Sample};
 pub use self::ports::free_address;
+pub use self::postgres::Seeder;
 pub use self::process::{Output, Process, Run};
 pub use self::prometheus::Prometheus;
 pub use self::s3::S3;
+pub use self::targets::{Targets, timed};
 pub use self::wait::{PATIENCE, consistently, eventually};
 pub use crate::tests;
 

@@ -56,6 +56,18 @@ impl Process {
         Ok(kibibytes.parse::<u64>()?.div_ceil(1024))
     }
 
+    /// Waits for its end. Returns that with its peak memory, which leaves its children out.
+    pub async fn exited_with_peak(&self) -> (ExitStatus, u64) {
+        let mut peak = 0;
+        loop {
+            peak = self.peak_memory().unwrap_or(peak);
+            match self.status() {
+                Some(status) => return (status, peak),
+                None => tokio::time::sleep(Duration::from_millis(10)).await,
+            }
+        }
+    }
+
     /// Sends SIGKILL, and returns once it is gone.
     pub fn kill(&self) {
         let mut child = self.child.lock();

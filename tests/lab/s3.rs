@@ -4,16 +4,20 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::{ObjectStore, ObjectStoreExt};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
+use tokio::time::sleep;
 
 use super::credentials::Credentials;
-use super::{Lab, Process, Result, free_address, http, process, tools};
+use super::{Lab, Process, Result, free_address, http, process, repository, tools};
 
 /// One bucket. It is served in plain HTTP on one port, and in TLS under a private CA on another.
 pub struct S3 {
@@ -138,6 +142,99 @@ impl S3 {
             "endpoint": format!("https://{}", self.server.secure),
             "secretName": "store",
         })
+    }
+
+    /// The same over plain HTTP, as the benchmarks' baselines use it.
+    pub fn in_plain_http(&self, path: &str) -> Value {
+        let mut store = self.at(path);
+        store["endpoint"] = json!(format!("http://{}", self.address));
+        store
+    }
+
+    /// `curl` for one object, as a person's script would call it. It hashes nothing.
+    pub fn curl(&self, lab: &Lab, name: &str) -> Result<Command> {
+        let [(_, id), (_, secret)] = Self::KEYS;
+        let mut curl = lab.tool("curl")?;
+        curl.args([
+            "--silent",
+            "--show-error",
+            "--fail",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+        ]);
+        curl.args([
+            "--user",
+            &format!("{id}:{secret}"),
+            "--header",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]);
+        curl.arg(
+            self.url
+                .replace("s3:/", &format!("http://{}", self.address))
+                + "/"
+                + name,
+        );
+        Ok(curl)
+    }
+
+    /// Where its archived changes end, by their names.
+    pub async fn last_revision(&self, folder: &str) -> Result<i64> {
+        let last = |name: &String| {
+            name.rsplit_once("/changes/")?
+                .1
+                .split('-')
+                .nth(1)?
+                .parse()
+                .ok()
+        };
+        Ok(self
+            .names(folder, ".zst")
+            .await?
+            .iter()
+            .filter_map(last)
+            .max()
+            .unwrap_or(0))
+    }
+
+    /// The age of the oldest revision that the store lacks, at the 99th percentile. It is listed ten times a second.
+    pub async fn lag(
+        &self,
+        folder: &str,
+        acknowledged: &Mutex<Vec<(i64, Instant)>>,
+        length: Duration,
+    ) -> Result<Duration> {
+        let (began, mut ages) = (Instant::now(), Vec::new());
+        while began.elapsed() < length {
+            let stored = self.last_revision(folder).await?;
+            let oldest = acknowledged
+                .lock()
+                .iter()
+                .find(|(revision, _)| *revision > stored)
+                .map(|it| it.1);
+            ages.push(oldest.map_or(Duration::ZERO, |time| time.elapsed()));
+            sleep(Duration::from_millis(100)).await;
+        }
+        ages.sort();
+        Ok(ages[ages.len() * 99 / 100])
+    }
+
+    /// Uploads the store that is kept under that name in `tests/samples`, and returns where it is kept.
+    pub async fn take_sample(&self, name: &str, folder: &str) -> Result<PathBuf> {
+        let sample = repository().join("tests/samples").join(name);
+        let mut paths = vec![sample.join("v1")];
+        while let Some(path) = paths.pop() {
+            match path.read_dir() {
+                Ok(entries) => paths.extend(entries.flatten().map(|entry| entry.path())),
+                Err(_) => {
+                    self.write(
+                        &format!("{folder}/{}", path.strip_prefix(&sample)?.display()),
+                        std::fs::read(&path)?,
+                    )
+                    .await?
+                }
+            }
+        }
+        Ok(sample)
     }
 
     /// The server, which every test of this process shares.

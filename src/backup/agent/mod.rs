@@ -3,11 +3,14 @@
 //! An archiver runs for as long as there are backups, and answers the operator. Any other agent does one
 //! thing and ends. The engine's own programs run in a container of its image, through `runner`.
 
+pub mod archiver;
+pub mod directories;
 pub mod exit;
 pub mod progress;
 mod protocol;
 pub mod runner;
-pub mod server;
+pub mod seed;
+mod server;
 pub mod setup;
 mod verifier;
 pub mod volume;
@@ -17,6 +20,7 @@ pub use protocol::{
     Ask, Found, Line, Lookup, PORT, SERVER_NAME, Standing, Verifier, VerifierState, plain_http,
 };
 pub use runner::{PROGRAMS_SOCKET, run_program, serve_programs};
+pub use server::Shared;
 pub use setup::{Address, BROKERS, Placement, Setup, TOKEN};
 
 /// Clients have seen revisions that the restored data never had. If the new engine used those

@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::protocol::{Standing, Verifier};
 use super::verifier::VerifierSchedule;
-use crate::api::{BackupStatus, Digest, Policy, Reason, Verdict};
+use crate::api::{BackupStatus, Digest, Numbering, Policy, Reason, Verdict};
 use crate::backup::store::{Coverage, Packed, Snapshot, Verification, Window};
 use crate::names::Revision;
 use crate::plan::Archiving;
+use crate::text::size;
 
 /// A broker's restart or an election is over sooner, and is no news.
 const LASTING: Duration = Duration::from_secs(10);
@@ -21,6 +22,7 @@ const MOST_UNSTORED: usize = 1000;
 
 #[derive(Default)]
 pub struct Progress {
+    numbering: Numbering,
     /// From the last look at the store.
     pub holdings: Option<Inventory>,
     /// The changes above this revision are in the store with no gap, or on their way there.
@@ -87,6 +89,12 @@ impl Trouble {
 }
 
 impl Progress {
+    pub fn new(numbering: Numbering) -> Self {
+        Self {
+            numbering,
+            ..Self::default()
+        }
+    }
     /// The follower goes on from `stored`, and no change between `first` and that is missing.
     pub fn begin_at(&mut self, first: i64, stored: i64) {
         self.unbroken_since = self.unbroken_since.max(Some(first));
@@ -227,8 +235,12 @@ impl Progress {
         {
             // The count is rounded, since each change of status costs every member a write.
             let behind = 10_i64.pow((self.present - self.stored).max(1).ilog10());
+            let lack = match self.numbering {
+                Numbering::Revision => format!("{behind} of its revisions"),
+                Numbering::Lsn => format!("{} of its log", size(behind.unsigned_abs())),
+            };
             return pending(&format!(
-                "the store is more than {LASTING:?} behind the engine, and lacks at least {behind} of its revisions"
+                "the store is more than {LASTING:?} behind the engine, and lacks at least {lack}"
             ));
         }
         let due = policy.snapshots.next_after(newest.time);

@@ -1,13 +1,15 @@
 //! What an agent finds in its pod. Files are read at each use, since Kubernetes renews them.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use crate::api::Store;
-use crate::backup::store::{Bucket, KEY_FILE, Keyring, Keys};
+use crate::api::{Lineage, Store};
+use crate::backup::store::{Bucket, Catalogue, KEY_FILE, Keyring, Keys};
 use crate::credentials::credential::{CLIENT_FACING, PEER};
 use crate::pki;
 
@@ -58,6 +60,22 @@ impl Setup {
         Keyring::parse(&file, format!("{KEY_FILE} in the Secret {secret}"))
     }
 
+    /// Those of this StretchCluster's name in that store, the newest first.
+    pub async fn lineages(
+        &self,
+        store: &Store,
+        ignored: &BTreeSet<String>,
+    ) -> anyhow::Result<Vec<Lineage>> {
+        /// So many fit in a message.
+        const MOST: usize = 16;
+        let mut lineages = Catalogue::read(&self.bucket(store)?, None)
+            .await?
+            .lineages_of(&self.stretch_cluster);
+        lineages.retain(|it| !ignored.contains(&it.id));
+        lineages.truncate(MOST);
+        Ok(lineages)
+    }
+
     pub fn brokers(&self) -> anyhow::Result<Vec<Address>> {
         Ok(serde_json::from_str(&self.read(BROKERS)?)?)
     }
@@ -73,6 +91,21 @@ impl Setup {
         Ok(ClientTlsConfig::new()
             .ca_certificate(authority)
             .identity(identity))
+    }
+
+    /// A client that brokers take for the operator.
+    pub fn https(&self) -> anyhow::Result<reqwest::Client> {
+        let keys = CLIENT_FACING;
+        let identity = self.read(keys.certificate)? + &self.read(keys.key)?;
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(Duration::from_secs(2))
+            .tls_certs_only(reqwest::Certificate::from_pem_bundle(
+                self.read(keys.authority)?.as_bytes(),
+            )?)
+            .identity(reqwest::Identity::from_pem(identity.as_bytes())?);
+        Ok(client.build()?)
     }
 
     /// `None` for an engine without TLS. Only the operator and the brokers have the peers' CA.

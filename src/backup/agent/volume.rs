@@ -1,6 +1,5 @@
 //! Writing to a disk that a broker may be using too, without filling it or holding its log up.
 
-use std::cmp::Reverse;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::unix::fs::MetadataExt;
@@ -10,8 +9,6 @@ use std::thread::JoinHandle;
 
 use anyhow::Context;
 
-use crate::api::{Directory, Volume};
-use crate::names::Revision;
 use crate::text::size;
 
 /// etcd reserves two files of 64 MB for its log.
@@ -80,6 +77,10 @@ impl Room {
         })
     }
 
+    pub fn left(&self) -> io::Result<u64> {
+        Ok(free_and_total(&self.disk)?.0.saturating_sub(self.reserve))
+    }
+
     pub fn check(&self, needed: u64) -> io::Result<()> {
         let ((free, _), reserve) = (free_and_total(&self.disk)?, self.reserve);
         match needed.saturating_add(reserve) <= free {
@@ -114,38 +115,6 @@ pub fn free_and_total(path: &Path) -> io::Result<(u64, u64)> {
     let disk = rustix::fs::statvfs(path)?;
     let bytes = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
     Ok((bytes(disk.f_bavail), bytes(disk.f_blocks)))
-}
-
-/// The data directories on a volume. `inspect` gives one's revision, and whether an engine runs on it.
-pub fn list(volume: &Path, inspect: impl Fn(&Path) -> (Option<i64>, bool)) -> io::Result<Volume> {
-    /// The answer has room for no more.
-    const MOST_LISTED: usize = 32;
-
-    let mut directories = Vec::new();
-    for entry in volume.read_dir()? {
-        let path = entry?.path();
-        let incarnation = path
-            .file_name()
-            .and_then(|name| Revision::of_directory(name.to_str()?));
-        if let Some(incarnation) = incarnation.filter(|_| path.is_dir()) {
-            let (revision, is_running) = inspect(&path);
-            directories.push(Directory {
-                incarnation,
-                bytes: bytes_in(&path),
-                revision,
-                is_running,
-            });
-        }
-    }
-    directories.sort_by_key(|it| Reverse((it.is_running, it.incarnation)));
-    let omitted = directories
-        .drain(directories.len().min(MOST_LISTED)..)
-        .count();
-    Ok(Volume {
-        free: free_and_total(volume)?.0,
-        directories,
-        omitted,
-    })
 }
 
 pub fn bytes_in(folder: &Path) -> u64 {

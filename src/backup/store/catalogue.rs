@@ -10,7 +10,7 @@ use super::bucket::Bucket;
 use super::encryption::Keyring;
 use super::history::{History, Window};
 use super::layout::{ENCRYPTED_VERSION, VERSION, Verification};
-use crate::api::{BackupStatus, Lineage, Point};
+use crate::api::{BackupStatus, Lineage, Numbering, Point};
 
 /// It is also what `backup list -o json` prints, so its fields stay.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +74,17 @@ impl Catalogue {
         ));
         lineages.sort_by_key(|lineage| Reverse(lineage.until));
         lineages
+    }
+
+    /// `None` if it has no snapshot.
+    pub fn numbering(&self) -> Option<Numbering> {
+        Some(
+            self.timelines
+                .iter()
+                .flat_map(|it| &it.snapshots)
+                .next()?
+                .numbering(),
+        )
     }
 
     pub fn end_of(&self, lineage: &str) -> Option<Timestamp> {

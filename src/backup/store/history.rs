@@ -1,17 +1,20 @@
 //! What a store holds of one timeline, and which points it can bring back.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use super::bucket::{Bucket, Listed};
 use super::encryption::Keyring;
 use super::error::{Damage, Fault, StoreError};
 use super::layout::{Folder, Snapshot, Span, Stored, Verification};
 use super::watched::{Unwatched, Watched};
+use crate::api::Numbering;
 
 const REQUESTS_AT_ONCE: usize = 8;
 
@@ -104,12 +107,35 @@ impl History {
     pub fn last_gap(&self) -> Option<String> {
         let (reached, runs) = (self.windows.last()?.last_revision, self.runs());
         let next = runs.iter().find(|run| run.after > reached)?;
+        let numbering = self.numbering();
         Some(format!(
-            "the changes from revision {} to {} are missing, so those up to {} cannot be restored",
-            reached + 1,
-            next.after,
-            runs.last()?.last
+            "the changes from {} to {} are missing, so those up to {} cannot be restored",
+            numbering.one(reached + i64::from(numbering.is_revision())),
+            numbering.bare(next.after),
+            numbering.bare(runs.last()?.last)
         ))
+    }
+
+    pub fn numbering(&self) -> Numbering {
+        self.snapshots
+            .first()
+            .map(Snapshot::numbering)
+            .unwrap_or_default()
+    }
+
+    /// Says whether the store has got to that revision in time.
+    pub async fn until_it_reaches(
+        &mut self,
+        bucket: &Bucket,
+        revision: i64,
+        within: Duration,
+    ) -> Result<bool> {
+        let deadline = Instant::now() + within;
+        while !self.reaches(revision) && Instant::now() < deadline {
+            sleep(Duration::from_millis(250)).await;
+            self.refresh(bucket, 0).await?;
+        }
+        Ok(self.reaches(revision))
     }
 
     pub async fn add_verification(
@@ -204,7 +230,8 @@ impl History {
         let missing = self.keys().into_iter().filter(|(key, _)| !keyring.has(key));
         let (key, last) = missing.max_by_key(|(_, last)| *last)?;
         let why = format!(
-            "the backups up to revision {last} need {}",
+            "the backups up to {} need {}",
+            self.numbering().one(last),
             keyring.lacks(Some(key))
         );
         (self.snapshots)

@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Point, Timeline};
+use crate::api::{Numbering, Point, Timeline};
 
 /// The first folder under the URL. A layout that this version could misread gets another.
 pub const VERSION: &str = "v1";
@@ -13,6 +13,16 @@ pub const VERSION: &str = "v1";
 /// latest. It refuses a store that has this folder, which holds nothing else.
 pub const ENCRYPTED_VERSION: &str = "v2";
 const ENCRYPTED: &str = ".age";
+
+/// Those of a snapshot's data, and of a segment.
+fn endings(numbering: Numbering) -> (&'static str, &'static str) {
+    match numbering {
+        Numbering::Revision => (".db.zst", ".pb.zst"),
+        Numbering::Lsn => (".tar.zst", ".wal.zst"),
+    }
+}
+
+const NUMBERINGS: [Numbering; 2] = [Numbering::Revision, Numbering::Lsn];
 
 /// The objects of one timeline.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,14 +42,22 @@ impl Folder {
     }
 
     /// `key` is the one that it is encrypted to, if it is.
-    pub fn database(&self, snapshot: &str, key: Option<&str>) -> String {
-        let ending = key.map_or("", |_| ENCRYPTED);
-        format!("{}/{snapshot}.db.zst{ending}", self.snapshots())
+    pub fn database(&self, snapshot: &str, numbering: Numbering, key: Option<&str>) -> String {
+        let ((ending, _), sealed) = (endings(numbering), key.map_or("", |_| ENCRYPTED));
+        format!("{}/{snapshot}{ending}{sealed}", self.snapshots())
     }
 
     /// The snapshot that a file is the database of.
     pub fn snapshot_in(file: &str) -> Option<&str> {
-        file.trim_end_matches(ENCRYPTED).strip_suffix(".db.zst")
+        let file = file.trim_end_matches(ENCRYPTED);
+        NUMBERINGS
+            .iter()
+            .find_map(|it| file.strip_suffix(endings(*it).0))
+    }
+
+    /// The files in which a log says where it has changed its primary.
+    pub fn log_histories(&self) -> String {
+        format!("{}/histories", self.0)
     }
 
     pub fn uploads(&self) -> String {
@@ -72,7 +90,13 @@ impl Folder {
     }
 
     /// A name that no other segment has.
-    pub fn new_segment(&self, span: &Span, coverage: Coverage, key: Option<&str>) -> String {
+    pub fn new_segment(
+        &self,
+        span: &Span,
+        coverage: Coverage,
+        numbering: Numbering,
+        key: Option<&str>,
+    ) -> String {
         let hour = self.hour(&span.until.strftime("%Y%m%dT%HZ").to_string());
         let (from, until) = (span.from.as_millisecond(), span.until.as_millisecond());
         let (after, last, salt) = (span.after, span.last, rand::random::<u32>());
@@ -81,8 +105,9 @@ impl Folder {
             Coverage::Late => "-late".to_owned(),
             Coverage::Unsaid => String::new(),
         };
-        let ending = key.map_or(".pb.zst".to_owned(), |key| {
-            format!("-{key}.pb.zst{ENCRYPTED}")
+        let (_, ending) = endings(numbering);
+        let ending = key.map_or(ending.to_owned(), |key| {
+            format!("-{key}{ending}{ENCRYPTED}")
         });
         format!("{hour}/{after:019}-{last:019}-{from}-{until}-{salt:08x}{coverage}{ending}")
     }
@@ -106,13 +131,17 @@ pub struct Stored {
     pub bytes: u64,
     pub span: Span,
     pub coverage: Coverage,
+    pub numbering: Numbering,
     /// The one that it is encrypted to.
     pub key: Option<String>,
 }
 
 impl Stored {
     pub fn parse(folder: &str, file: &str, bytes: u64) -> Option<Self> {
-        let stem = file.trim_end_matches(ENCRYPTED).strip_suffix(".pb.zst")?;
+        let plain = file.trim_end_matches(ENCRYPTED);
+        let (stem, numbering) = NUMBERINGS
+            .iter()
+            .find_map(|it| Some((plain.strip_suffix(endings(*it).1)?, *it)))?;
         let fields = Vec::from_iter(stem.split('-'));
         let [after, last, from, until, _salt, ref rest @ ..] = fields[..] else {
             return None;
@@ -133,6 +162,7 @@ impl Stored {
             bytes,
             span,
             coverage,
+            numbering,
             key: rest.get(1).map(|&key| key.to_owned()),
         })
     }
@@ -159,14 +189,14 @@ pub struct Snapshot {
     /// `NAMESPACE/NAME`.
     pub stretch_cluster: String,
     pub timeline: Timeline,
-    /// etcd does not say which revision a snapshot has. It is at least this one, and the changes
+    /// The engine changes while a snapshot is taken. It has at least this revision, and the changes
     /// from here to `revision` are in the store before the manifest is.
     pub base_revision: i64,
     pub revision: i64,
-    /// When the engine was at `revision`, rounded up to a second.
+    /// The engine had reached `revision` by then.
     pub time: Timestamp,
-    #[serde(rename = "etcdVersion")]
-    pub engine_version: String,
+    #[serde(flatten)]
+    pub contents: Contents,
     /// Counts the changes of users and roles.
     pub auth_revision: Option<u64>,
     pub database_bytes: u64,
@@ -176,9 +206,31 @@ pub struct Snapshot {
     pub key: Option<String>,
 }
 
+/// What a snapshot's data is, with the version of the engine that made it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contents {
+    #[serde(rename = "etcdVersion")]
+    File(String),
+    /// A tar of a data directory.
+    #[serde(rename = "postgresVersion")]
+    Directory(String),
+}
+
 impl Snapshot {
+    pub fn engine_version(&self) -> &str {
+        let (Contents::File(version) | Contents::Directory(version)) = &self.contents;
+        version
+    }
+
+    pub fn numbering(&self) -> Numbering {
+        match self.contents {
+            Contents::File(_) => Numbering::Revision,
+            Contents::Directory(_) => Numbering::Lsn,
+        }
+    }
+
     pub fn database(&self) -> String {
-        Folder::of(&self.timeline).database(&self.name, self.key.as_deref())
+        Folder::of(&self.timeline).database(&self.name, self.numbering(), self.key.as_deref())
     }
 
     /// The point that it leads to with the changes up to `revision`.
@@ -188,6 +240,7 @@ impl Snapshot {
             timeline: self.timeline.id.clone(),
             snapshot: self.name.clone(),
             revision,
+            numbering: self.numbering(),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod bucket;
 mod catalogue;
+mod chain;
 mod encryption;
 mod error;
 mod history;
@@ -22,13 +23,14 @@ mod watched;
 
 pub use bucket::Bucket;
 pub use catalogue::Catalogue;
+pub use chain::Chain;
 pub use encryption::{KEY_FILE, Keyring};
 pub use error::{Damage, Fault, Locked, StoreError};
 pub use history::{History, Window};
 pub use keys::Keys;
-pub use layout::{Coverage, ENCRYPTED_VERSION, Folder, Snapshot, Span, Verification, unique_name};
+pub use layout::{Contents, Coverage, Folder, Snapshot, Span, Verification, unique_name};
 pub use retention::prune;
 pub use search::{choose_lineage, find};
-pub use segment::{Changes, Packed};
+pub use segment::{Changes, Commits, Packed};
 pub use upload::Upload;
 pub use watched::Unwatched;

@@ -59,6 +59,12 @@ pub async fn prune(
         let leftovers = history.leftovers.iter().filter(is_past);
         large.extend(leftovers.map(|file| format!("{}/{file}", folder.snapshots())));
 
+        if needed.is_empty() && !history.snapshots.is_empty() {
+            let histories = folder.log_histories();
+            let files = bucket.files(&histories).await?;
+            large.extend(files.iter().map(|it| format!("{histories}/{}", it.file)));
+        }
+
         // Manifests go first, so that nothing is ever offered which is half deleted.
         bucket.delete(small).await?;
         bucket.delete(large).await?;

@@ -11,7 +11,7 @@ use super::history::{History, Window};
 use super::layout::{Coverage, Snapshot, Span, Stored};
 use super::segment::{Changes, Segment};
 use super::watched::Unwatched;
-use crate::api::{Goal, Point};
+use crate::api::{Goal, Numbering, Point};
 use crate::text::list;
 
 /// `catalogue` is of one lineage.
@@ -19,6 +19,16 @@ use crate::text::list;
 /// The newest timeline that has the goal wins. An older one can have the same moment too, if its
 /// brokers were cut off during a recovery and went on.
 pub async fn find(bucket: &Bucket, catalogue: &Catalogue, goal: &Goal) -> anyhow::Result<Point> {
+    if let Some(((asked, _), theirs)) = goal.number().zip(catalogue.numbering())
+        && asked != theirs
+    {
+        bail!(
+            "the backups in {} go by {}, and not by {}",
+            catalogue.url,
+            theirs.noun(),
+            asked.noun()
+        );
+    }
     let found = catalogue.timelines.iter().rev().find_map(|history| {
         Some((
             history,
@@ -30,7 +40,7 @@ pub async fn find(bucket: &Bucket, catalogue: &Catalogue, goal: &Goal) -> anyhow
     };
     let (revision, latest) = match *goal {
         Goal::Latest => (window.last_revision, Timestamp::MAX),
-        Goal::Revision(revision) => (revision, Timestamp::MAX),
+        Goal::Revision(revision) | Goal::Lsn(revision) => (revision, Timestamp::MAX),
         Goal::Time(time) => (revision_at(bucket, history, window, time).await?, time),
     };
     // Users and roles change without a revision, so a later snapshot of the same one may differ.
@@ -55,7 +65,11 @@ async fn check_keys(
     let changes = Changes::find(bucket, history, (snapshot.revision, revision), &[]).await?;
     let mut needed = snapshot.key.iter().chain(changes.keys());
     match needed.find(|key| !keyring.has(key)) {
-        Some(key) => bail!("revision {revision} needs {}", keyring.lacks(Some(key))),
+        Some(key) => bail!(
+            "{} needs {}",
+            snapshot.point(revision),
+            keyring.lacks(Some(key))
+        ),
         None => Ok(()),
     }
 }
@@ -63,7 +77,7 @@ async fn check_keys(
 fn has(window: &Window, goal: &Goal) -> bool {
     match goal {
         Goal::Latest => true,
-        Goal::Revision(revision) => {
+        Goal::Revision(revision) | Goal::Lsn(revision) => {
             (window.first_revision..=window.last_revision).contains(revision)
         }
         Goal::Time(time) => (window.from..=window.until).contains(time),
@@ -79,7 +93,7 @@ async fn revision_at(
     time: Timestamp,
 ) -> anyhow::Result<i64> {
     if let Some(gap) = history.unwatched.iter().find(|gap| gap.has(time)) {
-        return Err(unvouched(time, gap));
+        return Err(unvouched(time, gap, history.numbering()));
     }
     let snapshots = history.snapshots.iter().filter(|it| it.time <= time);
     let runs = history.hours.values().flat_map(|hour| &hour.runs);
@@ -93,9 +107,7 @@ async fn revision_at(
         if stored.span.until <= time {
             newest = newest.max(stored.span.last);
         } else {
-            let changes = Segment::read(bucket, &stored).await?.changes.into_iter();
-            let seen = changes.filter(|change| change.seen <= time.as_millisecond());
-            newest = seen.map(|change| change.revision).fold(newest, i64::max);
+            newest = newest.max(stored.newest_at(bucket, time).await?);
         }
     }
     let newest = newest.min(window.last_revision);
@@ -105,7 +117,7 @@ async fn revision_at(
     if let Some(holder) = holders.first().filter(|_| is_unsaid)
         && let Some(gap) = backlog_after(bucket, holder, newest, time).await?
     {
-        return Err(unvouched(time, &gap));
+        return Err(unvouched(time, &gap, history.numbering()));
     }
     Ok(newest)
 }
@@ -139,14 +151,15 @@ async fn backlog_after(
     }))
 }
 
-fn unvouched(time: Timestamp, gap: &Unwatched) -> anyhow::Error {
+fn unvouched(time: Timestamp, gap: &Unwatched, numbering: Numbering) -> anyhow::Error {
     anyhow!(
         "no agent was watching at {time}, so it is not known which changes had been made by then. \
-         The engine had revision {} at {}, and {} at {}; ask for one of those revisions, or one between",
-        gap.first_revision,
+         The engine had {} at {}, and {} at {}; ask for one of those {}s, or one between",
+        numbering.one(gap.first_revision),
         gap.from,
-        gap.last_revision,
-        gap.until
+        numbering.bare(gap.last_revision),
+        gap.until,
+        numbering.noun()
     )
 }
 
@@ -158,11 +171,15 @@ fn why_not(catalogue: &Catalogue, goal: &Goal) -> String {
             from,
             until,
         } = window;
-        format!("revisions {first_revision} to {last_revision} ({from} to {until:.0})")
+        let range = catalogue
+            .numbering()
+            .unwrap_or_default()
+            .range(*first_revision, *last_revision);
+        format!("{range} ({from} to {until:.0})")
     };
     let is_earlier = |window: &&Window| match goal {
         Goal::Latest => true,
-        Goal::Revision(revision) => window.last_revision < *revision,
+        Goal::Revision(revision) | Goal::Lsn(revision) => window.last_revision < *revision,
         Goal::Time(time) => window.until < *time,
     };
     let before = catalogue

@@ -1,11 +1,15 @@
 //! The changes between snapshots, a few seconds of them in each object.
+//!
+//! An engine with revisions has them in protobuf. One with a log has that log's own bytes, after an index of its
+//! commits in a frame that `zstd` passes over.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::ops::RangeInclusive;
 
 use anyhow::ensure;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream};
+use jiff::Timestamp;
 use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -13,6 +17,7 @@ use super::bucket::Bucket;
 use super::error::{Damage, Locked};
 use super::history::History;
 use super::layout::{Coverage, Folder, Span, Stored};
+use crate::api::Numbering;
 
 /// What every engine's segment says. Its own message has the same two numbers, and more.
 #[derive(Clone, PartialEq, Message)]
@@ -30,6 +35,18 @@ pub(super) struct Change {
     pub seen: i64,
 }
 
+/// The commits that end in one segment of a log.
+#[derive(Clone, PartialEq, Message)]
+pub struct Commits {
+    #[prost(int64, repeated, tag = "1")]
+    pub ends: Vec<i64>,
+    /// In microseconds since 1970. None is earlier than the one before it.
+    #[prost(int64, repeated, tag = "2")]
+    pub times: Vec<i64>,
+}
+
+const SKIPPABLE_FRAME: [u8; 4] = 0x184D_2A50_u32.to_le_bytes();
+
 /// A day has 43,200 segments, mostly small, so many are asked for at once.
 const READ_AHEAD: u64 = 32;
 const READ_AHEAD_BYTES: u64 = 8 << 20;
@@ -38,6 +55,7 @@ const READ_AHEAD_BYTES: u64 = 8 << 20;
 pub struct Packed {
     pub span: Span,
     pub coverage: Coverage,
+    numbering: Numbering,
     frames: Vec<u8>,
 }
 
@@ -46,18 +64,39 @@ impl Packed {
         let mut packed = Self {
             span,
             coverage,
+            numbering: Numbering::Revision,
             frames: Vec::new(),
         };
         packed.append(contents)?;
         Ok(packed)
     }
 
+    pub fn of_log(
+        span: Span,
+        coverage: Coverage,
+        log: &[u8],
+        commits: &Commits,
+    ) -> io::Result<Self> {
+        let index = compress(&commits.encode_to_vec())?;
+        let length = u32::try_from(index.len()).map_err(io::Error::other)?;
+        let frames = [
+            &SKIPPABLE_FRAME[..],
+            &length.to_le_bytes(),
+            &index,
+            &compress(log)?,
+        ]
+        .concat();
+        Ok(Self {
+            span,
+            coverage,
+            numbering: Numbering::Lsn,
+            frames,
+        })
+    }
+
     /// zstd reads two frames as one stream, and protobuf two messages as one with the fields of both.
     pub fn append(&mut self, part: &impl Message) -> io::Result<()> {
-        let mut compressor = zstd::bulk::Compressor::new(1)?;
-        compressor.include_checksum(true)?;
-        self.frames
-            .extend(compressor.compress(&part.encode_to_vec())?);
+        self.frames.extend(compress(&part.encode_to_vec())?);
         self.frames.shrink_to_fit();
         Ok(())
     }
@@ -69,40 +108,96 @@ impl Packed {
     pub async fn write(&self, bucket: &Bucket, folder: &Folder) -> anyhow::Result<()> {
         let mut sealed = bucket.keyring().encrypt(Vec::new())?;
         sealed.write_all(&self.frames)?;
-        let name = folder.new_segment(&self.span, self.coverage, bucket.keyring().key());
+        let name = folder.new_segment(
+            &self.span,
+            self.coverage,
+            self.numbering,
+            bucket.keyring().key(),
+        );
         Ok(bucket.write(&name, sealed.finish()?).await?)
     }
 }
 
+fn compress(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(1)?;
+    compressor.include_checksum(true)?;
+    compressor.compress(bytes)
+}
+
 impl Segment {
     pub(super) async fn read(bucket: &Bucket, stored: &Stored) -> anyhow::Result<Self> {
-        Ok(Self::decode(Self::unpack(
-            bucket,
-            stored,
-            &fetch(bucket, stored).await?,
-        )?)?)
+        Ok(Self::decode(
+            stored.unpack(bucket, &fetch(bucket, stored).await?)?,
+        )?)
+    }
+}
+
+impl Stored {
+    /// The newest revision that it shows the engine to have had by then.
+    pub(super) async fn newest_at(&self, bucket: &Bucket, time: Timestamp) -> anyhow::Result<i64> {
+        if self.numbering.is_revision() {
+            let changes = Segment::read(bucket, self).await?.changes.into_iter();
+            let seen = changes.filter(|change| change.seen <= time.as_millisecond());
+            return Ok(seen.map(|change| change.revision).fold(0, i64::max));
+        }
+        let commits = self.open(bucket, &fetch(bucket, self).await?, |frames| {
+            let mut head = [0; 8];
+            frames.read_exact(&mut head)?;
+            let [.., a, b, c, d] = head;
+            let index = zstd::decode_all(frames.take(u32::from_le_bytes([a, b, c, d]).into()))?;
+            Ok(Commits::decode(&*index)?)
+        })?;
+        let made = commits
+            .ends
+            .iter()
+            .zip(&commits.times)
+            .filter(|(_, at)| **at <= time.as_microsecond());
+        Ok(made.map(|(end, _)| *end).fold(0, i64::max))
     }
 
-    fn unpack(bucket: &Bucket, stored: &Stored, packed: &[u8]) -> anyhow::Result<Bytes> {
-        let url = bucket.url_of(&stored.name);
-        let unpacked = match stored.key.as_deref() {
+    fn open<T>(
+        &self,
+        bucket: &Bucket,
+        packed: &[u8],
+        read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+    ) -> anyhow::Result<T> {
+        let url = bucket.url_of(&self.name);
+        let opened = match self.key.as_deref() {
             Some(key) => {
-                (bucket.keyring().decrypt(packed, &url, Some(key))).and_then(zstd::decode_all)
+                (bucket.keyring().decrypt(packed, &url, Some(key))).and_then(|mut it| read(&mut it))
             }
-            None => zstd::decode_all(packed),
+            None => read(&mut &*packed),
         };
-        let unpacked = unpacked.map_err(|error| match error.downcast::<Locked>() {
-            Ok(locked) => anyhow::Error::from(locked),
+        opened.map_err(|error| match error.downcast::<Locked>() {
+            Ok(locked) => locked.into(),
             Err(error) => Damage::new(&url, error).into(),
-        })?;
-        let unpacked = Bytes::from(unpacked);
-        let segment = Self::decode(unpacked.clone()).map_err(|error| Damage::new(&url, error))?;
-        let revisions = segment.changes.iter().map(|change| change.revision - 1);
-        ensure!(
-            revisions.eq(stored.span.after..stored.span.last),
-            Damage::new(&url, "it does not hold the revisions that its name says")
-        );
-        Ok(unpacked)
+        })
+    }
+
+    fn unpack(&self, bucket: &Bucket, packed: &[u8]) -> anyhow::Result<Bytes> {
+        let Span { after, last, .. } = self.span;
+        self.open(bucket, packed, |frames| {
+            let unpacked = Bytes::from(zstd::decode_all(frames)?);
+            let is_as_named = match self.numbering {
+                Numbering::Revision => {
+                    let changes = Segment::decode(unpacked.clone())?.changes;
+                    changes
+                        .iter()
+                        .map(|change| change.revision - 1)
+                        .eq(after..last)
+                }
+                Numbering::Lsn => unpacked.len() as i64 == last - after,
+            };
+            let complaint = || {
+                format!(
+                    "it does not hold the {}s that its name says",
+                    self.numbering.noun()
+                )
+            };
+            is_as_named
+                .then_some(unpacked)
+                .ok_or_else(|| io::Error::other(complaint()))
+        })
     }
 }
 
@@ -144,7 +239,10 @@ impl Changes {
             reached >= last,
             Damage {
                 url: bucket.url_of(&history.folder().changes()),
-                what: format!("missing the changes after revision {reached}"),
+                what: format!(
+                    "missing the changes after {}",
+                    history.numbering().one(reached)
+                ),
             }
         );
         let bucket = bucket.clone();
@@ -164,6 +262,30 @@ impl Changes {
     pub fn read<M: Message + Default>(
         &self,
     ) -> impl Stream<Item = anyhow::Result<(M, RangeInclusive<i64>)>> {
+        self.unpacked().map(|unpacked| {
+            let (contents, stored, reached) = unpacked?;
+            let segment = M::decode(contents)
+                .map_err(|error| Damage::new(&self.bucket.url_of(&stored.name), error))?;
+            Ok((segment, reached + 1..=self.last))
+        })
+    }
+
+    /// Every byte of that stretch of a log, once and in order, with the URL that it came from.
+    pub fn read_log(&self) -> impl Stream<Item = anyhow::Result<(Bytes, String)>> {
+        self.unpacked().map(|unpacked| {
+            let (bytes, Stored { span, name, .. }, reached) = unpacked?;
+            let [from, to] =
+                [reached, span.last.min(self.last)].map(|it| (it - span.after) as usize);
+            let url = self.bucket.url_of(name);
+            ensure!(
+                to <= bytes.len(),
+                Damage::new(&url, "it is of another engine")
+            );
+            Ok((bytes.slice(from..to), url))
+        })
+    }
+
+    fn unpacked(&self) -> impl Stream<Item = anyhow::Result<(Bytes, &Stored, i64)>> {
         let largest = self
             .segments
             .iter()
@@ -176,10 +298,7 @@ impl Changes {
         });
         let fetched = fetches.buffered(at_once).zip(stream::iter(&self.segments));
         fetched.map(|(packed, (stored, reached))| {
-            let segment = M::decode(Segment::unpack(&self.bucket, stored, &packed??)?);
-            let segment =
-                segment.map_err(|error| Damage::new(&self.bucket.url_of(&stored.name), error))?;
-            Ok((segment, reached + 1..=self.last))
+            Ok((stored.unpack(&self.bucket, &packed??)?, stored, *reached))
         })
     }
 }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::segment::{Change, Segment};
 use super::*;
-use crate::api::{Goal, Timeline};
+use crate::api::{Goal, Numbering, Timeline};
 
 const HOUR: i64 = 3600;
 
@@ -39,7 +39,7 @@ impl Writer {
     async fn snapshot(&self, revision: i64) -> Snapshot {
         let (folder, name) = (Folder::of(&self.timeline), unique_name(at(revision)));
         self.bucket
-            .write(&folder.database(&name, None), vec![0])
+            .write(&folder.database(&name, Numbering::Revision, None), vec![0])
             .await
             .unwrap();
         let snapshot = Snapshot {
@@ -49,7 +49,7 @@ impl Writer {
             base_revision: revision,
             revision,
             time: at(revision),
-            engine_version: "3.6.0".to_owned(),
+            contents: Contents::File("3.6.0".to_owned()),
             auth_revision: None,
             database_bytes: 1,
             stored_bytes: 1,

@@ -3,16 +3,26 @@
 //! The parts of an upload that never ends are billed, and no listing of objects shows them. So each
 //! upload first leaves a note with its id, by which a later agent can end it.
 
+use std::io::{self, Write};
+
 use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt};
-use object_store::PutPayload;
+use futures::executor::block_on;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use object_store::{PutPayload, PutPayloadMut};
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::bucket::Bucket;
 use super::error::{Fault, StoreError};
+use super::layout::{ENCRYPTED_VERSION, Folder, Snapshot};
+use crate::api::Numbering;
 
 const PARTS_AT_ONCE: usize = 2;
+const HANDOVER_BYTES: usize = 512 << 10;
+const NOTE_FOR_OLDER_VERSIONS: &str =
+    "Some backups under v1 are encrypted, which Stretchplane 0.1.0 cannot read.\n";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Upload {
@@ -28,6 +38,29 @@ impl Upload {
     /// The least that S3 takes. It takes 10,000 of them, so an object may have 50 GiB.
     pub const PART_BYTES: usize = 5 << 20;
 
+    pub async fn of_snapshot(
+        bucket: &Bucket,
+        folder: &Folder,
+        name: &str,
+        numbering: Numbering,
+    ) -> anyhow::Result<Self> {
+        let key = bucket.keyring().key();
+        if key.is_some() {
+            bucket
+                .write(
+                    &format!("{ENCRYPTED_VERSION}/README"),
+                    NOTE_FOR_OLDER_VERSIONS,
+                )
+                .await?;
+        }
+        Self::begin(
+            bucket,
+            folder.database(name, numbering, key),
+            folder.upload(name),
+        )
+        .await
+    }
+
     pub async fn begin(bucket: &Bucket, name: String, note: String) -> anyhow::Result<Self> {
         // An upload must ask for checksums from its start, and only a write shows whether it must.
         bucket.write(&note, Vec::new()).await?;
@@ -39,6 +72,46 @@ impl Upload {
             .write(&upload.note, serde_json::to_vec(&upload)?)
             .await?;
         Ok(upload)
+    }
+
+    /// Compresses, encrypts and sends what `fill` writes, and stores nothing if that fails. `fill` has a thread
+    /// of its own, and returns a size. This returns that, and the size in the store.
+    pub async fn pack(
+        self,
+        bucket: &Bucket,
+        fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<u64> + Send + 'static,
+    ) -> anyhow::Result<(u64, u64)> {
+        // Compressing and encrypting each have a thread, or the one would wait for the other.
+        let (sender, mut compressed) = mpsc::channel(4);
+        let compressor = tokio::task::spawn_blocking(move || {
+            let mut encoder = zstd::Encoder::new(Parts::new(sender, HANDOVER_BYTES), 1)?;
+            encoder.include_checksum(true)?;
+            let bytes = fill(&mut encoder)?;
+            anyhow::Ok((encoder.finish()?.part.freeze(), bytes))
+        });
+        let (sender, parts) = mpsc::channel(1);
+        let mut sealed = bucket
+            .keyring()
+            .encrypt(Parts::new(sender, Self::PART_BYTES))?;
+        let sealer = tokio::task::spawn_blocking(move || {
+            let mut seal = |part: PutPayload| part.iter().try_for_each(|it| sealed.write_all(it));
+            while let Some(part) = compressed.blocking_recv() {
+                seal(part)?;
+            }
+            let (rest, bytes) = block_on(compressor)??;
+            seal(rest)?;
+            anyhow::Ok((sealed.finish()?.part.freeze(), bytes))
+        });
+        let mut filled = 0;
+        let last = stream::once(async {
+            let last;
+            (last, filled) = sealer.await??;
+            Ok(last)
+        });
+        let stored = self
+            .send(bucket, ReceiverStream::new(parts).map(Ok).chain(last))
+            .await?;
+        Ok((filled, stored))
     }
 
     /// The object appears only if `parts` ends without an error. Returns its size.
@@ -98,5 +171,65 @@ impl Upload {
             Ok(upload) => Self { note, ..upload }.abort(bucket).await,
             Err(_) => bucket.delete(vec![note]).await,
         }
+    }
+}
+
+impl Snapshot {
+    /// Writes its manifest, which makes it count.
+    pub async fn publish(self, bucket: &Bucket) -> anyhow::Result<Self> {
+        let manifest = Folder::of(&self.timeline).manifest(&self.name);
+        bucket
+            .write(&manifest, serde_json::to_vec_pretty(&self)?)
+            .await?;
+        tracing::info!(
+            self.revision,
+            self.stored_bytes,
+            "took the snapshot {}",
+            self.name
+        );
+        Ok(self)
+    }
+}
+
+/// Cuts what is written into parts of one size. The last is never empty.
+struct Parts {
+    part: PutPayloadMut,
+    part_bytes: usize,
+    full: mpsc::Sender<PutPayload>,
+}
+
+impl Parts {
+    fn new(full: mpsc::Sender<PutPayload>, part_bytes: usize) -> Self {
+        let part = Self::empty();
+        Self {
+            part,
+            part_bytes,
+            full,
+        }
+    }
+
+    /// The allocator can use blocks of one size again.
+    fn empty() -> PutPayloadMut {
+        PutPayloadMut::new().with_block_size(64 << 10)
+    }
+}
+
+impl Write for Parts {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.part.content_length() == self.part_bytes {
+            let part = std::mem::replace(&mut self.part, Self::empty()).freeze();
+            self.full.blocking_send(part).map_err(io::Error::other)?;
+            // No part is begun while one still waits for its turn.
+            block_on(self.full.reserve()).map_err(io::Error::other)?;
+        }
+        let length = bytes
+            .len()
+            .min(self.part_bytes - self.part.content_length());
+        self.part.extend_from_slice(&bytes[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -1,19 +1,21 @@
-//! `stretchplane restore`: puts an etcd, or some of its keys, back to an earlier state.
+//! `stretchplane restore`: puts an engine, or some of an etcd's keys, back to an earlier state.
 
 mod prefix;
 mod undo;
 
 use std::collections::BTreeSet;
 
+use anyhow::ensure;
 use jiff::Timestamp;
 
 use super::kubeconfig::Target;
 use super::screen::count;
 use super::subject::{Subject, until_interrupted};
 use super::{WrongUsage, say, values};
-use crate::api::{self, ClusterCommand, ClusterName, Goal, PrefixOrder, Way};
+use crate::api::{self, ClusterCommand, ClusterName, Goal, Numbering, Point, PrefixOrder, Way};
 use crate::backup::agent::Found;
 use crate::names::MemberName;
+use crate::text::size;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,9 +23,10 @@ Examples:
   stretchplane restore orders --prefix /billing/ --time '10m ago'
   stretchplane restore data/orders --time 2027-01-05T09:30:00+01:00
   stretchplane restore orders --revision 48211 --yes
+  stretchplane restore orders --lsn 16/B374D848
   stretchplane restore orders --undo";
 
-/// Put an etcd, or some of its keys, back to an earlier moment or revision
+/// Put an engine, or some of an etcd's keys, back to an earlier state
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -57,6 +60,9 @@ struct Choice {
     /// etcd's revision to go back to
     #[arg(long, value_parser = clap::value_parser!(i64).range(1..))]
     revision: Option<i64>,
+    /// PostgreSQL's LSN to go back to
+    #[arg(long, value_parser = api::lsn)]
+    lsn: Option<i64>,
     /// The newest state that the store holds
     #[arg(long)]
     latest: bool,
@@ -93,8 +99,14 @@ async fn restore(args: Args) -> anyhow::Result<()> {
         );
     }
     let goal = (args.choice.time.map(Goal::Time)).or(args.choice.revision.map(Goal::Revision));
-    let goal = goal.unwrap_or(Goal::Latest);
+    let goal = goal
+        .or(args.choice.lsn.map(Goal::Lsn))
+        .unwrap_or(Goal::Latest);
     if !prefixes.is_empty() {
+        ensure!(
+            !subject.progress.has_primary,
+            "--prefix is for an engine with keys; found a copy from spec.source.backup, and take the tables from that"
+        );
         let order = PrefixOrder {
             point: subject.find_point(goal).await?.point,
             prefixes,
@@ -118,8 +130,9 @@ async fn restore(args: Args) -> anyhow::Result<()> {
         let (revision, loss) = (found.point.revision, loss(&found, cluster_id.as_ref()));
         (Way::Backup(found.point), revision, loss)
     };
+    let state = subject.progress.numbering().one(revision);
     say(format!(
-        "{key} would go back to revision {revision}.\n  \
+        "{key} would go back to {state}.\n  \
          - {loss}\n  \
          - Every broker is stopped for a moment, once the restored data is ready.\n  \
          - The present state stays on the volumes, so this can be undone."
@@ -128,7 +141,7 @@ async fn restore(args: Args) -> anyhow::Result<()> {
     let id = subject.submit(command(Some(way))).await?;
     subject.follow_restore(id).await?;
     say(format!(
-        "{key} has the data of revision {revision}, and serves.\n\
+        "{key} has the data of {state}, and serves.\n\
          To undo this, run `stretchplane restore {key} --undo`."
     ))
 }
@@ -136,13 +149,24 @@ async fn restore(args: Args) -> anyhow::Result<()> {
 fn loss(found: &Found, cluster_id: Option<&String>) -> String {
     let is_of_this_engine = Some(&found.point.timeline) == cluster_id;
     match found.latest.filter(|_| is_of_this_engine) {
-        Some(latest) => format!(
-            "That takes back {}, up to revision {latest}, and whatever is written until the brokers stop.",
-            count(
-                (latest - found.point.revision).try_into().unwrap_or(0),
-                "change"
+        Some(latest) => {
+            let (
+                Point {
+                    revision,
+                    numbering,
+                    ..
+                },
+                last,
+            ) = (&found.point, found.point.numbering.one(latest));
+            let amount = (latest - revision).try_into().unwrap_or(0);
+            let amount = match numbering {
+                Numbering::Revision => count(amount, "change"),
+                Numbering::Lsn => format!("{} of WAL", size(amount as u64)),
+            };
+            format!(
+                "That takes back {amount}, up to {last}, and whatever is written until the brokers stop."
             )
-        ),
+        }
         None => "That is from before the last restore, and takes back all that was written since."
             .to_owned(),
     }

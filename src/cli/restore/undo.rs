@@ -22,7 +22,10 @@ pub async fn choose(subject: &mut Subject, will_ask: bool) -> anyhow::Result<(Wa
     }
     let ancestry = subject.progress.ancestry.clone();
     // The replaced engine had at least this revision when the restore was prepared.
-    let known = ancestry.as_ref().map_or(0, |it| it.first_revision - LEAP);
+    let known = ancestry
+        .as_ref()
+        .filter(|_| !subject.progress.has_primary)
+        .map_or(0, |it| it.first_revision - LEAP);
     let (replaced, directories) = (ancestry.and_then(|it| Some((it.replaced?, it.directories))))
         .with_context(|| {
             format!("there is nothing to undo, as no restore has replaced an engine of {key}")
@@ -54,6 +57,13 @@ pub async fn choose(subject: &mut Subject, will_ask: bool) -> anyhow::Result<(Wa
             Err(why) => unread.push(format!("{broker} ({why})")),
         }
     }
+    // A primary that was replaced may have a longer log than its successor.
+    let timeline = |way: &Way| match way {
+        Way::Directory { directory, .. } => directory.timeline,
+        _ => None,
+    };
+    let latest = found.iter().map(|(.., way)| timeline(way)).max();
+    found.retain(|(.., way)| Some(timeline(way)) == latest);
     let is_certain = unread.is_empty() && !directories.is_empty();
     if !is_certain && subject.progress.backed_up.is_some() {
         // It counts as having no room, so that of two with one revision a directory is chosen.

@@ -21,6 +21,8 @@ impl Rules for Etcd {
     fn features(&self) -> &'static [Feature] {
         &[
             Feature::Backups,
+            Feature::SnapshotFiles,
+            Feature::KeyRestores,
             Feature::Pruning,
             Feature::Clients,
             Feature::ExternalService,
@@ -35,6 +37,7 @@ impl Rules for Etcd {
             Feature::SecretSettings => {
                 "etcd reads its settings from a file, so write the value in spec.config"
             }
+            Feature::Following => "move in with spec.source.snapshot",
             _ => "etcd has a quorum of its own",
         }
     }

@@ -1,18 +1,24 @@
 //! PostgreSQL, from 16 on. It has no quorum of its own, so the group chooses its primary.
 //!
 //! `planner` makes those choices on the leader. They reach each broker as an `order`, which the `manager`
-//! in its container carries out. `docs/failover.md` has the rules, and the comments here cite them by number.
+//! in its container carries out. The `agent` backs it up. `docs/failover.md` has the rules, and the comments here cite them by number.
 
+mod agent;
 mod availability;
 mod client;
-mod jobs;
+
 mod login;
 pub mod manager;
 pub mod order;
 mod planner;
+mod programs;
 pub mod protocol;
+mod records;
 mod rules;
+mod scratch;
 mod settings;
+mod sql;
+mod wal;
 
 use std::path::PathBuf;
 
@@ -25,9 +31,10 @@ use tokio_util::sync::CancellationToken;
 
 use self::protocol::BrokerFile;
 use super::{
-    Adapter, Admin, CREDENTIALS_DIRECTORY, Fencing, Files, Halt, Jobs, Link, Reach, Site, Workload,
+    Adapter, Admin, Agent, CREDENTIALS_DIRECTORY, Fencing, Files, Halt, Jobs, Link, Reach,
+    SOURCE_DIRECTORY, Site, Workload,
 };
-use crate::api::{Action, BrokerTemplate, NodePoolSpec, Quantity};
+use crate::api::{Action, BrokerTemplate, NodePoolSpec, Numbering, Quantity};
 use crate::names::BrokerId;
 use crate::plan::{ClientSecret, Exit, Layout, Secrets};
 
@@ -68,6 +75,11 @@ const WORKLOAD: Workload = Workload {
     has_manager: true,
 };
 
+/// An offset in the WAL, as PostgreSQL writes it.
+fn lsn(offset: u64) -> String {
+    Numbering::Lsn.bare(offset.cast_signed())
+}
+
 #[async_trait]
 impl Adapter for Postgres {
     fn workload(&self) -> &'static Workload {
@@ -95,6 +107,7 @@ impl Adapter for Postgres {
                 volume: WORKLOAD.volume.into(),
                 scratch: SCRATCH.into(),
                 credentials: CREDENTIALS_DIRECTORY.into(),
+                source: SOURCE_DIRECTORY.into(),
                 address: None,
             };
             (
@@ -131,6 +144,10 @@ impl Adapter for Postgres {
     }
 
     fn jobs(&self) -> Option<&'static dyn Jobs> {
+        Some(&Self)
+    }
+
+    fn agent(&self) -> Option<&'static dyn Agent> {
         Some(&Self)
     }
 

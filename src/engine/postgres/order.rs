@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::Settings;
 use crate::names::Revision;
-use crate::plan::record::{Position, Replication, SyncSet, Transition};
+use crate::plan::record::{Position, Promotion, Replication, SyncSet, Transition};
 
 /// A manager keeps the newest on its volume, so this is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,12 @@ pub struct Order {
     /// The others, each of which gets a slot.
     pub peers: BTreeSet<String>,
     pub settings: Settings,
+    /// As in [`Replication`].
+    #[serde(default)]
+    pub origin: Revision,
+    /// The id of the history that an agent may archive from this broker.
+    #[serde(default)]
+    pub archive: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +31,10 @@ pub struct Order {
 pub enum Duty {
     /// Makes a new database if it has none, and is then fenced.
     Found,
+    /// Copies the server of `spec.source.server`, and streams from it. `promotion` asks where its commits end.
+    Import {
+        promotion: Option<Revision>,
+    },
     Fence {
         is_planned: bool,
     },
@@ -49,6 +59,12 @@ impl Order {
                 }),
                 _,
             ) if founder == broker => Duty::Found,
+            (Some(Transition::Following(promotion)), _) => Duty::Import {
+                promotion: match promotion {
+                    Promotion::Asked { id, .. } => Some(*id),
+                    Promotion::Unasked | Promotion::Refused(_) => None,
+                },
+            },
             (None, Some(primary)) if primary.broker == broker => Duty::Lead {
                 incarnation: primary.incarnation.clone(),
                 fork: primary.fork,
@@ -78,12 +94,20 @@ impl Order {
                 .cloned()
                 .collect(),
             settings: replication.settings.clone(),
+            origin: replication.origin,
+            archive: replication
+                .primary
+                .iter()
+                .map(|it| replication.history_id(&it.system))
+                .collect(),
         }
     }
 
     /// Rule 1. Without it, a "follow" that was slow on its way would undo a fence.
+    ///
+    /// A broker that missed a restore obeys no order of the restored engine, which would rewind what `--undo` needs.
     pub fn supersedes(&self, held: &Self) -> bool {
-        (self.timeline, self.serial) > (held.timeline, held.serial)
+        self.origin == held.origin && (self.timeline, self.serial) > (held.timeline, held.serial)
     }
 
     /// Whether what is being done for `earlier` is still of use.
@@ -96,6 +120,7 @@ impl Order {
                         incarnation: same, ..
                     },
                 ) => incarnation == same,
+                (Duty::Import { .. }, Duty::Import { .. }) => true,
                 (duty, earlier) => duty == earlier,
             }
     }

@@ -1,4 +1,4 @@
-//! What an operator and a manager tell each other, apart from orders.
+//! What a manager tells an operator or an agent, and is told by them apart from orders.
 //!
 //! A manager stays as it is until its pod is next restarted, so these types may only gain fields that have defaults.
 
@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Access, Permit};
@@ -21,6 +22,53 @@ pub const TRY_SETTINGS: &str = "/try-settings";
 pub const AUTHORIZE: &str = "/authorize";
 /// Gives the [`Login::mark`] of each role of ours that can sign in.
 pub const LOGINS: &str = "/logins";
+
+/// Takes the id of the history that an agent archives, and gives a [`LogStatus`].
+pub const LOG: &str = "/log";
+/// Takes a [`WalRequest`], and gives bytes, or the status 410 if they have been removed.
+pub const WAL: &str = "/wal";
+/// Takes the same id, and gives a tar.
+pub const BASE_BACKUP: &str = "/base-backup";
+
+/// How far a primary's WAL goes, or that of a standby which streams from it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reach {
+    pub timeline: u32,
+    pub flushed: u64,
+    /// Only a primary that commits knows it.
+    pub durable: Option<Durable>,
+}
+
+/// Enough standbys have the WAL up to `offset`, so every later primary will. That covers each commit which was
+/// acknowledged by `time`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Durable {
+    pub offset: u64,
+    pub time: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LogStatus {
+    pub reach: Reach,
+    /// The history file of that timeline.
+    pub history: String,
+    pub segment_bytes: u64,
+    pub version: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WalRequest {
+    pub archive: String,
+    pub timeline: u32,
+    pub from: u64,
+    pub to: u64,
+}
+
+impl WalRequest {
+    /// In one answer.
+    pub const MOST_BYTES: u64 = 2 << 20;
+}
 
 /// One broker's file in its pool's ConfigMap.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +86,9 @@ pub struct BrokerFile {
     pub volume: PathBuf,
     pub scratch: PathBuf,
     pub credentials: PathBuf,
+    /// Has the Secret of `spec.source.server`.
+    #[serde(default)]
+    pub source: PathBuf,
     /// Where it listens, if not everywhere.
     pub address: Option<IpAddr>,
 }

@@ -19,6 +19,8 @@ impl Rules for Postgres {
 
     fn features(&self) -> &'static [Feature] {
         &[
+            Feature::Backups,
+            Feature::Following,
             Feature::Pruning,
             Feature::Clients,
             Feature::Roles,
@@ -32,8 +34,11 @@ impl Rules for Postgres {
 
     fn instead_of(&self, feature: Feature) -> &'static str {
         match feature {
-            Feature::Backups => {
-                "PostgreSQL does not have it yet, so use pg_dump or pg_basebackup as an admin client"
+            Feature::SnapshotFiles => {
+                "use spec.source.server, or found it empty and run pg_restore as an admin client"
+            }
+            Feature::KeyRestores => {
+                "found a copy from spec.source.backup, and take the tables from that with pg_dump"
             }
             Feature::Defragmentation => "PostgreSQL has autovacuum, set in spec.config",
             _ => "write the value in spec.config",

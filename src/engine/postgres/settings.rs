@@ -9,7 +9,7 @@ use crate::api::Settings;
 /// A record holds them three times.
 const MOST_BYTES: usize = 16 << 10;
 
-const OURS: [&str; 31] = [
+const OURS: [&str; 32] = [
     "allow_alter_system",
     "cluster_name",
     "config_file",
@@ -39,6 +39,7 @@ const OURS: [&str; 31] = [
     "synchronized_standby_slots",
     "synchronous_standby_names",
     "wal_log_hints",
+    "wal_receiver_create_temp_slot",
     "wal_receiver_status_interval",
     "wal_retrieve_retry_interval",
 ];

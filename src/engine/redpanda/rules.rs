@@ -26,7 +26,10 @@ impl Rules for Redpanda {
 
     fn instead_of(&self, feature: Feature) -> &'static str {
         match feature {
-            Feature::Backups => "Redpanda has its own Tiered Storage, set in spec.config",
+            Feature::Backups
+            | Feature::SnapshotFiles
+            | Feature::KeyRestores
+            | Feature::Following => "Redpanda has its own Tiered Storage, set in spec.config",
             Feature::Clients => "make Redpanda's users and ACLs with rpk",
             Feature::ExternalService => "a Kafka client must reach each broker by its own name",
             Feature::OwnAuthority => "Redpanda is not known to trust a CA that is no root",

@@ -86,9 +86,7 @@ fn privileges_in(fleet: &Fleet, member: &MemberName) -> BTreeSet<String> {
     let pools = fleet.pools.values().filter(|pool| pool.member == *member);
     let digests = pools.flat_map(|pool| pool.canary.iter().chain([&pool.template, &pool.target]));
     let templates = digests.filter_map(|digest| fleet.templates.get(digest));
-    templates
-        .flat_map(|it| it.pod_template.privileges())
-        .collect()
+    templates.flat_map(|it| it.privileges()).collect()
 }
 
 fn consent_of(member: &MemberName, namespace: &str, now: &Situation<'_>) -> NamespaceConsent {

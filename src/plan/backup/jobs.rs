@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::api::{Feature, JobOrder, JobResult, Task, Volume};
+use crate::api::{JobOrder, JobResult, Task, Volume};
 use crate::plan::observed::Survey;
 use crate::plan::record::{Change, Changes, Fleet, Job, JobState, Phase, PrefixRestore};
 
@@ -109,7 +109,8 @@ fn lacks_room(survey: &Survey<'_>, name: &str, volume: &Volume) -> bool {
 pub fn inspect_a_slow_join(survey: &Survey<'_>) -> Option<Changes> {
     let Survey { record, now, .. } = survey;
     let has_looked = |job: &Job| job.is_pending() || job.id > record.journal.barrier();
-    let can_look = survey.rules.has(Feature::Backups) && now.has_newest_format();
+    let can_look =
+        survey.rules.maintenance().bytes_to_join(survey).is_some() && now.has_newest_format();
     if !can_look || now.idle < SLOW_JOIN || record.job.as_deref().is_some_and(has_looked) {
         return None;
     }

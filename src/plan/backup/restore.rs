@@ -6,14 +6,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::api::{RestoreSource, Seeded};
+use crate::api::{Feature, RestoreSource, Seeded, SeededLog};
 use crate::names::MemberName;
 use crate::plan::lifecycle::{founding, inquiry};
 use crate::plan::observed::{BrokerState, Seeding, Sight, Survey};
 use crate::plan::record::journal::End;
 use crate::plan::record::{
     Absence, Ancestry, Broker, Change, Changes, Engine, Fleet, LastObservations, MaintenanceState,
-    Phase, Purpose, Restore, RestoreStage, Secrets, Stage,
+    Phase, Purpose, Replication, Restore, RestoreStage, Secrets, Stage, Transition,
 };
 use crate::plan::rules::Rules;
 use crate::plan::steps::{Blocker, Permission, unless};
@@ -174,6 +174,8 @@ fn would_let_a_revoked_key_in(
     restore: &Restore,
 ) -> bool {
     match &restore.accounts {
+        // Such data has every client shut out.
+        _ if (now.rules)(spec.engine).has(Feature::Roles) => false,
         Some(prepared) => fleet.accounts(spec).revoke_any_of(prepared),
         None => (fleet.clients.is_some() || spec.needs_authentication()) && now.has_newest_format(),
     }
@@ -242,6 +244,14 @@ fn switch(survey: &Survey<'_>, restore: &Restore, seeded: &Seeded) -> Option<Cha
         ..old.clone()
     };
     fleet.brokers.insert(name.clone(), seed);
+    if survey.rules.has(Feature::Primary) {
+        // The primary keeps clients out by itself until it can commit, and for that others must join.
+        let log = seeded.log.clone().unwrap_or_default();
+        fleet.replication = Some(replication_after(survey, restore, &log).into());
+        fleet.stage = Stage::Open {
+            cluster_id: log.system,
+        };
+    }
     // The data lacks any client that was added while it was prepared.
     if let Some(clients) = &mut fleet.clients {
         clients.given = None;
@@ -251,8 +261,8 @@ fn switch(survey: &Survey<'_>, restore: &Restore, seeded: &Seeded) -> Option<Cha
         ..survey.secrets.clone()
     };
     let mut why = format!("it has the data from {}", restore.origin());
-    // A dry run knows no revisions.
-    if seeded.revision > 0 {
+
+    if seeded.revision != seeded.first_revision {
         why += &format!(
             "; its revision {} is now {}",
             seeded.revision, seeded.first_revision
@@ -277,6 +287,30 @@ fn switch(survey: &Survey<'_>, restore: &Restore, seeded: &Seeded) -> Option<Cha
     Some(changes)
 }
 
+/// Only the seed has data, so it is chosen as a founder is.
+fn replication_after(
+    Survey {
+        spec, fleet, now, ..
+    }: &Survey<'_>,
+    restore: &Restore,
+    log: &SeededLog,
+) -> Replication {
+    let old = fleet.replication.as_deref().filter(|_| fleet.is_open());
+    Replication {
+        serial: now.read,
+        timeline: old
+            .map_or(0, |it| it.timeline)
+            .max(log.timeline)
+            .saturating_add(1),
+        transition: Some(Transition::Founding { founder: None }),
+        minimum_members: spec.members_to_commit(),
+        settings: old.map_or(&spec.config, |it| &it.settings).clone(),
+        origin: restore.id,
+        unbranched_since: restore.id,
+        ..Replication::default()
+    }
+}
+
 /// The brokers of a member that cannot be seen join whenever it returns, as ordinary work. So
 /// does one whose volume is full, once it has room.
 fn finish_once_grown(survey: &Survey<'_>, restore: &Restore) -> Option<Changes> {
@@ -285,6 +319,8 @@ fn finish_once_grown(survey: &Survey<'_>, restore: &Restore) -> Option<Changes> 
     };
     let is_grown = survey.fleet.is_open()
         && survey.check_fresh().is_ok()
+ // Until then, its data lets no client in.
+ && !(survey.rules.has(Feature::Roles) && survey.authorization().is_some())
         && survey.those(BrokerState::is_seen).all(has_arrived);
     let mut fleet = is_grown.then(|| survey.fleet.clone())?;
     fleet.end_restore(None);

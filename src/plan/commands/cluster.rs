@@ -21,6 +21,8 @@ pub fn note(
         ClusterCommand::InspectVolumes | ClusterCommand::Prune(_) => Some(Feature::Pruning),
         ClusterCommand::Switchover { .. } => Some(Feature::PreferredLeaders),
         ClusterCommand::ForceFailover { .. } => Some(Feature::Primary),
+        ClusterCommand::Promote { .. } => Some(Feature::Following),
+        ClusterCommand::RestorePrefixes { .. } => Some(Feature::KeyRestores),
         _ => Some(Feature::Backups),
     };
     if let Some(feature) = feature {
@@ -31,6 +33,10 @@ pub fn note(
         .pending_restore()
         .is_some_and(|it| it.purpose == Purpose::Founding);
     require(!is_founding, Refusal::BeingFounded)?;
+    require(
+        !fleet.is_following() || feature == Some(Feature::Following),
+        Refusal::Following,
+    )?;
     let case = Case {
         record,
         spec,
@@ -55,6 +61,7 @@ pub fn note(
         ClusterCommand::Rotate(rotate) => case.rotate(rotate),
         ClusterCommand::Switchover { to } => case.switch_over(to),
         ClusterCommand::ForceFailover { to } => case.force_failover(to.as_ref()),
+        ClusterCommand::Promote { is_forced } => case.promote(*is_forced),
     }?);
     if matches!(command, ClusterCommand::Rotate(_)) {
         next = format::lower_if_enough(next, now.format);

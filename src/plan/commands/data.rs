@@ -145,7 +145,11 @@ impl Case<'_> {
         self.check_may_restore(cluster_id)?;
         require(
             !is_recovery || !record.summary.holds(ConditionType::Available),
-            Refusal::HasQuorum,
+            if fleet.replication.is_some() {
+                Refusal::HasPrimary
+            } else {
+                Refusal::HasQuorum
+            },
         )?;
         check_lost(self, lost, is_recovery)?;
         let Some(way) = way else {
@@ -196,7 +200,10 @@ impl Case<'_> {
 
     fn check_may_restore(&self, cluster_id: Option<&String>) -> Result<(), Refusal> {
         self.check_nothing_is_under_way()?;
-        require(self.fleet.cluster_id() == cluster_id, Refusal::OtherEngine)?;
+        require(
+            self.fleet.history_id().as_ref() == cluster_id,
+            Refusal::OtherEngine,
+        )?;
         require(!self.spec.is_paused(), Refusal::Paused)
     }
 

@@ -1,10 +1,14 @@
 //! The commands that give an engine another leader or primary.
 
+use std::collections::BTreeSet;
+
 use super::case::Case;
 use super::data::survivors;
 use super::refusal::{Refusal, require};
 use crate::api::ConditionType;
-use crate::plan::record::{Change, Changes, MaintenanceState, Succession, Transition};
+use crate::plan::record::{
+    Ancestry, Change, Changes, Fleet, MaintenanceState, Promotion, Succession, Transition,
+};
 
 /// The group from before `member recover` may have used timelines of which this one knows nothing.
 const TIMELINES_TO_SKIP: u32 = 32;
@@ -54,6 +58,7 @@ impl Case<'_> {
 
     pub fn force_failover(&self, to: Option<&String>) -> Result<Changes, Refusal> {
         let Self { record, fleet, .. } = *self;
+        require(fleet.pending_restore().is_none(), Refusal::UnderWay)?;
         let mut replication = record
             .replication()
             .filter(|_| fleet.is_open())
@@ -63,23 +68,72 @@ impl Case<'_> {
             !record.summary.holds(ConditionType::Available),
             Refusal::HasPrimary,
         )?;
-        if let Some(to) = to {
-            require(
-                survivors(record).iter().any(|(name, _)| *name == to),
-                Refusal::NoSurvivor(to.clone()),
-            )?;
-        }
+        require(
+            survivors(record)
+                .iter()
+                .any(|(name, _)| to.is_none_or(|to| *name == to)),
+            to.map_or(Refusal::NothingLeft, |to| Refusal::NoSurvivor(to.clone())),
+        )?;
         replication.timeline += if fleet.group_recovery.is_some() {
             TIMELINES_TO_SKIP
         } else {
             1
         };
         replication.transition = Some(Transition::Recovery { to: to.cloned() });
-        replication.serial = self.now.moment.read;
+        (replication.serial, replication.unbranched_since) =
+            (self.now.moment.read, self.now.moment.read);
+        // It may give up WAL that is in the store, so its backups begin anew.
+        let ancestry = Ancestry {
+            replaced: fleet.timeline(),
+            parent: None,
+            first_revision: 0,
+            directories: Default::default(),
+        };
         let command = to.map_or("recover".to_owned(), |to| format!("recover --from {to}"));
         Ok(vec![
+            Change::Fleet(Fleet {
+                ancestry: Some(ancestry.into()),
+                ..fleet.clone()
+            }),
             Change::Replication(replication),
             Change::Decide(self.entry(&command)),
+        ])
+    }
+
+    pub fn promote(&self, is_forced: bool) -> Result<Changes, Refusal> {
+        let Self {
+            record,
+            spec,
+            fleet,
+            ..
+        } = *self;
+        let mut replication = record
+            .replication()
+            .filter(|_| fleet.is_following())
+            .ok_or(Refusal::NotFollowing)?
+            .clone();
+        require(!spec.is_paused(), Refusal::Paused)?;
+        let copies =
+            BTreeSet::from_iter(survivors(record).into_iter().map(|(_, member)| member)).len();
+        let needed = if is_forced {
+            1
+        } else {
+            spec.members_to_commit()
+        };
+        require(copies >= needed as usize, Refusal::TooFewCopies(needed))?;
+        let id = self.now.moment.read;
+        (replication.serial, replication.transition) = (
+            id,
+            Some(Transition::Following(Promotion::Asked { id, is_forced })),
+        );
+        let command = if is_forced {
+            "promote --force"
+        } else {
+            "promote"
+        };
+        Ok(vec![
+            Change::Replication(replication),
+            Change::Note(self.entry(command)),
         ])
     }
 }

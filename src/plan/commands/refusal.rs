@@ -30,6 +30,14 @@ pub enum Refusal {
     HasQuorum,
     #[error("it has a primary that commits, so there is nothing to recover from")]
     HasPrimary,
+    #[error("no broker that can be seen has a usable copy of the data")]
+    NothingLeft,
+    #[error("it follows no server")]
+    NotFollowing,
+    #[error("it follows spec.source.server; end that with `promote` first")]
+    Following,
+    #[error("it could not commit, as fewer than {0} members have a copy yet; `status` says why")]
+    TooFewCopies(u32),
     #[error("{0} is not a healthy broker of this StretchCluster")]
     Unfit(String),
     #[error("spec.preferredLeaders would move it to {0}; change that instead")]
@@ -44,7 +52,7 @@ pub enum Refusal {
         members.replace(',', "")
     )]
     Unaccounted { members: String },
-    #[error("{0} has no data that can be gone on from")]
+    #[error("{0} has no usable copy of the data")]
     NoSurvivor(String),
     #[error(
         "another command is changing its data; wait for it, or call it off with `restore --cancel`"

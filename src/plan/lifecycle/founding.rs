@@ -266,8 +266,8 @@ fn adopt(mut engine: Engine, spec: &Spec, now: &Situation<'_>) -> Result<Engine,
         ));
     }
     // Nothing says what the lost spec allowed, so any difference may have taken a right away.
+    let has_users = engine.fleet.timeline().is_some() || engine.fleet.restore.is_some();
     if let Some(clients) = &mut engine.fleet.clients {
-        let has_users = clients.given.is_some() || engine.fleet.restore.is_some();
         clients.is_revoking |= has_users && clients.given_at(&clients.accounts(spec)).is_none();
     }
     if std::mem::take(&mut engine.fleet.abandoned) {

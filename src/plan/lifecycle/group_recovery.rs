@@ -141,6 +141,9 @@ fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, 
             (*key, clients.is_revoking) = (fresh, true);
         }
     }
+    // A key that only the other has made is about to be shut out.
+    clients.is_revoking |=
+        (others.keys.iter()).any(|(name, key)| is_new(*key) && clients.keys.get(name) != Some(key));
     let has_lost_shared = others.shared_key != clients.shared_key || others.is_shared_retired;
     if has_lost_shared && !clients.is_shared_retired && !clients.shared_key.is_some_and(is_new) {
         (clients.shared_key, clients.is_revoking) = (Some(fresh), true);

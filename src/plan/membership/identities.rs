@@ -2,6 +2,7 @@
 
 use crate::plan::observed::Survey;
 use crate::plan::record::{Broker, Change, Changes, Phase};
+use crate::plan::rules::Membership;
 use crate::plan::steps::Cause;
 
 /// Where a broker gets its id by starting, one that is no longer wanted may be joining just now.
@@ -9,7 +10,8 @@ use crate::plan::steps::Cause;
 pub fn call_off_joins(survey: &Survey<'_>) -> Option<Changes> {
     let now = survey.now;
     let mut changes = Changes::new();
-    for broker in survey.those(|broker| broker.id.is_none()) {
+    let takes_its_own_id = survey.rules.membership() != Membership::Recorded;
+    for broker in survey.those(|broker| broker.id.is_none() && takes_its_own_id) {
         let (incarnation, phase) = match broker.phase {
             Phase::Joining { .. } if broker.is_surplus() => {
                 let entry = now.decision(format!("calling off the joining of {}", broker.name));

@@ -66,6 +66,11 @@ fn may_let_clients_in(survey: &Survey<'_>) -> bool {
         .rules
         .availability()
         .is_enough(with_data.count(), founders.count())
+        && survey
+            .fleet
+            .replication
+            .as_ref()
+            .is_none_or(|it| it.transition.is_none())
 }
 
 pub fn note_cluster_id(survey: &Survey<'_>) -> Option<Changes> {

@@ -12,7 +12,9 @@ impl<'a> Survey<'a> {
     pub fn ends_of_joins(&self) -> impl Iterator<Item = Want<'a>> {
         self.those(|broker| broker.phase == Phase::CalledOff)
             .map(|broker| {
-                if broker.may_still_join() && self.shows_no_membership(broker) {
+                // While the engine does not answer, this one may be a voter that it cannot spare.
+                let is_outside = self.membership.is_some() && self.shows_no_membership(broker);
+                if broker.may_still_join() && is_outside {
                     return Want::restart(
                         broker,
                         Cause::of("its joining was called off, and must not go on"),
@@ -108,7 +110,8 @@ impl<'a> Survey<'a> {
             return Err(Blocker::Unseen(target.member()));
         }
         // A member that missed a restore returns with its old broker running.
-        if target.is_foreign() && !target.has_pod() {
+        let is_old = target.is_foreign() || target.answer().is_some_and(|it| it.replica.is_some());
+        if is_old && !target.has_pod() {
             return Err(Blocker::StillRuns(target.name));
         }
         // Such an engine takes no new member while one that it counts is down.
@@ -120,9 +123,12 @@ impl<'a> Survey<'a> {
         unless(joining.filter(|_| !self.is_expected(target)), |broker| {
             Blocker::Joining(broker.name)
         })?;
-        // A new broker gets the new template, which a restarted one has yet to prove.
+        // A new broker gets the new template, which a restarted one has yet to prove. A primary that only
+        // lacks a standby has proved it, and would otherwise wait for this very broker.
+        let lacks_a_standby = |broker| self.is_in_charge(broker) && !broker.is_healthy();
         let restarted = self
             .find(|broker| broker.is_seen() && broker.is_restarted() && !broker.is_surplus())
+            .filter(|broker| !lacks_a_standby(broker))
             .filter(|_| !target.replacing);
         unless(restarted, |broker| Blocker::Returning(broker.name))
     }

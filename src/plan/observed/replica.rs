@@ -24,6 +24,8 @@ pub struct Replica {
     /// The logical slots that are meant to outlast a failover, and that it could serve as the primary.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub slots: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceView>,
     /// Why it is not healthy, as in "is being rewound".
     pub trouble: Option<String>,
     /// What only a person can mend, and how.
@@ -49,6 +51,25 @@ pub enum ReplicaState {
     /// It is to follow the primary, and cannot reach it.
     Orphaned,
     Primary(Box<Streams>),
+}
+
+/// What a standby of `spec.source.server` knows of that.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SourceView {
+    /// The highest of which it has WAL.
+    pub timeline: u32,
+    /// As in status. `None` while it does not stream.
+    pub lag_bytes: Option<u64>,
+    /// Its answer to the `promote` with that id.
+    pub end: Option<(Revision, SourceEnd)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum SourceEnd {
+    /// The server commits no more, and this standby has replayed up to here, which covers all that it did.
+    At(Position),
+    Unproved(String),
 }
 
 /// What a primary knows of its standbys.

@@ -107,6 +107,23 @@ impl Fleet {
         }
     }
 
+    /// Changes with each restore and recovery.
+    pub fn history_id(&self) -> Option<String> {
+        let id = self.cluster_id()?;
+        Some(
+            self.replication
+                .as_ref()
+                .map_or_else(|| id.clone(), |it| it.history_id(id)),
+        )
+    }
+
+    /// Whether its brokers are standbys of `spec.source.server`.
+    pub fn is_following(&self) -> bool {
+        self.replication
+            .as_ref()
+            .is_some_and(|it| it.following().is_some())
+    }
+
     /// The restore that has yet to put its engine in this one's place.
     pub fn pending_restore(&self) -> Option<&Restore> {
         self.restore.as_deref().filter(|it| !it.has_switched())
@@ -138,12 +155,12 @@ impl Fleet {
     /// Where its backups go. Until a restored engine is open, that is still where the old one's went.
     pub fn timeline(&self) -> Option<Timeline> {
         let replaced = self.ancestry.as_ref().and_then(|it| it.replaced.as_ref());
-        let Stage::Open { cluster_id } = &self.stage else {
+        let Some(id) = self.history_id().filter(|_| self.is_open()) else {
             return replaced.cloned();
         };
         Some(Timeline {
-            id: cluster_id.clone(),
-            lineage: replaced.map_or(cluster_id, |it| &it.lineage).clone(),
+            lineage: replaced.map_or(&id, |it| &it.lineage).clone(),
+            id,
             generation: replaced.map_or(0, |it| it.generation.saturating_add(1)),
             parent: self.ancestry.as_ref().and_then(|it| it.parent.clone()),
         })

@@ -32,7 +32,7 @@ pub use self::group_recovery::GroupRecovery;
 pub use self::job::{Inquiry, Job, JobState};
 use self::journal::Journal;
 pub use self::maintenance::{MaintenanceState, Reclaim, Succession};
-pub use self::replication::{Position, Primary, Replication, SyncSet, Transition};
+pub use self::replication::{Position, Primary, Promotion, Replication, SyncSet, Transition};
 pub use self::restore::{Ancestry, EndedRestore, PrefixRestore, Purpose, Restore, RestoreStage};
 pub use self::secrets::{Authorities, Authority, Holder, Rotation, RotationStage, Secrets};
 use crate::api::{
@@ -312,6 +312,12 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Whether work is under way that should come to an end by itself.
+    pub fn has_deadline(&self) -> bool {
+        self.verdicts
+            .get(&ConditionType::Progressing)
+            .is_some_and(Verdict::is_timed)
+    }
     pub fn holds(&self, condition: ConditionType) -> bool {
         self.verdicts.get(&condition).is_some_and(Verdict::is_true)
     }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Action, Settings, StepOrder};
+use crate::api::{Action, Digest, Numbering, Settings, StepOrder};
 use crate::names::Revision;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +37,12 @@ pub struct Replication {
     /// The step that has been prepared for.
     pub cleared: Option<Revision>,
     pub damping: Damping,
+    /// The restore from which the brokers have their data.
+    #[serde(default)]
+    pub origin: Revision,
+    /// That restore, or the last recovery since. No WAL that was safe has been given up after it.
+    #[serde(default)]
+    pub unbranched_since: Revision,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +64,8 @@ pub enum Transition {
     Founding {
         founder: Option<String>,
     },
+    /// Every broker is a standby of `spec.source.server`, and none is fenced.
+    Following(Promotion),
     Failover,
     /// The primary shuts down in good order, and the standbys take its last record first.
     Switchover {
@@ -67,6 +75,19 @@ pub enum Transition {
     Recovery {
         to: Option<String>,
     },
+}
+
+/// How the command `promote` stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all_fields = "camelCase", deny_unknown_fields)]
+pub enum Promotion {
+    Unasked,
+    Asked {
+        id: Revision,
+        is_forced: bool,
+    },
+    /// Why it could not be proved that all commits have arrived.
+    Refused(String),
 }
 
 /// A commit waits for `needed` of the `standbys`. With none needed the primary writes alone, and with
@@ -103,6 +124,17 @@ pub struct Damping {
 }
 
 impl Replication {
+    /// Names its backups. The engine's own id will not do, since a restore keeps that.
+    pub fn history_id(&self, system: &str) -> String {
+        Digest::of(&(system, self.unbranched_since)).to_string()
+    }
+
+    pub fn following(&self) -> Option<&Promotion> {
+        match &self.transition {
+            Some(Transition::Following(promotion)) => Some(promotion),
+            _ => None,
+        }
+    }
     /// Also while it is being replaced.
     pub fn is_primary(&self, broker: &str) -> bool {
         self.primary.as_ref().is_some_and(|it| it.broker == broker)
@@ -158,9 +190,8 @@ impl std::fmt::Display for Position {
         let Self { timeline, offset } = self;
         write!(
             f,
-            "{:X}/{:X} on timeline {timeline}",
-            offset >> 32,
-            offset & 0xFFFF_FFFF
+            "{} on timeline {timeline}",
+            Numbering::Lsn.bare(offset.cast_signed())
         )
     }
 }

@@ -9,6 +9,7 @@ pub fn template_of(spec: &Spec, pool: &Pool, rules: &dyn Rules) -> BrokerTemplat
         config: start_settings(spec, rules),
         resources: spec.resources_of(pool),
         pod_template: spec.pod_template_of(pool),
+        source_secret: spec.source_secret().map(str::to_owned),
     }
 }
 

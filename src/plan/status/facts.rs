@@ -34,6 +34,10 @@ impl<'a> Facts<'a> {
                 restore.reason(),
                 "the restored engine has not been started yet",
             )),
+            Some(survey) if survey.fleet.is_following() => Err((
+                Reason::Following,
+                "the engine takes no writes until `stretchplane promote`",
+            )),
             _ => Err((Reason::Bootstrapping, "the engine has not been founded yet")),
         }
     }

@@ -89,7 +89,10 @@ fn broker_status(survey: &Survey<'_>, broker: &BrokerState<'_>) -> BrokerStatus 
     };
     BrokerStatus {
         is_synchronous: replication.map(|it| it.lists(broker.name)),
-        lag_bytes: survey.those(BrokerState::leads).find_map(lag),
+        lag_bytes: survey
+            .those(BrokerState::leads)
+            .find_map(lag)
+            .or_else(|| broker.replica()?.source.as_ref()?.lag_bytes),
         name: broker.name.to_owned(),
         member: broker.pool.member.to_string(),
         id: broker.id.as_ref().map(ToString::to_string),

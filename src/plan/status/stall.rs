@@ -41,7 +41,8 @@ pub fn cause(
         Some(Verdict::yes(Reason::ProgressDeadlineExceeded, message))
     };
     if facts.record.teardown().is_some() {
-        return in_a_member(facts).or_else(past_deadline);
+        let absence = || obstacles.absence.as_ref().map(verdict);
+        return in_a_member(facts).or_else(absence).or_else(past_deadline);
     }
     if let Some(divergence) = &obstacles.divergence {
         return Some(verdict(divergence));
@@ -248,7 +249,12 @@ fn broker_fault(survey: &Survey<'_>) -> Option<Verdict> {
             .as_ref()
             .or_else(|| broker.replica()?.fault.as_ref());
         let fault = fault.filter(|_| pod.terminating || !is_in_hand);
-        let (reason, words) = (fault.map(|fault| (Reason::BrokerDown, fault))).or(broker
+        let reason = if survey.fleet.is_following() {
+            Reason::SourceUnusable
+        } else {
+            Reason::BrokerDown
+        };
+        let (reason, words) = (fault.map(|fault| (reason, fault))).or(broker
             .denial()
             .map(|denial| (Reason::EngineRefused, denial)))?;
         let message = format!("{} in {member}: {words}", broker.name);

@@ -58,6 +58,10 @@ impl<'a> Survey<'a> {
             return Err(Blocker::Paused);
         }
         self.check_fresh()?;
+        // A primary with too few standbys can commit no password, and this would keep a new standby waiting.
+        if want.kind == StepKind::Authorize && self.fleet.replication.is_some() {
+            self.check_serves()?;
+        }
         let lead = action.filter(|it| matches!(it, Action::Lead { .. }));
         if let Some(successor) = lead.and_then(|it| self.target_of(it)) {
             self.rules.availability().may_lead(self, successor)?;

@@ -119,6 +119,7 @@ impl World {
     pub fn volume(&self, broker: &str) -> Volume {
         let directories = self.engine.volumes.get(broker).into_iter().flatten();
         let directories = directories.map(|(name, data)| Directory {
+            timeline: None,
             incarnation: Revision::of_directory(name).unwrap(),
             bytes: 0,
             revision: data.filled.then_some(1),
@@ -166,6 +167,7 @@ impl World {
         }
         self.store.ends.insert(timeline.lineage.clone(), self.now);
         let point = Point {
+            numbering: Default::default(),
             lineage: timeline.lineage.clone(),
             timeline: timeline.id.clone(),
             snapshot: "first".to_owned(),

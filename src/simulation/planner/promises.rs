@@ -93,7 +93,10 @@ impl World {
     /// A broker leaves the engine before its pod goes.
     pub fn check_scale_down(&self, broker: &str, set: Option<&NodePoolSpec>) {
         let is_for_a_restore = set.is_some_and(|set| self.ledger.restores.explain(set, broker));
-        let voter = self.healthy_voter(broker).filter(|_| !is_for_a_restore);
+        // Whoever chooses a group gives up the brokers that only the other had added.
+        let voter = self
+            .healthy_voter(broker)
+            .filter(|_| !is_for_a_restore && !self.ledger.has_chosen_a_group);
         assert!(voter.is_none(), "the pod of {broker} goes while it votes");
     }
 
@@ -167,6 +170,7 @@ impl World {
         for (key, (name, is_learner)) in before {
             let is_needless = !self.ledger.unwanted.contains(&key)
                 && !is_learner
+                && !self.ledger.has_chosen_a_group
                 && self.engine.holds_data(key.0, &key.1);
             assert!(!is_needless, "{name} is removed, though wanted and whole");
             deeds.push(format!("remove {name}"));

@@ -43,7 +43,14 @@ impl World {
         let Some(old) = self.ledger.open.filter(|_| is_switch) else {
             return;
         };
-        let restore = after.fleet.restore.as_ref().unwrap();
+        let Some(restore) = after.fleet.restore.as_ref() else {
+            assert!(
+                after.fleet.group_recovery.is_some(),
+                "an engine in use is put back unasked"
+            );
+            restores.superseded.insert(old);
+            return;
+        };
         assert!(
             restores.asked.contains(&restore.id),
             "an engine in use is put back unasked"

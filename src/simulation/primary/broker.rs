@@ -366,6 +366,10 @@ impl Process {
                     primary.probe = Some(primary.commit(&mut disk.log, around.ledger));
                 }
                 let streams = primary.streams(now, around.broken);
+                if primary.confirmed.is_some() && around.broken.is_none() {
+                    let durable = &disk.log[..primary.durable(set, disk.log.len())];
+                    around.ledger.archive(around.name, &order.archive, durable);
+                }
                 self.is_healthy = primary.confirmed.is_some()
                     && set.standbys.len() - streams.missing.len() >= set.needed;
                 if around.broken == Some(11) && !streams.missing.is_empty() {
@@ -481,6 +485,17 @@ impl Primary {
         }
     }
 
+    /// How much of a log of that length enough of the set have.
+    fn durable(&self, set: &SyncSet, length: usize) -> usize {
+        let listed = set
+            .standbys
+            .iter()
+            .filter_map(|(broker, it)| self.senders.get(&self.name_of(broker, it, None)));
+        let mut lengths = Vec::from_iter(listed.map(|(_, length, _)| *length).chain([length]));
+        lengths.sort_unstable();
+        lengths.into_iter().nth_back(set.needed).unwrap_or(0)
+    }
+
     fn streams(&self, now: u64, broken: Option<u8>) -> Streams {
         let standbys = self.senders.iter().filter_map(|(name, (broker, ..))| {
             let incarnation =
@@ -515,6 +530,18 @@ pub fn whole(disk: &Disk) -> Option<&Whole> {
         Data::Whole(whole) => Some(whole),
         Data::None | Data::Torn => None,
     }
+}
+
+/// As a seeder leaves it: promoted once, and stopped.
+pub fn seeded(system: String, mut log: Log, ledger: &mut Ledger) -> Disk {
+    let timeline = end_of(&log).timeline + 1;
+    ledger.write(&mut log, timeline);
+    let mut disk = Disk {
+        log,
+        ..Disk::default()
+    };
+    take_copy(&mut disk, system, ledger);
+    disk
 }
 
 fn take_copy(disk: &mut Disk, system: String, ledger: &mut Ledger) {

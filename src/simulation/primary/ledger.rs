@@ -1,5 +1,7 @@
 //! The model of WAL, and the promises about commits, which are judged by what is so and not by what was reported.
 
+use std::collections::BTreeMap;
+
 use crate::plan::record::Position;
 
 /// No two records that were ever written have the same id.
@@ -40,6 +42,8 @@ pub struct Ledger {
     /// A person has given up what was acknowledged under earlier orders than this.
     recovered_at: u32,
     pub commits: u64,
+    /// What an agent may have stored, by the id of its history.
+    pub archives: BTreeMap<String, Log>,
 }
 
 impl Ledger {
@@ -87,6 +91,23 @@ impl Ledger {
             lost.is_none(),
             "P1: {broker} lacks the acknowledged commit {lost:?}"
         );
+    }
+
+    /// WAL that a failover discards never enters a backup.
+    pub fn archive(&mut self, broker: &str, history: &str, durable: &[WalRecord]) {
+        let archive = self.archives.entry(history.to_owned()).or_default();
+        let shared = archive.len().min(durable.len());
+        assert!(
+            archive[..shared].last() == durable[..shared].last(),
+            "{broker} has discarded WAL that is archived"
+        );
+        archive.extend(&durable[shared..]);
+    }
+
+    /// No broker of the engine that was replaced may acknowledge anything more.
+    pub fn begin_restored(&mut self, timeline: u32, log: &Log) {
+        self.latest = timeline;
+        self.acknowledged = Vec::from_iter(log.iter().map(|it| it.id).enumerate());
     }
 
     pub fn accept_loss(&mut self, timeline: u32) {

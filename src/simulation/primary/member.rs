@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use super::broker::{Disk, Process};
-use crate::api::{Action, Digest, NodePoolSpec, NodePoolStatus, Outcome, RawSpec, StepStatus};
+use super::broker::{Disk, Process, seeded};
+use super::ledger::{Ledger, end_of};
+use crate::api::{
+    Action, Digest, NodePoolSpec, NodePoolStatus, Outcome, RawSpec, RestoreSource, Seeded,
+    SeededLog, StepStatus,
+};
 use crate::engine::internals::{Data, Order};
 use crate::names::{ClusterKey, MemberName, Revision};
-use crate::plan::{CopyReport, Engine, Exit, Holdings, Layout, PodReport, Record, Report};
+use crate::plan::{CopyReport, Engine, Exit, Holdings, Layout, PodReport, Record, Report, Seeding};
 use crate::simulation::dice::Dice;
 
 pub struct Member {
@@ -23,6 +27,7 @@ pub struct Member {
     pub shared: Option<(Revision, Engine)>,
     pool: Option<NodePoolSpec>,
     done: Option<StepStatus>,
+    seeding: Option<(Digest, Seeding)>,
     pub report: Option<Arc<Report>>,
 }
 
@@ -91,6 +96,7 @@ impl Member {
             shared: None,
             pool: None,
             done: None,
+            seeding: None,
             report: None,
         }
     }
@@ -183,6 +189,38 @@ impl Member {
         }
     }
 
+    /// What a seeder would do.
+    pub fn seed(&mut self, member: usize, seats: &mut Seats, ledger: &mut Ledger) -> Option<()> {
+        let order = self.pool.as_ref()?.seed.as_ref()?;
+        let digest = Digest::of(order);
+        let RestoreSource::Point { point, .. } = &order.source else {
+            return None;
+        };
+        let volume = &mut seats
+            .entry(order.broker.clone())
+            .or_insert_with(|| Seat {
+                member,
+                ..Seat::default()
+            })
+            .volume;
+        let system = self.known.as_ref()?.1.fleet()?.cluster_id()?.clone();
+        let log = ledger.archives[&point.timeline][..point.revision as usize].to_vec();
+        let disk = volume
+            .entry(order.incarnation.directory())
+            .or_insert_with(|| seeded(system.clone(), log, ledger));
+        let log = Some(SeededLog {
+            system,
+            timeline: end_of(&disk.log).timeline,
+        });
+        let done = Seeding::Done(Seeded {
+            parent: Some(point.clone()),
+            log,
+            ..Seeded::default()
+        });
+        self.seeding = Some((digest, done));
+        Some(())
+    }
+
     /// The orders that it may give: those that its shared Secret has.
     pub fn order_for(&self, broker: &str) -> Option<Order> {
         let replication = self.known.as_ref()?.1.replication()?;
@@ -237,6 +275,8 @@ impl Member {
                 .collect(),
             pods: pods.collect(),
             is_budget_closed: true,
+            store_secrets: [("store".to_owned(), true)].into(),
+            seeding: self.seeding.clone().map(Box::new),
             holdings: Holdings {
                 volumes: own().next().is_some(),
                 shared_secret: self.shared.is_some(),

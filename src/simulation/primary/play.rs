@@ -6,12 +6,12 @@ use serde_json::json;
 use super::broker::{Postgres, whole};
 use super::script::{Event, MEMBERS, Script, Whom};
 use super::world::World;
-use crate::api::{ClusterCommand, ConditionType, RawSpec};
+use crate::api::{ClusterCommand, ConditionType, Numbering, Point, RawSpec, Way};
 use crate::consensus::Format;
 use crate::plan::commands::broker::{self, RequestKind};
 use crate::plan::commands::{self, Circumstances};
 use crate::plan::journal::{Asker, Basis};
-use crate::plan::record::Phase;
+use crate::plan::record::{Broker, Phase};
 
 /// In ticks. Damping can hold a failover back for 160 s.
 const LONGEST_RECOVERY: u64 = 2400;
@@ -23,6 +23,9 @@ struct Play {
     minimum: u32,
     images: u32,
     has_wiped: bool,
+    /// The spec gets them once the engine is open, in a script that restores.
+    wants_backups: bool,
+    has_backups: bool,
     /// Each waits for a promotion, and then for its tick.
     traps: Vec<(u64, Event)>,
     sprung: Vec<(u64, Event)>,
@@ -37,6 +40,11 @@ pub fn play(script: &Script, broken: Option<u8>, verbose: bool) -> u32 {
         minimum: script.minimum,
         images: 0,
         has_wiped: false,
+        has_backups: false,
+        wants_backups: script
+            .events
+            .iter()
+            .any(|(_, it)| matches!(it, Event::Restore(_))),
         traps: Vec::new(),
         sprung: Vec::new(),
     };
@@ -75,10 +83,15 @@ impl Play {
             pools.map(|(name, count)| json!({"name": name, "member": name, "replicas": count})),
         );
         let minimum = self.minimum.min(pools.len().max(2) as u32);
-        let spec = RawSpec::new(json!({
+        let mut spec = json!({
             "engine": "postgres", "image": format!("postgres:18.{}", self.images), "pools": pools,
             "durability": {"minimumMembers": minimum}, "disruptionBudget": {"enabled": false},
-        }));
+        });
+        self.has_backups |= self.wants_backups && self.world.holds(ConditionType::Available);
+        if self.has_backups {
+            spec["backup"] = json!({"url": "s3://backups/db", "secretName": "store"});
+        }
+        let spec = RawSpec::new(spec);
         self.world.authored = Some((spec.clone(), spec.digest()));
     }
 
@@ -185,6 +198,8 @@ impl Play {
                 self.world.commit(record.ok()?);
             }
             Event::Recover => self.recover()?,
+            Event::Restore(hundredths) => drop(self.restore(*hundredths)),
+            Event::CallOffRestore => self.submit(&ClusterCommand::CallOffRestore)?,
             Event::Roll => self.images += 1,
             Event::Scale(member, count)
                 if self.pools.iter().sum::<u32>() + count > self.pools[*member] =>
@@ -280,6 +295,32 @@ impl Play {
         Some(())
     }
 
+    fn restore(&mut self, hundredths: usize) -> Option<()> {
+        let fleet = self.world.record.as_ref()?.fleet()?;
+        let archives = &self.world.ledger.archives;
+        let own = fleet
+            .history_id()
+            .and_then(|id| archives.get_key_value(&id));
+        let (timeline, archive) = own
+            .into_iter()
+            .chain(archives)
+            .find(|(_, it)| !it.is_empty())?;
+        let point = Point {
+            lineage: String::new(),
+            timeline: timeline.clone(),
+            snapshot: String::new(),
+            revision: (archive.len() * hundredths / 100).max(1) as i64,
+            numbering: Numbering::Lsn,
+        };
+        let (cluster_id, way) = (fleet.history_id(), Some(Way::Backup(point)));
+        self.submit(&ClusterCommand::Restore {
+            cluster_id,
+            way,
+            recovery: false,
+            lost: Default::default(),
+        })
+    }
+
     /// Whether it becomes `Ready` for the last spec, and then decides nothing more.
     fn comes_to_rest(&mut self) -> bool {
         let (deadline, mut last) = (
@@ -314,21 +355,37 @@ impl Play {
             .values_mut()
             .for_each(|it| it.snapshot = None);
         if !self.comes_to_rest() {
-            let world = &self.world;
+            let (world, fleet) = (
+                &self.world,
+                self.world.record.as_ref().and_then(|it| it.fleet()),
+            );
+            // A founding that has lost its data is left to the progress deadline.
+            let is_open = fleet.is_some_and(|it| it.is_open());
             assert!(
-                self.has_wiped && world.holds(ConditionType::Stalled),
+                self.has_wiped && (world.holds(ConditionType::Stalled) || !is_open),
                 "stuck: {}",
                 world.describe()
             );
-            if !world
-                .seats
-                .values()
-                .any(|seat| seat.disk().and_then(whole).is_some())
+            let has_a_copy = |(name, broker): (&String, &Broker)| {
+                let disk = world
+                    .seats
+                    .get(name)
+                    .and_then(|it| it.volume.get(&broker.incarnation.directory()));
+                broker.has_data() && disk.and_then(whole).is_some()
+            };
+            let asked = match fleet
+                .filter(|_| is_open)
+                .map(|it| it.brokers.iter().any(has_a_copy))
             {
-                return;
-            }
-            let is_back = self.recover().is_some() && self.comes_to_rest();
-            assert!(is_back, "not recovered: {}", self.world.describe());
+                Some(true) => self.recover(),
+                Some(false) if self.has_backups => self.restore(100),
+                _ => return,
+            };
+            assert!(
+                asked.is_some() && self.comes_to_rest(),
+                "not recovered: {}",
+                self.world.describe()
+            );
         }
 
         let world = &mut self.world;

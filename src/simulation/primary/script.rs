@@ -62,6 +62,9 @@ pub enum Event {
     Switchover(Whom),
     Replace(Whom),
     Recover,
+    /// To so many hundredths of the present history's archive.
+    Restore(usize),
+    CallOffRestore,
     Roll,
     Scale(usize, u32),
     Minimum(u32),
@@ -103,7 +106,7 @@ impl Script {
     }
 }
 
-const KINDS: u64 = 24;
+const KINDS: u64 = 25;
 const FAULTS: u64 = 11;
 
 fn event(kind: u64, members: usize, dice: &mut Dice) -> Event {
@@ -137,6 +140,8 @@ fn event(kind: u64, members: usize, dice: &mut Dice) -> Event {
         20 if dice.chance(30) => Event::Recover,
         20 | 21 => Event::Roll,
         22 => Event::Scale(dice.roll() as usize % members, dice.roll() as u32 % 3),
+        24 if dice.chance(25) => Event::CallOffRestore,
+        24 => Event::Restore(dice.roll() as usize % 101),
         _ => Event::Minimum(1 + dice.roll() as u32 % 2),
     }
 }

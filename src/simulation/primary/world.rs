@@ -218,6 +218,9 @@ impl World {
         }
         if dice.chance(70) {
             member.act(index, &mut self.seats, now, dice);
+            if now.is_multiple_of(4) {
+                member.seed(index, &mut self.seats, &mut self.ledger);
+            }
         }
         if dice.chance(85) {
             for (name, seat) in self
@@ -378,6 +381,20 @@ impl World {
     }
 
     pub fn commit(&mut self, record: Record) {
+        let origin = |record: &Record| record.replication().map(|it| it.origin);
+        let is_switch = self
+            .record
+            .as_deref()
+            .and_then(origin)
+            .is_some_and(|last| Some(last) != origin(&record));
+        if let Some((replication, ancestry)) = record
+            .replication()
+            .zip(record.fleet().and_then(|it| it.ancestry.as_ref()))
+            && let Some(point) = ancestry.parent.as_ref().filter(|_| is_switch)
+        {
+            let log = self.ledger.archives[&point.timeline][..point.revision as usize].to_vec();
+            self.ledger.begin_restored(replication.timeline, &log);
+        }
         self.revision.index += 1;
         self.record = Some(record.into());
         self.log(|| self.describe());
@@ -419,7 +436,7 @@ impl World {
             .iter()
             .map(|it| format!("{} of {:?}", it.needed, Vec::from_iter(it.standbys.keys())));
         format!(
-            "{} timeline {} {:?} {:?} sets {:?} floor {} [{}] step {:?} | {}",
+            "{} timeline {} {:?} {:?} sets {:?} floor {} [{}] step {:?} restore {:.24} | {}",
             self.revision,
             replication.timeline,
             replication.primary.as_ref().map(|it| &it.broker),
@@ -428,6 +445,13 @@ impl World {
             replication.floor,
             crate::text::list(brokers),
             record.step.as_ref().map(|it| &it.order.summary),
+            format!(
+                "{:?}",
+                record
+                    .fleet()
+                    .and_then(|it| it.restore.as_ref())
+                    .map(|it| (&it.seed, &it.stage))
+            ),
             record.summary.verdicts[&ConditionType::Ready].message,
         )
         .replace(['"', '\\'], "")

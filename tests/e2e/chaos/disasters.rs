@@ -104,7 +104,7 @@ pub async fn recover_when_stalled(chaos: &Chaos<'_>) -> Infallible {
 
 impl Chaos<'_> {
     /// A refusal is as good an answer as any, and nobody waits for long.
-    async fn ask(&self, kind: &'static str, node: &Node, line: &str) {
+    pub async fn ask(&self, kind: &'static str, node: &Node, line: &str) {
         let line = line.replace("NAME", &self.orders.key());
         let mut command = node.stretchplane();
         match timeout(

@@ -30,7 +30,7 @@ use self::clients::Clients;
 use self::lookout::Lookout;
 use self::story::Story;
 use crate::lab::full::{Stretch, World};
-use crate::lab::{Lab, PATIENCE, Result, Run, Test, eventually, is_in_state, tools};
+use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually, is_in_state, tools};
 use crate::recovery::archived;
 
 /// A container that was killed again and again waits up to five minutes for its kubelet.
@@ -38,13 +38,7 @@ const TIME_TO_RECOVER: Duration = Duration::from_mins(8);
 const CLIENT: &str = "app";
 
 pub fn tests() -> Vec<Test> {
-    let setting = |name: &str, usual: u64| {
-        let text = std::env::var(name).ok().filter(|it| !it.is_empty());
-        text.map_or(Ok(usual), |it| {
-            it.parse()
-                .with_context(|| format!("{name} must be a number"))
-        })
-    };
+    let setting = |name, usual| lab::setting(name).map(|it| it.unwrap_or(usual));
     let engines = [
         ("no_promise_is_broken", false),
         ("postgres::no_commit_is_lost", true),

@@ -6,13 +6,14 @@ use anyhow::{Context, ensure};
 use futures::future::try_join_all;
 use rand::Rng;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::faults::{self, TIME_TO_AIM};
-use super::{Chaos, bank, becomes_ready, changes, comes_to_rest};
+use super::{Chaos, bank, becomes_ready, changes, comes_to_rest, disasters};
 use crate::lab::full::{MEMBERS, Node};
-use crate::lab::{Lab, PATIENCE, Result, eventually};
+use crate::lab::{self, Lab, PATIENCE, Result, Run, eventually};
+use crate::postgres::until_archived;
 
 const ADMIN: Option<&str> = Some("admin");
 
@@ -20,14 +21,71 @@ pub async fn no_commit_is_lost(lab: Lab, seed: u64, length: Duration) -> Result 
     let world = lab.world().await?;
     let mut orders = world.postgres("orders").await?;
     orders.spec["clients"] = json!([{"name": "admin", "admin": true}]);
+    orders.spec["backup"] = world.store().await?.at("orders");
     orders.apply(&world["east"]).await?;
-    orders.ready().await?;
+    orders
+        .reaches(&world["east"], "Ready=True BackedUp=True")
+        .await?;
     let chaos = Chaos::new(orders, seed, length);
-    let outcome = run(&chaos).await;
-    chaos.end(&lab, outcome).await
+    let storms = async {
+        let books = run(&chaos).await?;
+        if lab::is_set("STRETCHPLANE_TEST_LONG") {
+            *chaos.calm.lock() = Instant::now() + length / 2;
+            the_books_outlive_restores(&chaos, &books).await?;
+        }
+        Ok(())
+    };
+    chaos.end(&lab, storms.await).await
 }
 
-async fn run(chaos: &Chaos<'_>) -> Result {
+/// Nobody writes, so whatever restores begin, end or are called off, the books must stay as they are.
+async fn the_books_outlive_restores(chaos: &Chaos<'_>, books: &bank::Books) -> Result {
+    let (orders, east, mut dice) = (&chaos.orders, &chaos.world["east"], chaos.dice(4));
+    let app = orders.application(east, None).await?;
+    until_archived(orders, &app, east).await?;
+    let restore = async {
+        while chaos.pause(dice.random_range(5..40)).await {
+            let (kind, line) = match dice.random_range(0..5) {
+                0 => ("undo", "restore NAME --undo --yes"),
+                1 => ("restore called off", "restore NAME --cancel"),
+                2 => ("new key", "rotate NAME --client admin"),
+                _ => ("restore", "restore NAME --latest --yes"),
+            };
+            chaos
+                .ask(kind, &chaos.world.nodes[dice.random_range(0..3)], line)
+                .await;
+        }
+        anyhow::Ok(())
+    };
+    let storm = async {
+        tokio::try_join!(
+            faults::of_clusters(chaos),
+            faults::of_processes(chaos),
+            restore
+        )?;
+        chaos.story.tell("the restores have stopped");
+        becomes_ready(chaos).await
+    };
+    tokio::select! {
+        done = storm => done?,
+        never = disasters::recover_when_stalled(chaos) => match never {},
+    }
+    ensure!(
+        bank::Books::read(&app).await? == *books,
+        "the restores have changed the books"
+    );
+    east.stretchplane()
+        .args(["restore", &orders.key(), "--latest", "--yes"])
+        .run()
+        .await?;
+    ensure!(
+        bank::Books::read(&app).await? == *books,
+        "the store has other books"
+    );
+    Ok(())
+}
+
+async fn run(chaos: &Chaos<'_>) -> Result<bank::Books> {
     let (orders, stop) = (&chaos.orders, CancellationToken::new());
     let apps = try_join_all(
         chaos
@@ -85,7 +143,7 @@ async fn run(chaos: &Chaos<'_>) -> Result {
         receipts.len(),
         timeline.concat()
     );
-    comes_to_rest(chaos).await
+    comes_to_rest(chaos).await.map(|()| books)
 }
 
 /// Asks the primary itself, since a status may be old.

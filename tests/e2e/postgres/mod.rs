@@ -3,21 +3,33 @@
 mod clients;
 mod day_two;
 mod disasters;
+mod histories;
+mod moving_in;
+mod recovery;
 
 use anyhow::ensure;
 use serde_json::json;
 
-use crate::lab::full::{Node, Stretch, World};
+use crate::lab::full::{Application, Node, Stretch, World};
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
+use crate::recovery::archived;
 
 const WHOLE: &str = "Ready=True FaultTolerant=True";
 
 pub fn tests() -> Vec<Test> {
     let own = lab::tests![loses_its_primarys_process_and_then_its_member_and_no_commit];
-    [own, clients::tests(), day_two::tests(), disasters::tests()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        own,
+        clients::tests(),
+        day_two::tests(),
+        disasters::tests(),
+        histories::tests(),
+        moving_in::tests(),
+        recovery::tests(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// Founds `orders` from east, in a namespace at the `restricted` level of Pod Security.
@@ -33,6 +45,14 @@ async fn founded(world: &World, edit: impl FnOnce(&mut serde_json::Value)) -> Re
     orders.apply(&world["east"]).await?;
     orders.ready().await?;
     Ok(orders)
+}
+
+/// Waits until the store has all that has been committed.
+pub async fn until_archived(orders: &Stretch<'_>, app: &Application, node: &Node) -> Result {
+    let offset = app
+        .query("select pg_current_wal_flush_lsn() - '0/0'")
+        .await?;
+    archived(orders, node, offset.concat().parse()?).await
 }
 
 /// Runs a command of ours, in which `NAME` stands for the StretchCluster.

@@ -42,7 +42,7 @@ async fn backed_up<'a>(world: &'a World, s3: &S3) -> Result<Stretch<'a>> {
 }
 
 /// The member whose agent takes the backups.
-async fn assignee<'a>(world: &'a World, orders: &Stretch<'_>) -> Result<&'a Node> {
+pub async fn assignee<'a>(world: &'a World, orders: &Stretch<'_>) -> Result<&'a Node> {
     let copy = orders.copy(&world["east"]).await?;
     let message = condition(&copy, "BackedUp")["message"].to_string();
     let is_named = |node: &&Node| message.contains(&format!("in {}:", node.name));
@@ -61,7 +61,7 @@ async fn attempt(orders: &Stretch<'_>, node: &Node, line: &str) -> Result<Output
 }
 
 /// Fails unless the command ends with that code and says those words. Returns all that it said.
-async fn says(
+pub async fn says(
     orders: &Stretch<'_>,
     node: &Node,
     line: &str,
@@ -78,7 +78,7 @@ async fn says(
 }
 
 /// Waits until the message of one member's condition holds `words`, and returns that copy.
-async fn tells(orders: &Stretch<'_>, node: &Node, kind: &str, words: &str) -> Result<Value> {
+pub async fn tells(orders: &Stretch<'_>, node: &Node, kind: &str, words: &str) -> Result<Value> {
     eventually(
         &format!("{kind} to say {words}"),
         PATIENCE * 2,

@@ -12,6 +12,7 @@ mod etcd;
 mod images;
 mod node;
 mod outage;
+mod patroni;
 mod postgres;
 mod site;
 mod small_volume;
@@ -31,6 +32,7 @@ pub use self::distance::Distance;
 pub use self::etcd::{EtcdClient, Writer, Writes};
 pub use self::images::Images;
 pub use self::node::{Node, http_address};
+pub use self::patroni::{Patroni, PatroniNode};
 pub use self::postgres::{
     Application, Commits, Committer, Session, postgres_major, postgres_program,
 };

@@ -179,6 +179,20 @@ impl Node {
         Ok(())
     }
 
+    /// Of the first process of a pod's first container, in MiB.
+    pub async fn peak_memory(&self, pod: &Value) -> Result<f64> {
+        const SCRIPT: &str = r#"
+            process=$(ctr --namespace=k8s.io tasks list | awk -v id="$1" '$1 == id { print $2 }')
+            awk '$1 == "VmHWM:" { print $2 / 1024 }' "/proc/$process/status""#;
+        Ok(self
+            .command("sh")
+            .args(["-euc", SCRIPT, "memory", container_id(pod)?])
+            .run()
+            .await?
+            .trim()
+            .parse()?)
+    }
+
     /// The TCP ports on which a pod listens.
     pub async fn listening_ports(&self, pod: &Value) -> Result<BTreeSet<u64>> {
         const SCRIPT: &str = r#"

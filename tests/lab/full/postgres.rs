@@ -83,6 +83,43 @@ impl<'a> Stretch<'a> {
         })
     }
 
+    /// One that signs in to the database `postgres` as a role which is none of our making.
+    pub async fn visitor(
+        &self,
+        node: &Node,
+        service: &str,
+        role: &str,
+        password: &str,
+    ) -> Result<Application> {
+        let credentials = format!("{}-{}-credentials", self.name, node.name);
+        let credentials: Secret = serde_json::from_value(
+            node.get("secrets", &self.world.namespace, &credentials)
+                .await?,
+        )?;
+        let authority = credentials
+            .data
+            .unwrap_or_default()
+            .remove("ca.crt")
+            .context("it has no CA")?;
+        let secret = [
+            ("ca.crt", &*String::from_utf8(authority.0)?),
+            (
+                "host",
+                &format!("{}.{}.svc", self.name, self.world.namespace),
+            ),
+            ("port", "5432"),
+            ("database", "postgres"),
+            ("username", role),
+            ("password", password),
+        ]
+        .map(|(key, value)| (key.to_owned(), value.to_owned()));
+        Ok(Application {
+            node: node.clone(),
+            address: self.service_address(node, service).await?,
+            secret: secret.into(),
+        })
+    }
+
     /// Where a member's Service takes connections.
     pub async fn service_address(&self, node: &Node, service: &str) -> Result<IpAddr> {
         let service = node.get("services", &self.world.namespace, service).await?;

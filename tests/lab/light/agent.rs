@@ -266,14 +266,7 @@ impl Agent {
         let process = self
             .lab
             .spawn(&name, agent.args(flags).arg("--result").arg(&result))?;
-        let mut peak_memory = 0;
-        let status = loop {
-            peak_memory = process.peak_memory().unwrap_or(peak_memory);
-            match process.status() {
-                Some(status) => break status,
-                None => sleep(Duration::from_millis(10)).await,
-            }
-        };
+        let (status, peak_memory) = process.exited_with_peak().await;
         let words = std::fs::read_to_string(result).with_context(|| process.log())?;
         ensure!(
             status.success(),

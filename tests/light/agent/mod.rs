@@ -5,6 +5,7 @@ mod encryption;
 mod faults;
 mod histories;
 mod points;
+mod postgres;
 mod prefix;
 mod stores;
 mod volumes;
@@ -25,6 +26,7 @@ pub fn tests() -> Vec<Test> {
         faults::tests(),
         histories::tests(),
         points::tests(),
+        postgres::tests(),
         prefix::tests(),
         stores::tests(),
         volumes::tests(),

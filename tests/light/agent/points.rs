@@ -1,7 +1,6 @@
 //! A point that the store offers comes back as it was.
 
 use std::net::Ipv4Addr;
-use std::path::Path;
 
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
@@ -330,20 +329,7 @@ async fn an_encrypted_store_of_the_first_format_can_still_be_restored(lab: Lab) 
 }
 
 async fn restore_sample(scene: &Scene, name: &str) -> Result {
-    let sample = lab::repository().join("tests/samples").join(name);
-    let mut paths = vec![sample.join("v1")];
-    while let Some(path) = paths.pop() {
-        match path.read_dir() {
-            Ok(entries) => paths.extend(entries.flatten().map(|entry| entry.path())),
-            Err(_) => {
-                let name = Path::new("orders").join(path.strip_prefix(&sample)?);
-                scene
-                    .s3
-                    .write(&name.to_string_lossy(), std::fs::read(&path)?)
-                    .await?;
-            }
-        }
-    }
+    let sample = scene.s3.take_sample(name, "orders").await?;
     let listed = scene.list().run().await?;
     ensure!(
         listed.contains("revisions 3 to 6") && listed.contains("passed"),

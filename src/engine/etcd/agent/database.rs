@@ -13,6 +13,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::bolt::{Node, Reader};
+use crate::backup::agent::directories::Findings;
 use crate::engine::Version;
 use crate::engine::etcd::proto::{KeyValue, StoredLease};
 
@@ -150,4 +151,16 @@ impl Database {
 
 fn invalid(why: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, why)
+}
+
+pub fn inspect(directory: &Path) -> Findings {
+    let file = directory.join(FILE);
+    Findings {
+        // A running etcd may reuse a page between our reads of it.
+        revision: (0..3).find_map(|_| Some(Database::open(&file).ok()?.revision)),
+        timeline: None,
+        // etcd holds a lock on its database for as long as it runs.
+        is_running: File::open(&file).is_ok_and(|it| it.try_lock_shared().is_err()),
+        keystone: file,
+    }
 }

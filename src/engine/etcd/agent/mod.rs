@@ -1,7 +1,7 @@
 //! etcd's side of a backup: snapshots, its changes, and the data directory of a restored engine.
 
 mod accounts;
-mod archiver;
+
 mod bolt;
 mod chain;
 mod changes;
@@ -9,11 +9,11 @@ mod clock;
 mod compare;
 mod database;
 mod digest;
-mod directories;
+
 mod download;
 mod etcd;
 mod follower;
-mod job;
+
 mod leases;
 mod prefix;
 mod programs;
@@ -29,10 +29,13 @@ use std::net::SocketAddr;
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
+use self::follower::Follower;
+use self::snapshot::Snapshotter;
 use super::Etcd;
 use crate::api::{ArchiveOrder, JobResult, SeedOrder, Seeded, Task};
-use crate::backup::agent::{Placement, Setup};
-use crate::engine::{Agent, Jobs};
+use crate::backup::agent::volume::NoRoom;
+use crate::backup::agent::{Placement, Setup, Shared, archiver, directories};
+use crate::engine::{Agent, Jobs, Version};
 
 #[async_trait(?Send)]
 impl Agent for Etcd {
@@ -43,7 +46,26 @@ impl Agent for Etcd {
         listen: SocketAddr,
         stop: CancellationToken,
     ) -> anyhow::Result<()> {
-        archiver::archive(setup, order, listen, stop).await
+        let follow = async |shared: &Shared| {
+            let Shared {
+                setup,
+                order,
+                progress,
+                hurry,
+                ..
+            } = shared;
+            let stop = &stop;
+            Follower {
+                setup,
+                order,
+                progress,
+                hurry,
+                stop,
+            }
+            .run()
+            .await
+        };
+        archiver::archive(setup, order, listen, &stop, Snapshotter::default(), follow).await
     }
 
     async fn verify(&self, setup: &Setup, order: &ArchiveOrder) -> anyhow::Result<()> {
@@ -63,7 +85,24 @@ impl Agent for Etcd {
 #[async_trait(?Send)]
 impl Jobs for Etcd {
     async fn do_job(&self, setup: &Setup, task: &Task) -> anyhow::Result<JobResult> {
-        job::do_job(setup, task).await
+        match task {
+            Task::Volume { delete } => {
+                directories::prune(&setup.work, delete, database::inspect).map(JobResult::Volume)
+            }
+            Task::Prefix { order, engine } => match prefix::restore(setup, order, engine).await {
+                Err(error) if NoRoom::is_cause_of(&error) => {
+                    Err(error.context("it needs room for the database on its node's disk"))
+                }
+                result => result.map(JobResult::Prefix),
+            },
+            Task::Lineages { backup, ignored } => setup
+                .lineages(&backup.store, ignored)
+                .await
+                .map(JobResult::Lineages),
+            Task::Version { command, .. } => Ok(JobResult::Version(
+                Version::printed_by(command).await?.to_string(),
+            )),
+        }
     }
 }
 

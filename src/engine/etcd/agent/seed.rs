@@ -1,11 +1,8 @@
 //! Makes the data directory from which one broker starts a restored engine.
-//!
-//! All the work is done in a folder beside it, which is renamed last. So the directory is whole or
-//! absent, and nothing that was on the volume is touched.
 
-use std::fs::{self, File};
+use std::fs::File;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use bytes::Bytes;
 
 use super::chain::Chain;
@@ -13,98 +10,40 @@ use super::database::{self, Database};
 use super::etcd::Etcd;
 use super::programs::{Founder, Programs};
 use super::rebuild::{Rebuild, Rebuilt};
-use super::{directories, download, snapshot};
-use crate::api::{Directory, Goal, Point, RestoreSource, SeedOrder, Seeded};
+use super::{download, snapshot};
+use crate::api::{Point, RestoreSource, SeedOrder, Seeded};
 use crate::backup::agent::setup::Setup;
-use crate::backup::agent::volume::{LOG_BYTES, NoRoom, Room, Workspace};
-use crate::backup::agent::{LEAP, Placement};
-use crate::backup::store::{self, Bucket, Catalogue, History};
+use crate::backup::agent::volume::{LOG_BYTES, Workspace};
+use crate::backup::agent::{LEAP, Placement, directories, seed};
+use crate::backup::store::{Bucket, Catalogue};
 use crate::names::Revision;
 use crate::text::{shortened, size};
 
-/// `setup.work` is the broker's volume. If the directory is there already, it only says what it holds.
 pub async fn seed(
     setup: &Setup,
     order: &SeedOrder,
     placement: &Placement,
 ) -> anyhow::Result<Seeded> {
-    let volume = directories::lock(&setup.work)?;
-    let target = setup.work.join(order.incarnation.directory());
-    let note = directories::note_of(&target);
-    if target.exists() {
-        let note =
-            fs::read(&note).with_context(|| format!("{} exists already", target.display()))?;
-        return Ok(serde_json::from_slice(&note)?);
-    }
-
-    let made = async {
+    let prepare = async |workspace: &Workspace| {
         let seeder = Seeder {
             programs: Programs::find().await?,
-            workspace: Workspace::new(
-                setup.work.join(directories::WORKSPACE),
-                Room::on_a_volume(&setup.work)?,
-            )?,
             founder: Founder {
                 name: &order.broker,
                 peer_url: &placement.peer_url,
                 token: &order.token,
             },
+            workspace,
             setup,
             order,
             placement,
         };
         let Some((seeded, rebuilt)) = seeder.prepare().await? else {
-            return Ok(Seeded::default());
+            return Ok(None);
         };
         seeder.check_fit(&rebuilt)?;
-        fs::write(&note, serde_json::to_vec(&seeded)?)?;
-        File::open(&note)?.sync_all()?;
-        fs::rename(rebuilt.directory, &target)?;
-        volume.sync_all()?;
-        anyhow::Ok(seeded)
+        Ok(Some((seeded, rebuilt.directory)))
     };
-    made.await
-        .map_err(|error| match NoRoom::is_cause_of(&error) {
-            true => error.context(want_of_room(setup, order)),
-            false => error,
-        })
-}
-
-fn want_of_room(setup: &Setup, order: &SeedOrder) -> String {
-    let directories = directories::list(&setup.work)
-        .unwrap_or_default()
-        .directories;
-    let is_spare =
-        |it: &&Directory| !it.is_running && Some(it.incarnation) != source_of(&order.source);
-    let spare: u64 = directories.iter().filter(is_spare).map(|it| it.bytes).sum();
-    let remedy = match (spare, &order.source) {
-        (0, _) => String::new(),
-        (_, RestoreSource::Directory { .. }) => format!(
-            "run `stretchplane prune {} --keep-last`, as old data directories take {} there, or ",
-            setup.stretch_cluster,
-            size(spare)
-        ),
-        _ => format!(
-            "run `stretchplane prune {}`, as old data directories take {} there, or ",
-            setup.stretch_cluster,
-            size(spare)
-        ),
-    };
-    format!(
-        "the volume of {} is too full ({remedy}raise spec.storage.size)",
-        order.broker
-    )
-}
-
-fn source_of(source: &RestoreSource) -> Option<Revision> {
-    match source {
-        RestoreSource::Volume { incarnation } | RestoreSource::Directory { incarnation, .. } => {
-            Some(*incarnation)
-        }
-        RestoreSource::Point { .. } | RestoreSource::Backup { .. } | RestoreSource::File { .. } => {
-            None
-        }
-    }
+    seed::seed(setup, order, database::inspect, prepare).await
 }
 
 struct Seeder<'a> {
@@ -112,7 +51,7 @@ struct Seeder<'a> {
     order: &'a SeedOrder,
     placement: &'a Placement,
     programs: Programs,
-    workspace: Workspace,
+    workspace: &'a Workspace,
     founder: Founder<'a>,
 }
 
@@ -130,7 +69,7 @@ impl Seeder<'_> {
             RestoreSource::File { store } => {
                 let bucket = setup.bucket(store)?;
                 let database =
-                    download::file(&bucket, &self.workspace, self.order.smallest_volume).await?;
+                    download::file(&bucket, self.workspace, self.order.smallest_volume).await?;
                 self.build(database)
                     .await
                     .with_context(|| bucket.url().to_owned())?
@@ -142,24 +81,8 @@ impl Seeder<'_> {
                 ignored,
             } => {
                 let bucket = setup.bucket(store)?;
-                let mut catalogue = Catalogue::read(&bucket, lineage.as_deref()).await?;
-                (catalogue.timelines)
-                    .retain(|it| lineage.is_some() || !ignored.contains(&it.lineage));
-                let chosen = store::choose_lineage(&catalogue, &setup.stretch_cluster, goal)?;
-                (catalogue.timelines)
-                    .retain(|it| chosen.as_ref().is_none_or(|id| it.lineage == *id));
-                let point = store::find(&bucket, &catalogue, goal).await?;
-                let history = catalogue.timeline(&point.timeline);
-                if let Some(gap) = history.and_then(History::last_gap)
-                    && *goal == Goal::Latest
-                {
-                    bail!(
-                        "in {}, {gap}; put them back, or set spec.source.backup.revision to {} to \
-                         go on without them",
-                        bucket.url(),
-                        point.revision
-                    );
-                }
+                let (point, catalogue) =
+                    seed::find_source(setup, &bucket, goal, lineage.as_deref(), ignored).await?;
                 let lineage_until = catalogue.end_of(&point.lineage);
                 let (seeded, rebuilt) = self.restore(&bucket, &catalogue, point, 0).await?;
                 (
@@ -244,7 +167,7 @@ impl Seeder<'_> {
             bucket: &bucket.patient(),
             history: history.with_context(|| format!("the snapshot {} is gone", point.snapshot))?,
             programs: &self.programs,
-            workspace: &self.workspace,
+            workspace: self.workspace,
             founder: &self.founder,
             first_revision: self.first_revision(known.fold(floor, i64::max))?,
             prefixes: vec![Bytes::new()],
@@ -257,7 +180,7 @@ impl Seeder<'_> {
             first_revision: chain.first_revision,
             parent: Some(point),
             notes,
-            lineage_until: None,
+            ..Seeded::default()
         };
         Ok((seeded, rebuilt))
     }
@@ -279,14 +202,14 @@ impl Seeder<'_> {
         Ok((
             seeded,
             rebuild
-                .run(&self.programs, &self.founder, &self.workspace)
+                .run(&self.programs, &self.founder, self.workspace)
                 .await?,
         ))
     }
 
     /// Above `known`, and above every engine that has left a directory here.
     fn first_revision(&self, known: i64) -> anyhow::Result<i64> {
-        let directories = directories::list(&self.setup.work)?.directories;
+        let directories = directories::list(&self.setup.work, database::inspect)?.directories;
         let revisions = directories.iter().filter_map(|it| it.revision);
         let highest = revisions.fold(known.max(self.order.floor), i64::max);
         highest
@@ -301,13 +224,8 @@ impl Seeder<'_> {
             "the data has etcd's authentication on, and without TLS the operator cannot sign in; \
              use a StretchCluster with TLS"
         );
-        let (bytes, smallest) = (rebuilt.bytes, self.order.smallest_volume);
-        ensure!(
-            bytes <= smallest,
-            "the data has {}, and the smallest volume {}; raise spec.storage.size",
-            size(bytes),
-            size(smallest),
-        );
+        let bytes = rebuilt.bytes;
+        seed::check_fit(self.order, bytes)?;
         // An engine that was full before is put back all the same, since it can then be mended.
         let is_a_source = matches!(
             self.order.source,

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use futures::{TryStreamExt, stream};
 
 use super::compare::{Comparison, Pair, is_compacted};
+use super::download;
 use super::etcd::Engine;
 use super::programs::Programs;
 use super::rebuild::{Rebuild, Rebuilt};
 use super::scratch::Scratch;
-use super::{download, snapshot};
 use crate::api::ArchiveOrder;
 use crate::backup::agent::exit::Unreachable;
 use crate::backup::agent::setup::Setup;
@@ -82,7 +82,8 @@ impl Verifier {
         // As late as can be, since the engine may soon compact it away.
         if self.is_continuous {
             let revision = self.live.revision().await?;
-            snapshot::until_archived(&self.bucket, &mut self.history, revision, TIME_TO_ARCHIVE)
+            self.history
+                .until_it_reaches(&self.bucket, revision, TIME_TO_ARCHIVE)
                 .await?;
             let mut windows = self.history.windows.iter();
             let is_reached = windows

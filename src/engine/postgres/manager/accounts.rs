@@ -8,9 +8,9 @@ use std::path::Path;
 
 use anyhow::anyhow;
 
-use super::sql::{SUPERUSER, Session, array, identifier, literal};
 use crate::api::Access;
 use crate::engine::postgres::protocol::Login;
+use crate::engine::postgres::sql::{SUPERUSER, Session, array, identifier, literal};
 use crate::text::list;
 
 /// Begins the comment of each role that is a client's, or has been.
@@ -90,6 +90,11 @@ pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result
             String::from_iter(grants)
         ))
         .await
+}
+
+/// No client of ours can sign in until it is authorized again.
+pub async fn shut_all_out(session: &Session) -> anyhow::Result<()> {
+    set_roles(session, &[]).await
 }
 
 async fn set_roles(session: &Session, logins: &[Login]) -> anyhow::Result<()> {

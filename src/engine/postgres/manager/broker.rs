@@ -14,12 +14,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::conf::{self, Conf};
 use super::decide::{Data, Server};
 use super::home::Home;
-use super::programs::{self, Postmaster, control_value, output, tool};
-use super::sql::{Row, Session, is_full};
 use super::status::{Report, Status};
 use crate::backup::agent::volume::free_and_total;
-use crate::engine::postgres::protocol::BrokerFile;
+use crate::engine::postgres::order::Order;
+use crate::engine::postgres::programs::{self, Postmaster, control_value, output, tool};
+use crate::engine::postgres::protocol::{BrokerFile, Reach};
 use crate::engine::postgres::settings::SHARED_LIMITS;
+use crate::engine::postgres::sql::{Row, Session, is_full};
 
 pub const POLL: Duration = Duration::from_millis(5);
 /// A server that answers nothing for this long is killed, so that its standbys notice.
@@ -78,6 +79,13 @@ impl Broker {
     pub fn note_working(&self, works: bool) {
         self.status.send_if_modified(|status| {
             status.worked_at = works.then(Instant::now);
+            false
+        });
+    }
+
+    pub fn note_reach(&self, reach: Option<(&Order, Reach)>) {
+        self.status.send_if_modified(|status| {
+            status.reach = reach.map(|(order, reach)| (order.archive.clone(), reach));
             false
         });
     }

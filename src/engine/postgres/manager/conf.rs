@@ -29,6 +29,8 @@ pub struct Conf {
     pub floors: BTreeMap<&'static str, u32>,
     /// The primary, and the name that it knows this standby by.
     pub upstream: Option<(String, String)>,
+    /// How to reach the server of `spec.source.server`, while it follows that.
+    pub outside: Option<String>,
     /// With its timeline.
     pub set: Option<(SyncSet, u32)>,
     /// Whether clients are let in.
@@ -124,6 +126,7 @@ impl Conf {
                 conninfo(file, primary)
             )
         });
+        let is_outside = self.outside.is_some();
         let mut ours = vec![
             ("cluster_name", file.name.clone()),
             (
@@ -144,13 +147,27 @@ impl Conf {
                 "synchronous_standby_names",
                 self.synchronous_standby_names(),
             ),
-            ("primary_conninfo", upstream.unwrap_or_default()),
-            ("primary_slot_name", slot_of(&file.name)),
+            (
+                "primary_conninfo",
+                upstream.or(self.outside.clone()).unwrap_or_default(),
+            ),
+            (
+                "primary_slot_name",
+                if is_outside {
+                    String::new()
+                } else {
+                    slot_of(&file.name)
+                },
+            ),
+            ("wal_receiver_create_temp_slot", is_outside.to_string()),
+            // Our readers must not hold up the vacuum of a server that is not ours.
+            ("hot_standby_feedback", (!is_outside).to_string()),
         ];
         let fixed = [
             ("ssl", "on"),
             ("lc_messages", "C"),
-            ("hot_standby_feedback", "on"),
+            // A rewind needs this, where data that has moved in has no checksums.
+            ("wal_log_hints", "on"),
             // Or a crashed backend would have the server open again, with rows that no standby has.
             ("restart_after_crash", "off"),
             ("wal_receiver_status_interval", "1s"),

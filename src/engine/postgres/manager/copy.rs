@@ -11,13 +11,27 @@ use super::broker::{Broker, POLL};
 use super::conf::{self, slot_of};
 use super::decide::{Data, Server, Whole};
 use super::home::remove;
-use super::programs::{control_value, output, tool};
-use super::sql::SUPERUSER;
 use super::standby::history_of;
-use super::wal;
 use crate::backup::agent::volume::{Room, bytes_in};
 use crate::engine::postgres::order::{Duty, Order};
+use crate::engine::postgres::programs::{control_value, output, tool};
+use crate::engine::postgres::sql::SUPERUSER;
+use crate::engine::postgres::wal;
 use crate::plan::record::Position;
+
+/// Of the data directory that `pg_controldata` says this of.
+pub fn new_copy(control: &str) -> anyhow::Result<Whole> {
+    let system = control_value(control, "Database system identifier")
+        .context("pg_controldata names no system")?;
+    Ok(Whole {
+        incarnation: Alphanumeric
+            .sample_string(&mut rand::rng(), 12)
+            .to_ascii_lowercase(),
+        system: system.to_owned(),
+        promoted: None,
+        stranded: None,
+    })
+}
 
 impl Broker {
     /// Its collation rests on no library of the image's, so a new image cannot spoil an index.
@@ -41,14 +55,7 @@ impl Broker {
 
     pub async fn copy(&mut self, order: &Order) -> anyhow::Result<()> {
         let conninfo = self.check_primary(order).await?;
-        remove(&self.home.workspace())?;
-        // The old data stays for as long as there is room, in case the primary is lost meanwhile.
-        if Room::on_a_volume(&self.file.volume)?
-            .check(bytes_in(&self.home.data_directory()) * 3 / 2)
-            .is_err()
-        {
-            self.discard(order)?;
-        }
+        self.make_room_for_a_copy(order)?;
         let mut copy = tool("pg_basebackup");
         copy.args([
             "--no-password",
@@ -63,20 +70,23 @@ impl Broker {
         self.take_workspace(order).await
     }
 
-    async fn take_workspace(&mut self, order: &Order) -> anyhow::Result<()> {
-        let control = output(tool("pg_controldata").arg(self.home.workspace())).await?;
-        let system = control_value(&control, "Database system identifier")
-            .context("pg_controldata names no system")?;
+    pub fn make_room_for_a_copy(&mut self, order: &Order) -> anyhow::Result<()> {
+        remove(&self.home.workspace())?;
+        // The old data stays for as long as there is room, in case the primary is lost meanwhile.
+        if Room::on_a_volume(&self.file.volume)?
+            .check(bytes_in(&self.home.data_directory()) * 3 / 2)
+            .is_err()
+        {
+            self.discard(order)?;
+        }
+        Ok(())
+    }
+
+    pub async fn take_workspace(&mut self, order: &Order) -> anyhow::Result<()> {
+        let whole = new_copy(&output(tool("pg_controldata").arg(self.home.workspace())).await?)?;
         self.discard(order)?;
         fs::rename(self.home.workspace(), self.home.data_directory())?;
-        self.keep(Data::Whole(Whole {
-            incarnation: Alphanumeric
-                .sample_string(&mut rand::rng(), 12)
-                .to_ascii_lowercase(),
-            system: system.to_owned(),
-            promoted: None,
-            stranded: None,
-        }))
+        self.keep(Data::Whole(whole))
     }
 
     /// What is not known to be a part of the primary's data, or to have been kept already, is put aside whole.
@@ -84,6 +94,8 @@ impl Broker {
         let directory = self.home.data_directory();
         let is_worthless = match (&self.data, &order.duty) {
             (Data::Whole(whole), Duty::Follow { system, .. }) => whole.system == *system,
+            // It has only followed, and the server is known to be the same.
+            (Data::Whole(_), Duty::Import { .. }) => true,
             (data, _) => *data == Data::Torn,
         };
         if directory.exists() && !is_worthless {

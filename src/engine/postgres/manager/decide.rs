@@ -62,6 +62,7 @@ pub enum Task {
     Wait,
     Initialize,
     Copy,
+    Import,
     StartStandby,
     StartPrimary,
     Stop {
@@ -80,6 +81,7 @@ pub enum Task {
         from: Position,
     },
     Follow,
+    FollowOutside,
     Lead,
 }
 
@@ -94,6 +96,7 @@ pub fn next(order: Option<&Order>, data: &Data, server: Server) -> Task {
         {
             None
         }
+        (Data::Whole(it), Duty::Import { .. }) if it.stranded.is_some() => None,
         (Data::Whole(whole), _) => Some(whole),
         _ => None,
     };
@@ -102,6 +105,7 @@ pub fn next(order: Option<&Order>, data: &Data, server: Server) -> Task {
             _ if server != Server::Stopped => stop,
             Duty::Found => Task::Initialize,
             Duty::Follow { .. } => Task::Copy,
+            Duty::Import { .. } => Task::Import,
             // An empty volume never becomes a primary.
             Duty::Fence { .. } | Duty::Lead { .. } => Task::Wait,
         };
@@ -118,6 +122,7 @@ pub fn next(order: Option<&Order>, data: &Data, server: Server) -> Task {
         (Server::Primary { timeline: own }, _) if is_chosen && own == *timeline => Task::Lead,
         // Rule 7. A promotion cannot be called off, so only a restart makes a standby of it again.
         (Server::Primary { .. } | Server::Promoting, _) => Task::Stop { is_planned },
+        (_, Duty::Import { .. }) => Task::FollowOutside,
         (Server::Following { timeline: own }, Duty::Follow { .. }) if own == *timeline => {
             Task::Follow
         }
@@ -141,10 +146,10 @@ pub fn next(order: Option<&Order>, data: &Data, server: Server) -> Task {
 /// What it reports as it begins a task. `None` where the task itself finds that out.
 pub fn state_at(task: Task, server: Server) -> Option<ReplicaState> {
     Some(match (task, server) {
-        (Task::Follow | Task::Lead, _) => return None,
+        (Task::Follow | Task::FollowOutside | Task::Lead, _) => return None,
         // Rule 4: never while a receiver may run, or WAL is left to replay.
         (Task::Wait, Server::Fenced { position, .. }) => ReplicaState::Fenced(position),
-        (Task::Wait | Task::Copy | Task::Rewind { .. }, _) => ReplicaState::Unable,
+        (Task::Wait | Task::Copy | Task::Import | Task::Rewind { .. }, _) => ReplicaState::Unable,
         _ => ReplicaState::Working,
     })
 }

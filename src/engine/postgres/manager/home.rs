@@ -9,9 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::decide::Data;
-use super::wal::Wal;
 use crate::engine::postgres::order::Order;
 use crate::engine::postgres::protocol::BrokerFile;
+use crate::engine::postgres::wal::Wal;
 
 const ORDER: &str = "order.json";
 const STATE: &str = "state.json";
@@ -24,8 +24,16 @@ impl Home {
         Self(file.volume.join(&file.directory))
     }
 
+    pub fn at(folder: PathBuf) -> Self {
+        Self(folder)
+    }
+
+    pub fn state_file(&self) -> PathBuf {
+        self.0.join(STATE)
+    }
+
     pub fn is_empty(&self) -> bool {
-        !self.0.join(STATE).exists()
+        !self.state_file().exists()
     }
 
     /// It keeps a second manager, and `prune`, away for as long as the file is open.

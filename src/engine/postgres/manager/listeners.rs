@@ -1,4 +1,4 @@
-//! A manager's two ports: one for the operator, over mutual TLS, and one for the kubelet and Prometheus.
+//! A manager's two ports: one for the operator and its agents, over mutual TLS, and one for the kubelet and Prometheus.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -24,14 +25,14 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::home::Home;
-use super::sql::is_full;
 use super::status::Status;
-use super::{accounts, metrics, trial};
+use super::{accounts, feed, metrics, trial};
 use crate::api::{Client, Settings};
 use crate::credentials::credential::CLIENT_FACING;
 use crate::engine::Version;
 use crate::engine::postgres::order::{Duty, Order};
-use crate::engine::postgres::protocol::{self, BrokerFile, Login};
+use crate::engine::postgres::protocol::{self, BrokerFile, LogStatus, Login, WalRequest};
+use crate::engine::postgres::sql::is_full;
 use crate::engine::postgres::{MANAGER_PORT, WORKLOAD};
 use crate::pki::{self, Certificate, KeyAndCertificate, Trust};
 use crate::plan::{BrokerView, ReplicaState};
@@ -50,6 +51,7 @@ pub struct Desk {
     /// Held while an order is checked and stored, which must be one step.
     pub taking_an_order: Mutex<()>,
     pub doing_a_step: Mutex<()>,
+    pub trying_settings: Mutex<()>,
 }
 
 type Shared = State<Arc<Desk>>;
@@ -65,6 +67,9 @@ pub async fn serve(desk: Arc<Desk>) -> anyhow::Result<[AbortOnDropHandle<()>; 2]
         .route(protocol::TRY_SETTINGS, post(try_settings))
         .route(protocol::AUTHORIZE, post(authorize))
         .route(protocol::LOGINS, post(logins))
+        .route(protocol::LOG, post(log))
+        .route(protocol::WAL, post(wal))
+        .route(protocol::BASE_BACKUP, post(base_backup))
         .with_state(desk.clone());
     let for_anyone = Router::new()
         .route("/ready", get(ready))
@@ -157,12 +162,15 @@ impl IntoResponse for Failure {
 }
 
 impl Desk {
+    fn version(&self) -> String {
+        format!("{}.{}", self.version.major, self.version.minor)
+    }
     /// Returns why a person is needed, if it was neither taken nor simply late.
     async fn take(&self, order: Order) -> Option<String> {
         let _turn = self.taking_an_order.lock().await;
         let held = self.orders.borrow().clone();
         if let Some(held) = held.filter(|held| !order.supersedes(held)) {
-            return (order.serial > held.serial).then(|| {
+            return (order.serial > held.serial && order.origin == held.origin).then(|| {
                 format!("it has obeyed a group that got to timeline {}, and this one is at {}; run `stretchplane broker replace` on it", held.timeline, order.timeline)
             });
         }
@@ -190,7 +198,7 @@ async fn probe(State(desk): Shared, Json(order): Json<Option<Order>>) -> Json<Br
     let id = protocol::broker_id(&desk.file.name, &desk.file.directory);
     Json(BrokerView {
         cluster_id: report.system,
-        version: format!("{}.{}", desk.version.major, desk.version.minor),
+        version: desk.version(),
         leader: matches!(report.replica.state, ReplicaState::Primary(_)).then(|| id.clone()),
         healthy: report.is_healthy,
         settled: report.is_healthy && is_as_ordered,
@@ -214,6 +222,7 @@ async fn try_settings(
     State(desk): Shared,
     Json(settings): Json<Settings>,
 ) -> Result<Json<Option<String>>, Failure> {
+    let _turn = desk.trying_settings.lock().await;
     Ok(Json(
         trial::objection(&desk.file, desk.version.major, settings).await?,
     ))
@@ -250,6 +259,23 @@ async fn authorize(
 async fn logins(State(desk): Shared) -> Result<Json<BTreeMap<String, String>>, Failure> {
     let logins = desk.status.borrow().logins.clone();
     Ok(Json(logins.context("it has not looked yet")?))
+}
+
+async fn log(State(desk): Shared, Json(archive): Json<String>) -> Result<Json<LogStatus>, Failure> {
+    let reach = feed::reach(&desk.status.borrow(), &archive)?;
+    Ok(Json(feed::log_status(&desk.file, reach, desk.version())?))
+}
+
+async fn wal(State(desk): Shared, Json(asked): Json<WalRequest>) -> Result<Response, Failure> {
+    let reach = feed::reach(&desk.status.borrow(), &asked.archive)?;
+    let bytes =
+        tokio::task::spawn_blocking(move || feed::wal(&desk.file, &reach, &asked)).await??;
+    Ok(bytes.ok_or(StatusCode::GONE).into_response())
+}
+
+async fn base_backup(State(desk): Shared, Json(archive): Json<String>) -> Result<Body, Failure> {
+    feed::reach(&desk.status.borrow(), &archive)?;
+    Ok(Body::from_stream(feed::base_backup(&desk.file).await?))
 }
 
 async fn ready(State(desk): Shared) -> StatusCode {

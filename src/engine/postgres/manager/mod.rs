@@ -3,22 +3,23 @@
 //! It chooses no primary and knows nothing of Kubernetes. With no operator it goes on with the order that it has.
 //! `decide` says what is to be done next, and the other files do it.
 
-mod accounts;
+pub mod accounts;
 mod broker;
 mod conf;
 mod copy;
 pub mod decide;
-mod home;
+mod feed;
+pub mod home;
+mod import;
 mod listeners;
 mod metrics;
+mod outside;
+mod preflight;
 mod primary;
-mod programs;
-mod sql;
 mod standby;
 mod status;
 mod trial;
 mod upkeep;
-mod wal;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,9 +32,12 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::broker::Broker;
+pub use self::copy::new_copy;
 use self::decide::{Data, Server, Task};
 use self::home::Home;
+use self::import::Importing;
 use self::listeners::Desk;
+use self::outside::Unusable;
 use self::primary::Leading;
 use self::standby::Following;
 use self::status::Status;
@@ -50,6 +54,8 @@ pub const NO_DATA: &str = "its directory is empty, and it has no permit";
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 /// A primary that has crashed waits for this. Started at once, it would let clients in just before it is fenced.
 const TIME_FOR_A_FAILOVER: Duration = Duration::from_secs(2);
+/// Each asks a server that is not ours, and may make an empty database.
+const BETWEEN_PREFLIGHTS: Duration = Duration::from_secs(5);
 /// One failure may be an accident.
 const FAILURES_IN_VAIN: u32 = 3;
 
@@ -70,6 +76,7 @@ pub async fn run(file: PathBuf, stop: CancellationToken) -> anyhow::Result<()> {
     let mut manager = Manager {
         broker: Broker::new(file.clone(), version.major, status)?,
         following: Following::new(),
+        importing: Importing::default(),
         leading: Leading::default(),
         upkeep: Upkeep::default(),
         restarted_for: None,
@@ -83,6 +90,7 @@ pub async fn run(file: PathBuf, stop: CancellationToken) -> anyhow::Result<()> {
         status: published,
         taking_an_order: ().into(),
         doing_a_step: ().into(),
+        trying_settings: ().into(),
     };
     let _listeners = listeners::serve(desk.into()).await?;
 
@@ -95,6 +103,7 @@ pub async fn run(file: PathBuf, stop: CancellationToken) -> anyhow::Result<()> {
 struct Manager {
     broker: Broker,
     following: Following,
+    importing: Importing,
     leading: Leading,
     upkeep: Upkeep,
     /// The timeline whose primary it could not follow, and for which it has had a restart already.
@@ -126,8 +135,19 @@ impl Manager {
                 _ = later.wait_for(|it| it.as_ref().is_some_and(|it| !it.continues(&order))) => continue,
             };
             let pause = match done {
-                Ok(()) if matches!(task, Task::Wait | Task::Follow | Task::Lead) => LOOK_AGAIN,
+                Ok(())
+                    if matches!(
+                        task,
+                        Task::Wait | Task::Follow | Task::FollowOutside | Task::Lead
+                    ) =>
+                {
+                    LOOK_AGAIN
+                }
                 Ok(()) => continue,
+                Err(error) if error.is::<Unusable>() => {
+                    self.fail(&error);
+                    BETWEEN_PREFLIGHTS
+                }
                 Err(error) => {
                     // If the server has ended, that is the cause.
                     let ended = (self.broker.server != Server::Stopped)
@@ -161,13 +181,14 @@ impl Manager {
             }
             Task::Initialize => broker.initialize(order).await?,
             Task::Copy => broker.copy(order).await?,
+            Task::Import => broker.import(order).await?,
             Task::StartStandby | Task::StartPrimary => {
                 if self.failures > 0 && task == Task::StartPrimary && !order.peers.is_empty() {
                     sleep(TIME_FOR_A_FAILOVER).await;
                 }
-                (self.leading, self.upkeep) = Default::default();
+                (self.leading, self.importing, self.upkeep) = Default::default();
                 broker.conf.settings.clone_from(&order.settings);
-                (broker.conf.upstream, broker.conf.set) = (None, None);
+                (broker.conf.upstream, broker.conf.outside, broker.conf.set) = (None, None, None);
                 broker.report(|it| (it.needs_restart, it.replica.settings) = (false, None));
                 broker.status.send_modify(|it| it.logins = None);
                 let server = if task == Task::StartPrimary {
@@ -196,6 +217,24 @@ impl Manager {
             }
             Task::Follow => {
                 if broker.follow(order, &mut self.following).await? {
+                    return self.get_unstuck(order.timeline).await;
+                }
+                if broker.status.borrow().report.is_healthy {
+                    self.restarted_for = None;
+                }
+                broker.upkeep(order, &mut self.upkeep).await?;
+                self.failures = 0;
+            }
+            Task::FollowOutside => {
+                let asked = if let Duty::Import { promotion } = order.duty {
+                    promotion
+                } else {
+                    None
+                };
+                if broker
+                    .follow_outside(order, asked, &mut self.importing)
+                    .await?
+                {
                     return self.get_unstuck(order.timeline).await;
                 }
                 if broker.status.borrow().report.is_healthy {
@@ -239,6 +278,9 @@ impl Manager {
         let Self {
             broker, failures, ..
         } = self;
+        if !matches!(task, Task::Follow | Task::Lead) {
+            broker.note_reach(None);
+        }
         let is_lingering =
             task == Task::Stop { is_planned: true } || task == Task::Detach { is_planned: true };
         broker.report(|report| {
@@ -249,6 +291,7 @@ impl Manager {
                 Data::Whole(whole) => (Some(whole.incarnation.clone()), whole.system.clone()),
                 Data::None | Data::Torn => Default::default(),
             };
+            replica.source.take_if(|_| task != Task::FollowOutside);
             match (decide::state_at(task, broker.server), &mut replica.state) {
                 // Rule 10: that was for the set of the last order.
                 (None, ReplicaState::Primary(streams)) => {
@@ -286,6 +329,7 @@ impl Manager {
             || (self.broker.server == Server::Stopped && self.broker.is_short_of_room());
         let fault = match is_full {
             true => Some(format!("its volume is full ({words}); raise spec.storage.size, or run `stretchplane prune`")),
+            false if error.is::<Unusable>() => Some(words.clone()),
             false => (self.failures >= FAILURES_IN_VAIN && words.contains("does not start")).then(|| {
                 format!("{words}; mend spec.config or spec.image, or if its data is damaged run `stretchplane broker replace`")
             }),
@@ -314,7 +358,12 @@ fn words_for(task: Task, data: &Data) -> &'static str {
         Task::Wait | Task::Detach { .. } => "is fenced",
         Task::Initialize => "is making the database",
         Task::Copy => "is copying the primary's data",
-        Task::StartStandby | Task::StartPrimary | Task::Follow | Task::Lead => "is starting",
+        Task::Import => "is checking the server",
+        Task::StartStandby
+        | Task::StartPrimary
+        | Task::Follow
+        | Task::FollowOutside
+        | Task::Lead => "is starting",
         Task::Stop { .. } => "is stopping",
         Task::Attach => "is connecting to the primary",
         Task::Rewind { .. } => "is being rewound",

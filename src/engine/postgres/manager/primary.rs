@@ -1,20 +1,24 @@
 //! A primary: promoting it, proving that it can commit, and shutting clients out while it cannot.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::future::pending;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::broker::{Broker, POLL};
 use super::conf::{PEER_ROLE, slot_of};
 use super::decide::{Data, Server, Whole};
-use super::sql::{Session, array, literal};
-use super::wal;
+use super::standby::rounded_lag;
 use crate::engine::postgres::order::{Duty, Order, incarnation_in};
+use crate::engine::postgres::protocol::{Durable, Reach};
+use crate::engine::postgres::sql::{SUPERUSER, Session, array, literal};
+use crate::engine::postgres::wal;
 use crate::plan::ReplicaState;
 use crate::plan::observed::{Stream, Streams};
 use crate::plan::record::{Position, SyncSet};
@@ -152,8 +156,25 @@ impl Broker {
             seen.proof = Some(AbortOnDropHandle::new(tokio::spawn(proof.make())));
         }
 
-        let (streams, connected) = self.streams(order, set, seen).await?;
-        let is_short = connected < set.needed;
+        let time = Timestamp::now();
+        let (streams, mut acknowledged) = self.streams(order, set, seen).await?;
+        let is_short = acknowledged.len() < set.needed;
+        let flushed = wal::offset(self.row("select pg_current_wal_flush_lsn()").await?.text(0))
+            .context("it has no LSN")?;
+        acknowledged.push(flushed);
+        acknowledged.sort_unstable_by_key(|it| Reverse(*it));
+        let durable = acknowledged
+            .get(set.needed)
+            .filter(|_| self.conf.is_open)
+            .map(|&offset| Durable { offset, time });
+        self.note_reach(Some((
+            order,
+            Reach {
+                timeline: order.timeline,
+                flushed,
+                durable,
+            },
+        )));
         seen.short_since = seen
             .short_since
             .or_else(|| Some(Instant::now()))
@@ -195,31 +216,37 @@ impl Broker {
             .await?
             .is(0)
         {
-            self.rows(&format!(
-                "set local synchronous_commit = local;
+            // A database that has moved in has clients of its own.
+            let is_new = self.row(&format!("select not exists (select from pg_roles where rolcanlogin and rolname <> '{SUPERUSER}')")).await?.is(0);
+            let close = if is_new {
+                "revoke all on database postgres, template1 from public;"
+            } else {
+                ""
+            };
+            self.rows(&format!( "set local synchronous_commit = local;
                 create role {PEER_ROLE} login replication;
                 grant execute on function pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), pg_read_binary_file(text),
                     pg_read_binary_file(text, bigint, bigint, boolean) to {PEER_ROLE};
-                revoke all on database postgres, template1 from public;
+                {close}
                 grant connect on database postgres to {PEER_ROLE}"
             )).await?;
         }
         Ok(())
     }
 
-    /// Also returns how many of the listed standbys are connected.
+    /// Also returns how far each listed standby that is connected has flushed.
     async fn streams(
         &mut self,
         order: &Order,
         set: &SyncSet,
         seen: &mut Leading,
-    ) -> anyhow::Result<(Streams, usize)> {
+    ) -> anyhow::Result<(Streams, Vec<u64>)> {
         let rows = self.rows(&format!(
-            "select slot_name, application_name, state = 'streaming', greatest(pg_current_wal_flush_lsn() - replay_lsn, 0)
+            "select slot_name, application_name, state = 'streaming', greatest(pg_current_wal_flush_lsn() - replay_lsn, 0), flush_lsn
             from pg_stat_replication join pg_replication_slots on pid = active_pid where usename = '{PEER_ROLE}'"
         )).await?;
         let (mut streams, mut connected, mut lags) =
-            (Streams::default(), BTreeSet::new(), BTreeMap::new());
+            (Streams::default(), BTreeMap::new(), BTreeMap::new());
         for row in rows {
             let broker = order.peers.iter().find(|it| slot_of(it) == row.text(0));
             let Some((broker, incarnation)) =
@@ -233,10 +260,10 @@ impl Broker {
                 set.standbys
                     .get(broker)
                     .filter(|listed| *listed == incarnation)
-                    .map(|_| broker),
+                    .map(|_| (broker, wal::offset(row.text(4)).unwrap_or(0))),
             );
             if row.is(2) {
-                let lag_bytes = if lag < 16 << 20 { 0 } else { 1 << lag.ilog2() };
+                let lag_bytes = rounded_lag(lag);
                 streams.standbys.insert(
                     broker.clone(),
                     Stream {
@@ -259,13 +286,13 @@ impl Broker {
                 .due
                 .entry(broker.clone())
                 .or_insert(now + TIME_TO_CONNECT);
-            if connected.contains(broker) {
+            if connected.contains_key(broker) {
                 *due = now + TIME_TO_RECONNECT;
             } else if now >= *due {
                 streams.missing.insert(broker.clone());
             }
         }
-        Ok((streams, connected.len()))
+        Ok((streams, connected.into_values().collect()))
     }
 }
 

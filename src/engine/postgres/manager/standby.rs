@@ -8,11 +8,12 @@ use tokio::time::{Instant, sleep};
 use super::broker::{Broker, POLL};
 use super::conf::{self, SLOT_PREFIX};
 use super::decide::{Data, Server, Whole};
-use super::programs::{output, tool};
-use super::sql::SUPERUSER;
-use super::wal::{self, History};
 use crate::engine::postgres::WORKLOAD;
 use crate::engine::postgres::order::{Duty, Order, standby_name};
+use crate::engine::postgres::programs::{output, tool};
+use crate::engine::postgres::protocol::Reach;
+use crate::engine::postgres::sql::SUPERUSER;
+use crate::engine::postgres::wal::{self, History};
 use crate::plan::ReplicaState;
 use crate::plan::record::Position;
 
@@ -28,7 +29,12 @@ const BETWEEN_INQUIRIES: Duration = Duration::from_secs(2);
 const INQUIRIES_IN_VAIN: u32 = 3;
 /// It is healthy from when it is this close to the primary, until it is this far behind.
 const CAUGHT_UP: u64 = 16 << 20;
-const BEHIND: u64 = 256 << 20;
+pub const BEHIND: u64 = 256 << 20;
+
+/// So that status is not written at rest.
+pub fn rounded_lag(lag: u64) -> u64 {
+    if lag < CAUGHT_UP { 0 } else { 1 << lag.ilog2() }
+}
 
 /// What has been seen of a standby since it was attached.
 pub struct Following {
@@ -72,7 +78,7 @@ impl Broker {
         {
             sleep(POLL).await;
         }
-        self.conf.upstream = None;
+        (self.conf.upstream, self.conf.outside) = (None, None);
         self.apply()?;
 
         let began = Instant::now();
@@ -101,17 +107,22 @@ impl Broker {
         // What it has received may end in half a record, and the control file's timeline may be old.
         let replayed = self.row("select pg_last_wal_replay_lsn()").await?;
         let offset = wal::offset(replayed.text(0)).context("it has replayed nothing")?;
-        let own = format!(
-            "host={} port={} user={SUPERUSER}",
-            self.file.scratch.display(),
-            WORKLOAD.client_port
-        );
-        let (_, timeline) = identify(&own).await?;
+        let timeline = self.own_timeline().await?;
         self.server = Server::Fenced {
             position: Position { timeline, offset },
             highest: self.home.wal().highest_timeline()?,
         };
         Ok(())
+    }
+
+    /// That of the last record which it has replayed.
+    pub async fn own_timeline(&self) -> anyhow::Result<u32> {
+        let own = format!(
+            "host={} port={} user={SUPERUSER}",
+            self.file.scratch.display(),
+            WORKLOAD.client_port
+        );
+        Ok(identify(&own).await?.1)
     }
 
     /// Say that the old primary was lost in the middle of a record that goes on into the next segment. This standby would
@@ -152,7 +163,7 @@ impl Broker {
     pub async fn follow(&mut self, order: &Order, seen: &mut Following) -> anyhow::Result<bool> {
         let row = self.row(
             "select r.pid, r.received_tli, greatest(r.latest_end_lsn - pg_last_wal_replay_lsn(), 0), pg_last_wal_replay_lsn(),
-                pg_get_wal_replay_pause_state() <> 'not paused'
+                pg_get_wal_replay_pause_state() <> 'not paused', r.flushed_lsn
             from (select) as one left join pg_stat_wal_receiver as r on r.status = 'streaming'",
         ).await?;
         if row.is(4) {
@@ -177,6 +188,17 @@ impl Broker {
         }
 
         let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
+        let flushed = wal::offset(row.text(5)).filter(|_| streams && is_steady);
+        self.note_reach(flushed.map(|flushed| {
+            (
+                order,
+                Reach {
+                    timeline: order.timeline,
+                    flushed,
+                    durable: None,
+                },
+            )
+        }));
         let is_orphaned = receiver.is_none() && now >= seen.due;
         let was_caught_up = seen.is_caught_up;
         let is_leaving_services =

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::engine::postgres::protocol::Reach;
 use crate::plan::Replica;
 
 /// How long a broker stays in its Service with no primary. A failover ends well within this, and so need not wait for a kubelet.
@@ -22,6 +23,8 @@ pub struct Status {
     /// The mark of each role of ours that can sign in.
     pub logins: Option<BTreeMap<String, String>>,
     pub gauges: Gauges,
+    /// With the id of the history that it is in.
+    pub reach: Option<(String, Reach)>,
     /// Set when the server had no connection left for a step. The manager's standing session then frees some.
     pub needs_room: Arc<AtomicBool>,
 }

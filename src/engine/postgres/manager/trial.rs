@@ -8,11 +8,11 @@ use tokio::time::timeout;
 
 use super::conf::Conf;
 use super::home::{Home, remove};
-use super::programs::{ANOTHER_TASKS_TOOL, tool};
-use super::sql::Session;
 use crate::api::Settings;
+use crate::engine::postgres::programs::{ANOTHER_TASKS_TOOLS, tool};
 use crate::engine::postgres::protocol::BrokerFile;
 use crate::engine::postgres::settings::as_text;
+use crate::engine::postgres::sql::Session;
 use crate::text::{shortened, size};
 
 /// To work out the size of its shared memory, it reads the file and loads the libraries as it would for a start.
@@ -25,7 +25,7 @@ pub async fn objection(
     if let Some(words) = objection_of_a_session(file, &settings).await {
         return Ok(Some(words));
     }
-    let _turn = ANOTHER_TASKS_TOOL.lock().await;
+    let _turn = ANOTHER_TASKS_TOOLS.read().await;
     let (folder, data) = (file.scratch.join("trial"), Home::of(file).data_directory());
     remove(&folder)?;
     fs::DirBuilder::new()

@@ -10,9 +10,9 @@ use super::accounts::MARK;
 use super::broker::Broker;
 use super::conf::{self, PEER_ROLE, SLOT_PREFIX, slot_of};
 use super::decide::Server;
-use super::sql::{array, literal};
 use crate::api::Digest;
 use crate::engine::postgres::order::Order;
+use crate::engine::postgres::sql::{array, literal};
 
 const PERIOD: Duration = Duration::from_secs(1);
 const ROUNDS_FOR_A_SESSION: u32 = 10;

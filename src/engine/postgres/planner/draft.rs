@@ -8,7 +8,7 @@ use crate::plan::observed::{BrokerState, Replica, Survey};
 use crate::plan::record::{Broker, Change, Changes, Phase, Replication, Transition};
 
 /// `initdb` makes timeline 1, and every primary gets its own by promotion.
-const FIRST_TIMELINE: u32 = 2;
+pub const FIRST_TIMELINE: u32 = 2;
 
 pub struct Draft<'s, 'a> {
     pub survey: &'s Survey<'a>,
@@ -91,11 +91,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         }
 
         // An engine that grows out of one member must not wait for standbys that are still being copied.
-        let wanted = if spec.hosts().len() > 1 {
-            spec.minimum_members()
-        } else {
-            1
-        };
+        let wanted = spec.members_to_commit();
         let joined = BTreeSet::from_iter(
             self.survey
                 .those(BrokerState::is_healthy_voter)

@@ -4,6 +4,7 @@
 //! is all the freshness that they need.
 
 mod draft;
+mod following;
 mod progress;
 mod succession;
 mod switchover;
@@ -24,6 +25,8 @@ impl Maintenance for Postgres {
         // After `member recover`, a member that has not been heard may know of a later primary.
         if survey.fleet.awaited_member().is_none() || draft.is_recovery() {
             draft.follow_record();
+            draft.follow_source();
+            draft.found_again();
             if draft.next.transition.is_some() {
                 draft.choose_primary();
             } else if !draft.begin_failover() && !draft.begin_switchover() {
@@ -95,7 +98,7 @@ impl Maintenance for Postgres {
         };
         let state = match order.duty {
             Duty::Found | Duty::Fence { .. } => ReplicaState::Fenced(position),
-            Duty::Follow { .. } => ReplicaState::Streaming,
+            Duty::Follow { .. } | Duty::Import { .. } => ReplicaState::Streaming,
             Duty::Lead { .. } => {
                 let stream = |name: &String| {
                     (

@@ -2,11 +2,15 @@
 
 use crate::api::{ConditionType, Digest, Reason};
 use crate::plan::observed::{BrokerState, Survey};
-use crate::plan::record::Transition;
-use crate::text::list;
+use crate::plan::record::{Promotion, Transition};
+use crate::text::{list, size};
 
 pub fn describe(survey: &Survey<'_>) -> Option<(Reason, String)> {
-    let replication = survey.fleet.replication.as_ref()?;
+    let replication = survey
+        .fleet
+        .replication
+        .as_ref()
+        .filter(|_| !survey.fleet.awaits_founders())?;
     let name = replication.primary.as_ref().map_or("", |it| &it.broker);
     if let Some(transition) = &replication.transition {
         return Some(match transition {
@@ -20,6 +24,7 @@ pub fn describe(survey: &Survey<'_>) -> Option<(Reason, String)> {
                 Reason::Bootstrapping,
                 format!("making the database, in {founder}"),
             ),
+            Transition::Following(promotion) => (Reason::Following, following(survey, promotion)),
             Transition::Failover => (
                 Reason::FailingOver,
                 format!("fencing the brokers, to replace the primary {name}"),
@@ -93,5 +98,32 @@ pub fn describe(survey: &Survey<'_>) -> Option<(Reason, String)> {
                 names(&is_unlisted).filter(|_| survey.serves())?
             ),
         ))
+    }
+}
+
+fn following(survey: &Survey<'_>, promotion: &Promotion) -> String {
+    if let Promotion::Asked { .. } = promotion {
+        return "making sure that the server commits no more, and that all its WAL has arrived"
+            .to_owned();
+    }
+    let lag_of = |broker: &BrokerState<'_>| broker.replica()?.source.as_ref()?.lag_bytes;
+    let behind = survey
+        .those(|it| it.has_pod() && lag_of(it) != Some(0))
+        .map(|broker| {
+            match (
+                lag_of(broker),
+                broker.replica().and_then(|it| it.trouble.as_ref()),
+            ) {
+                (Some(lag), _) => format!("{} is over {} behind", broker.name, size(lag)),
+                (None, Some(trouble)) => format!("{} {trouble}", broker.name),
+                (None, None) => format!("{} does not answer", broker.name),
+            }
+        });
+    match list(behind) {
+        behind if behind.is_empty() => format!(
+            "every broker has caught up with the server; end that with `stretchplane promote {}`",
+            survey.now.key
+        ),
+        behind => format!("following the server: {behind}"),
     }
 }

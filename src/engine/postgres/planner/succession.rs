@@ -7,8 +7,10 @@ use jiff::SignedDuration;
 use super::draft::Draft;
 use super::switchover::rank;
 use super::sync_set::{self, Standby};
+use crate::api::Action;
 use crate::engine::postgres::availability::is_coming;
-use crate::plan::observed::{BrokerState, ReplicaState};
+use crate::plan::observed::{BrokerState, Replica, ReplicaState};
+use crate::plan::record::journal::End;
 use crate::plan::record::{Broker, Change, Phase, Position, Primary, Transition};
 use crate::text::list;
 
@@ -26,18 +28,28 @@ struct Fenced<'s, 'a> {
 }
 
 impl<'s, 'a> Draft<'s, 'a> {
+    /// The first primary has lost its data before any client was let in.
+    pub fn found_again(&mut self) {
+        let is_empty = self
+            .primary()
+            .and_then(|it| self.word_of(it))
+            .is_some_and(|it| !it.has_data());
+        let is_founding = matches!(self.next.transition, Some(Transition::Founding { .. }));
+        if is_empty && !is_founding && self.survey.fleet.cluster_id().is_none() {
+            self.next.timeline += 1;
+            (self.next.transition, self.next.floor) = (
+                Some(Transition::Founding { founder: None }),
+                Position::default(),
+            );
+        }
+    }
+
     pub fn begin_failover(&mut self) -> bool {
         let (survey, now) = (self.survey, self.survey.now);
         let Some(primary) = self.primary() else {
             return false;
         };
         let word = self.word_of(primary);
-        if survey.fleet.cluster_id().is_none() && word.is_some_and(|it| !it.has_data()) {
-            // Nothing has been committed yet.
-            self.next.timeline += 1;
-            self.next.transition = Some(Transition::Founding { founder: None });
-            return true;
-        }
 
         let has_given_up = word.is_some_and(|it| {
             it.serial == self.next.serial && matches!(it.state, ReplicaState::Fenced(_))
@@ -136,10 +148,18 @@ impl<'s, 'a> Draft<'s, 'a> {
         let awaits_standbys = survey.any(|it| !is_former(it) && is_coming(it));
 
         let (floor, wanted) = match &self.next.transition {
+            Some(Transition::Following(_)) => return,
+            // The copies of a server that was followed can all acknowledge the first commit.
+            Some(Transition::Founding { .. })
+                if survey
+                    .any(|it| is_coming(it) && it.replica().is_some_and(Replica::has_data)) =>
+            {
+                return;
+            }
             Some(Transition::Founding { .. }) if fenced.is_empty() => return self.choose_founder(),
             Some(Transition::Recovery { to: None }) if survey.any(is_coming) => return,
             Some(Transition::Recovery { to }) => (Some(Position::default()), to.as_ref()),
-            Some(Transition::Founding { .. }) => (Some(Position::default()), None),
+            Some(Transition::Founding { .. }) => (Some(self.next.floor), None),
             // Its standbys would wait for its last record for ever.
             Some(Transition::Switchover { .. })
                 if former.is_none_or(|it| it.replica().is_none()) =>
@@ -185,6 +205,10 @@ impl<'s, 'a> Draft<'s, 'a> {
     }
 
     fn choose_founder(&mut self) {
+        // No empty database takes the place of a server that was followed.
+        if self.survey.fleet.cluster_id().is_some() || self.survey.spec.source_secret().is_some() {
+            return;
+        }
         let founders = self
             .survey
             .those(|it| it.phase == Phase::Founding && it.replica().is_some());
@@ -270,7 +294,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let set = sync_set::build(chosen.broker, standbys, self.next.minimum_members);
 
         let why = match self.next.transition.take() {
-            Some(Transition::Founding { .. }) => "it has made the first database".to_owned(),
+            Some(Transition::Founding { .. }) => "it has the first data".to_owned(),
             Some(Transition::Recovery { .. }) => format!(
                 "a person has accepted the loss of any commit after {}",
                 chosen.position
@@ -283,7 +307,16 @@ impl<'s, 'a> Draft<'s, 'a> {
         ));
         self.changes
             .push(Change::Decide(entry.about(name).because(why)));
-        if chosen.broker.phase == Phase::Lost {
+        // One that was leaving hands over first, once there is another.
+        if matches!(chosen.broker.phase, Phase::Lost | Phase::Leaving) {
+            let removes_it =
+                |it: &Action| matches!(it, Action::Remove { broker, .. } if broker == name);
+            self.changes.extend(
+                survey
+                    .action()
+                    .filter(|it| removes_it(it))
+                    .map(|_| Change::EndStep(End::CalledOff, survey.now.read)),
+            );
             let restored = Broker {
                 phase: Phase::Voter,
                 ..chosen.broker.recorded.clone()

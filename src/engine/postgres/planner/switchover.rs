@@ -29,7 +29,13 @@ pub fn want<'a>(survey: &Survey<'a>) -> Option<Want<'a>> {
             [broker, primary].map(|it| it.replica().and_then(|it| it.settings.as_ref()));
         own.is_some() && own != primarys
     };
-    let comes_first = |broker| is_due_a_restart(broker) || is_taking_settings(broker);
+    // Its pool may have become the canary, by a restart that was called off. The others then wait for it.
+    let awaits_primary = |broker: &BrokerState<'_>| {
+        primary.pool.canary.is_some() && survey.may_take_target(broker.pool).is_err()
+    };
+    let comes_first = |broker| {
+        (is_due_a_restart(broker) && !awaits_primary(broker)) || is_taking_settings(broker)
+    };
     let is_leaving = |broker: &BrokerState<'_>| {
         broker.is_surplus() || broker.is_to_be_replaced() || broker.phase == Phase::Leaving
     };

@@ -10,14 +10,20 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use self::story::Story;
-use crate::lab::{Lab, Result, Test};
+use crate::lab::{self, Lab, Result, Test};
 
 const SEEDS_IN_CI: u64 = 3;
 const STEPS: usize = 36;
 
 pub fn tests() -> Vec<Test> {
-    let first = setting("STRETCHPLANE_FIRST_SEED").unwrap_or(0);
-    let seeds = first..first + setting("STRETCHPLANE_SEEDS").unwrap_or(SEEDS_IN_CI);
+    let first = lab::setting("STRETCHPLANE_FIRST_SEED")
+        .unwrap()
+        .unwrap_or(0);
+    let seeds = first
+        ..first
+            + lab::setting("STRETCHPLANE_SEEDS")
+                .unwrap()
+                .unwrap_or(SEEDS_IN_CI);
     let test = |seed| {
         Test::new(&format!("{}::seed_{seed}", module_path!()), move |lab| {
             play(lab, seed)
@@ -32,10 +38,8 @@ async fn play(lab: Lab, seed: u64) -> Result {
         story.step().await?;
     }
     story.end_faults().await?;
-    let most_points = setting("STRETCHPLANE_POINTS").map_or(usize::MAX, |it| it as usize);
+    let most_points = lab::setting("STRETCHPLANE_POINTS")
+        .unwrap()
+        .map_or(usize::MAX, |it| it as usize);
     judge::judge(&mut story, most_points).await
-}
-
-fn setting(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok()?.parse().ok()
 }

@@ -6,21 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::etcd::Etcd;
-use super::follower::Follower;
-use super::snapshot;
-use crate::api::ArchiveOrder;
+use super::progress::{Inventory, Progress};
+use super::server::{self, Shared};
+use super::setup::Setup;
+use crate::api::{ArchiveOrder, Numbering};
 use crate::backoff::backoff;
-use crate::backup::agent::progress::{Inventory, Progress};
-use crate::backup::agent::server::{self, Shared};
-use crate::backup::agent::setup::Setup;
-use crate::backup::store::{self, Bucket, Catalogue};
+use crate::backup::store::{self, Bucket, Catalogue, Snapshot};
 
 /// For the schedule, and for changes of users and roles.
 const LOOK_AT_ENGINE: Duration = Duration::from_secs(5);
@@ -32,12 +30,29 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LATEST_RETRY: Duration = Duration::from_secs(15);
 const TIME_TO_STOP: Duration = Duration::from_secs(8);
 
+/// An engine's side of its snapshots.
+#[async_trait]
+pub trait Snapshots: Send + 'static {
+    const NUMBERING: Numbering;
+
+    async fn take(&mut self, shared: &Shared, bucket: &Bucket) -> anyhow::Result<Snapshot>;
+
+    /// Counts the changes of users and roles, in an engine whose archived changes lack those.
+    async fn auth_revision(&mut self, _shared: &Shared) -> Option<u64> {
+        None
+    }
+}
+
 /// Runs until `stop`. No failure of the store or of the engine ends it.
-pub async fn archive(
+///
+/// `follow` archives the changes. It ends on `stop`, once all that it has seen is in the store.
+pub async fn archive<S: Snapshots>(
     setup: Setup,
     order: ArchiveOrder,
     listen: SocketAddr,
-    stop: CancellationToken,
+    stop: &CancellationToken,
+    snapshots: S,
+    follow: impl AsyncFnOnce(&Shared) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let listener = TcpListener::bind(listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {listen}"))?;
@@ -45,18 +60,11 @@ pub async fn archive(
         policy: order.backup.policy().map_err(anyhow::Error::msg)?,
         setup,
         order,
-        progress: watch::Sender::default(),
+        progress: watch::Sender::new(Progress::new(S::NUMBERING)),
         hurry: Notify::new(),
         refresh: Notify::new(),
         lookups: Default::default(),
     });
-    let follower = Follower {
-        setup: &shared.setup,
-        order: &shared.order,
-        progress: &shared.progress,
-        hurry: &shared.hurry,
-        stop: &stop,
-    };
     let patience = async {
         stop.cancelled().await;
         if shared.policy.continuous {
@@ -65,21 +73,21 @@ pub async fn archive(
     };
     // Each is a task of its own, so that none can delay the changes.
     tokio::select! {
-        ended = follower.run(), if shared.policy.continuous => ended,
+        ended = follow(&shared), if shared.policy.continuous => ended,
         () = patience => Ok(()),
         ended = tokio::spawn(server::serve(shared.clone(), listener)) => Ok(ended??),
-        Err(panic) = tokio::spawn(keep_snapshots(shared.clone())) => Err(panic.into()),
+        Err(panic) = tokio::spawn(keep_snapshots(shared.clone(), snapshots)) => Err(panic.into()),
         Err(panic) = tokio::spawn(keep_catalogue(shared.clone())) => Err(panic.into()),
     }
 }
 
-async fn keep_snapshots(shared: Arc<Shared>) -> Infallible {
+async fn keep_snapshots(shared: Arc<Shared>, mut snapshots: impl Snapshots) -> Infallible {
     let mut failures = 0;
     loop {
-        let why = until_called_for(&shared).await;
+        let why = until_called_for(&shared, &mut snapshots).await;
         tracing::info!("taking a snapshot, since {why}");
         let began = Instant::now();
-        if let Err(error) = take_snapshot(&shared).await {
+        if let Err(error) = take_snapshot(&shared, &mut snapshots).await {
             shared
                 .progress
                 .send_modify(|it| it.with_snapshots.note(&error));
@@ -93,10 +101,10 @@ async fn keep_snapshots(shared: Arc<Shared>) -> Infallible {
     }
 }
 
-async fn take_snapshot(shared: &Shared) -> anyhow::Result<()> {
+async fn take_snapshot(shared: &Shared, snapshots: &mut impl Snapshots) -> anyhow::Result<()> {
     let asked = shared.progress.borrow().asked;
     let bucket = shared.setup.bucket(&shared.order.backup.store)?;
-    let snapshot = snapshot::take(&shared.setup, &bucket, &shared.order).await?;
+    let snapshot = snapshots.take(shared, &bucket).await?;
     shared.progress.send_modify(|progress| {
         progress.answered = asked;
         progress.with_snapshots.end();
@@ -115,8 +123,8 @@ async fn take_snapshot(shared: &Shared) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn until_called_for(shared: &Shared) -> &'static str {
-    let (mut progress, mut etcd, mut auth_revision) = (shared.progress.subscribe(), None, None);
+async fn until_called_for(shared: &Shared, snapshots: &mut impl Snapshots) -> &'static str {
+    let (mut progress, mut auth_revision) = (shared.progress.subscribe(), None);
     loop {
         let mut why = None;
         let called = progress.wait_for(|progress| {
@@ -131,14 +139,7 @@ async fn until_called_for(shared: &Shared) -> &'static str {
         shared
             .progress
             .send_if_modified(|it| it.with_snapshots.end());
-        if auth_revision.is_none() {
-            etcd = Etcd::current(&shared.setup, &shared.order.timeline.id)
-                .await
-                .ok();
-        }
-        if let Some((etcd, _)) = &etcd {
-            auth_revision = etcd.auth_revision().await;
-        }
+        auth_revision = snapshots.auth_revision(shared).await;
     }
 }
 

@@ -1,10 +1,12 @@
 //! The files in `pg_wal`: segments, and the histories of timelines.
 
+use std::cmp::Reverse;
 use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::records::{PAGE, Reader, Record};
 use crate::plan::record::Position;
 
 /// The timelines that one has branched from, the oldest first, each with the offset at which it was left.
@@ -36,16 +38,24 @@ impl History {
     }
 }
 
-/// Reads an LSN such as `16/B374D848`.
-pub fn offset(lsn: &str) -> Option<u64> {
-    let (high, low) = lsn.split_once('/')?;
-    Some(
-        u64::from(u32::from_str_radix(high, 16).ok()?) << 32
-            | u64::from(u32::from_str_radix(low, 16).ok()?),
-    )
+/// As a history file.
+impl std::fmt::Display for History {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0
+            .iter()
+            .try_for_each(|it| writeln!(f, "{}\t{}", it.timeline, super::lsn(it.offset)))
+    }
 }
 
-const PAGE: u64 = 8192;
+pub fn history_name(timeline: u32) -> String {
+    format!("{timeline:08X}.history")
+}
+
+/// Reads an LSN such as `16/B374D848`.
+pub fn offset(lsn: &str) -> Option<u64> {
+    crate::api::lsn(lsn).ok().map(i64::unsigned_abs)
+}
+
 /// Where a page's header has the page's own offset in the log.
 const PAGE_ADDRESS: u64 = 8;
 
@@ -60,12 +70,67 @@ struct Segment {
 
 impl Wal {
     fn history_file(&self, timeline: u32) -> PathBuf {
-        self.0.join(format!("{timeline:08X}.history"))
+        self.0.join(history_name(timeline))
     }
 
     /// Timeline 1 has none.
     pub fn history(&self, timeline: u32) -> History {
-        History::parse(&fs::read_to_string(self.history_file(timeline)).unwrap_or_default())
+        History::parse(&self.history_text(timeline))
+    }
+
+    pub fn history_text(&self, timeline: u32) -> String {
+        fs::read_to_string(self.history_file(timeline)).unwrap_or_default()
+    }
+
+    pub fn segment_bytes(&self) -> io::Result<u64> {
+        let mut whole = self
+            .segments()?
+            .map(|it| it.bytes)
+            .filter(|it| it.is_power_of_two());
+        whole
+            .next()
+            .ok_or_else(|| io::Error::other("it has no WAL"))
+    }
+
+    /// The file that has that offset, in a log which is now on `timeline`. The segment in which a timeline begins
+    /// also has the end of the one before.
+    pub fn segment_file(
+        &self,
+        history: &History,
+        timeline: u32,
+        offset: u64,
+        segment_bytes: u64,
+    ) -> PathBuf {
+        let earlier = history
+            .0
+            .iter()
+            .find(|left| left.offset / segment_bytes > offset / segment_bytes);
+        let timeline = earlier.map_or(timeline, |it| it.timeline);
+        self.0.join(format!(
+            "{timeline:08X}{:08X}{:08X}",
+            offset >> 32,
+            (offset & 0xFFFF_FFFF) / segment_bytes
+        ))
+    }
+
+    /// With its timeline. The server may be running.
+    pub fn last_record(&self) -> io::Result<Option<(u32, Record)>> {
+        let mut segments = Vec::from_iter(self.segments()?.filter(|it| it.bytes >= PAGE));
+        segments.sort_by_key(|it| Reverse((it.timeline, it.start)));
+        // The newest may be recycled ones, which await their turn.
+        Ok(segments.into_iter().find_map(|segment| {
+            let (file, mut reader) = (
+                fs::File::open(segment.path).ok()?,
+                Reader::around(segment.start, segment.bytes),
+            );
+            let mut page = [0; PAGE as usize];
+            while file
+                .read_exact_at(&mut page, reader.at() - segment.start)
+                .is_ok()
+                && reader.feed(&page, drop).is_ok()
+            {}
+            Some((segment.timeline, reader.last()?))
+        }))
     }
 
     /// Each file's name, path and size.

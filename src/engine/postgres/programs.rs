@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -14,8 +14,8 @@ use tokio::process::Command;
 
 use crate::text::shortened;
 
-/// Held while a [`tool`] runs beside the manager's own task, which would otherwise take its exit status.
-pub static ANOTHER_TASKS_TOOL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+/// Read while a [`tool`] runs beside the manager's own task, which would otherwise take its exit status.
+pub static ANOTHER_TASKS_TOOLS: tokio::sync::RwLock<()> = tokio::sync::RwLock::const_new(());
 
 /// It is killed when its future is dropped. What the user has set for libpq must not send it elsewhere.
 pub fn tool(program: &str) -> Command {
@@ -44,13 +44,18 @@ pub async fn output(command: &mut Command) -> anyhow::Result<String> {
         .output()
         .await
         .with_context(|| format!("cannot run {program}, which the image must have on its PATH"))?;
+    check_ending(&output)?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+pub fn check_ending(output: &Output) -> anyhow::Result<()> {
     let complaint = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
         "{}",
         shortened(Vec::from_iter(complaint.split_whitespace()).join(" "), 600)
     );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    Ok(())
 }
 
 /// One line of `pg_controldata`'s output.
@@ -114,7 +119,7 @@ impl Postmaster {
 
     /// Also waits for the orphans that fall to process 1. So the caller's task may have no [`tool`] running.
     pub fn has_ended(&self) -> bool {
-        let alone = ANOTHER_TASKS_TOOL.try_lock();
+        let alone = ANOTHER_TASKS_TOOLS.try_write();
         let wait_for_one = || match alone {
             Ok(_) => wait(WaitOptions::NOHANG),
             Err(_) => waitpid(Some(self.pid), WaitOptions::NOHANG),
@@ -132,7 +137,7 @@ impl Postmaster {
 }
 
 /// A client that is turned away is no news of the server.
-fn grave_words(line: &str) -> Option<&str> {
+pub fn grave_words(line: &str) -> Option<&str> {
     // Signal 6 follows a PANIC, which says more.
     let is_a_crash = line.contains(" was terminated by signal ") && !line.contains(" signal 6:");
     let (_, words) = (line.split_once("PANIC:"))

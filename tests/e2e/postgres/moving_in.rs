@@ -1,0 +1,145 @@
+//! `spec.source.server`, from a real Patroni.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::WHOLE;
+use crate::lab::full::Patroni;
+use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
+use crate::recovery::{says, tells};
+
+pub fn tests() -> Vec<Test> {
+    lab::tests![a_patroni_under_load_moves_in_and_no_commit_stays_behind]
+}
+
+async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (patroni, east) = (Patroni::start(&lab).await?, &world["east"]);
+    let old = patroni.primary().await?;
+    old.query("create role shop login password 'as before'; create table sales (id int); grant all on sales to shop").await?;
+    old.query(r#"create table accents (name text collate "en-x-icu")"#)
+        .await?;
+    // As if it had another library, and a package that the image lacks.
+    old.query("update pg_collation set collversion = '1.0' where collname = 'en-x-icu'")
+        .await?;
+    old.query("create extension pg_trgm; update pg_extension set extname = 'postgis' where extname = 'pg_trgm'").await?;
+    let uri = format!(
+        "postgresql://replicator:secret@{}?sslmode=require\r\n",
+        old.server
+    );
+    for node in &world.nodes {
+        node.create(
+            "secrets",
+            &world.namespace,
+            &json!({"metadata": {"name": "old"}, "stringData": {"uri": uri}}),
+        )
+        .await?;
+    }
+    let mut orders = world.postgres("orders").await?;
+    orders.spec["source"] = json!({"server": {"secretName": "old"}});
+    for node in &world.nodes {
+        orders.apply(node).await?;
+    }
+
+    let stop = CancellationToken::new();
+    let load = async {
+        let mut sold = 0;
+        while !stop.is_cancelled() {
+            old.query(&format!("insert into sales values ({sold})"))
+                .await?;
+            sold += 1;
+            sleep(Duration::from_millis(20)).await;
+        }
+        anyhow::Ok(sold)
+    };
+    let follow = async {
+        tells(
+            &orders,
+            east,
+            "Stalled",
+            "spec.image lacks the extension postgis",
+        )
+        .await?;
+        tells(
+            &orders,
+            east,
+            "Stalled",
+            "the icu locale en has version 1.0 in the server",
+        )
+        .await?;
+        says(
+            &orders,
+            east,
+            "promote orders",
+            1,
+            "fewer than 2 members have a copy",
+        )
+        .await?;
+        old.query("drop table accents; drop extension postgis")
+            .await?;
+        tells(&orders, east, "Progressing", "every broker has caught up").await?;
+        says(
+            &orders,
+            east,
+            "promote orders",
+            1,
+            "the server still takes writes",
+        )
+        .await?;
+        says(
+            &orders,
+            east,
+            "switchover orders",
+            1,
+            "end that with `promote`",
+        )
+        .await?;
+        let mut reader = orders
+            .visitor(east, "orders-replicas", "shop", "as before")
+            .await?;
+        assert_eq!(
+            reader
+                .query("select count(*) > 0, pg_is_in_recovery() from sales")
+                .await?,
+            ["t|t"]
+        );
+        reader.address = orders.service_address(east, "orders").await?;
+        stop.cancel();
+        anyhow::Ok(reader)
+    };
+    let (sold, shop) = tokio::try_join!(load, follow)?;
+
+    let stopped = Instant::now();
+    old.query("alter system set default_transaction_read_only = on")
+        .await?;
+    old.query("select pg_reload_conf()").await?;
+    let first_commit = async {
+        shop.query("insert into sales values (-1)").await?;
+        anyhow::Ok(stopped.elapsed())
+    };
+    let (_, gap) = tokio::try_join!(
+        says(&orders, east, "promote orders", 0, "takes commits now"),
+        first_commit
+    )?;
+    println!("[the gap: {gap:?}]");
+    assert_eq!(
+        shop.query("select count(distinct id) from sales").await?,
+        [(sold + 1).to_string()]
+    );
+    orders
+        .application(east, None)
+        .await?
+        .query("create table ours ()")
+        .await?;
+    orders.reaches(east, WHOLE).await?;
+    eventually("the old server to have no slot of ours", PATIENCE, async || {
+        old.query("do $$ begin assert not exists (select from pg_replication_slots where temporary); end $$").await
+    })
+    .await?;
+    says(&orders, east, "promote orders", 1, "it follows no server").await?;
+    patroni.stop();
+    Ok(())
+}
