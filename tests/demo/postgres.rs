@@ -7,7 +7,7 @@ use crate::lab::full::{Application, Node, Stretch, World};
 use crate::lab::{Lab, PATIENCE, Result, Run, eventually};
 use crate::narrator::Narrator;
 
-pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator) -> Result {
+pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator, is_kept: bool) -> Result {
     let doomed = world.settled().await?;
     let (lost, witness) = (&doomed.name, world.others(doomed)[0]);
     let mut orders = world.postgres("orders").await?;
@@ -91,7 +91,13 @@ pub async fn tell(lab: &Lab, world: &World, say: &mut Narrator) -> Result {
     say.done(format!(
         "Booted {lost} again; the old primary follows, and Ready is back in all three"
     ));
-    get_a_table_back(say, &orders, &app, witness).await
+    get_a_table_back(say, &orders, &app, witness).await?;
+    if is_kept {
+        // The S3 server ends with this process.
+        orders.spec["backup"].take();
+        orders.apply(doomed).await?;
+    }
+    Ok(())
 }
 
 async fn get_a_table_back(

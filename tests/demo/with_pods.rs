@@ -30,7 +30,7 @@ pub async fn tell(lab: Lab, site: &Site, doorway: Option<Doorway>, is_postgres: 
     ));
 
     match is_postgres {
-        true => crate::postgres::tell(&lab, &world, &mut say).await?,
+        true => crate::postgres::tell(&lab, &world, &mut say, doorway.is_some()).await?,
         false => tell_of_etcd(&world, say, doorway.is_some()).await?,
     }
     match doorway {
