@@ -13,8 +13,12 @@ BINARY = target/$(HOST)/release/stretchplane
 PREFIX ?= $(HOME)/.cargo
 DOCKER ?= docker
 IMAGE ?= localhost/stretchplane:$(VERSION)
+DIST := target/dist
+# Where a release says that its image and its downloads are.
+REPOSITORY ?= localhost/stretchplane
+HOMEPAGE ?= https://example.com/stretchplane
 
-.PHONY: help demo check test e2e alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit release-check tools
+.PHONY: help demo check test e2e alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit dist publish release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -24,7 +28,7 @@ demo: ## Stretch an etcd over three real clusters, kill one, and undo a delete; 
 	@cargo test --locked --test demo
 
 check: lint ## Run the lint, and the tests that need no cluster
-	cargo test --locked --no-fail-fast --lib --test layout --test wrapper
+	cargo test --locked --no-fail-fast --lib --test layout --test reference --test wrapper
 
 test: tools ## Run every test that this machine can, but for the long ones with pods; ONLY=TEXT picks by name
 	cargo test --locked --no-fail-fast -- $(ONLY)
@@ -57,10 +61,11 @@ soak: ## Simulate faults, ONLY=consensus, planner, restores, maintenance or prim
 		cargo test --locked --lib $(if $(SEED),,--profile bench) -- --nocapture \
 		$(foreach name,$(or $(ONLY),consensus planner restores maintenance primary),$(if $(filter restores maintenance,$(name)),planner::seeds::$(name),$(name)::seeds::random))
 
-lint: ## Check formatting, Clippy, rustdoc, shell, Lua, the chart, and that the wrapper builds alone
+lint: ## Check formatting, Clippy, rustdoc, shell, workflows, Lua, the chart, and that the wrapper builds alone
 	@$(INSTALL) clusters lint
 	cargo fmt --check
-	shellcheck .ci/run $$(find src tests -name '*.sh')
+	shellcheck .ci/run $$(find release src tests -name '*.sh')
+	actionlint
 	lua-language-server --check=docs --checklevel=Hint --logpath=target/lua --metapath=target/lua
 	helm lint --strict --quiet chart --set member=east
 	cargo clippy --locked --all-targets -- -D warnings
@@ -74,12 +79,13 @@ install: binary ## Put that binary in PREFIX/bin, which is Cargo's by default
 	install -D $(BINARY) $(PREFIX)/bin/stretchplane
 
 image: binary ## Build the container image as target/stretchplane-image.tar, with no Docker
-	tests/lab/image.sh target/stretchplane-image.tar $(BINARY) stretchplane $(IMAGE)
+	release/image.sh target/stretchplane-image.tar $(BINARY) stretchplane $(IMAGE)
 	@echo "Wrote $(IMAGE) to target/stretchplane-image.tar"
 
-crds: ## Write the chart's copy of the CRDs again
+crds: ## Write the chart's copy of the CRDs, and the reference of their fields, again
 	cargo run --quiet --locked -- crds >chart/files/crds.yaml.new
 	mv chart/files/crds.yaml.new chart/files/crds.yaml
+	STRETCHPLANE_TEST_REWRITE=1 cargo test --quiet --locked --test reference
 
 dashboard: ## Write the chart's copy of the dashboard again
 	cp docs/operator-grafana-dashboard.json chart/files/dashboard.json
@@ -98,8 +104,19 @@ audit: ## Check the dependencies for advisories and licences
 	@$(INSTALL) audit
 	cargo deny --locked check
 
-release-check: tools ## Run the main job with the packaged crate and chart, as a user would get them
-	tests/release-check.sh
+dist: binary ## Write the files of a release to target/dist
+	@$(INSTALL) dist
+	rm -rf $(DIST)
+	release/pack.sh $(DIST) $(VERSION) $(BINARY)
+	release/index.sh $(DIST) $(VERSION) $(REPOSITORY) $(HOMEPAGE)
+
+publish: ## In the release workflow: sign and push what `make dist` has written for each processor
+	@$(INSTALL) dist publish
+	release/index.sh $(DIST) $(VERSION) $(REPOSITORY) $(HOMEPAGE)
+	release/publish.sh $(DIST) $(VERSION) $(REPOSITORY)
+
+release-check: dist tools ## Run each engine's main job with those files, the packaged crate and a git URL
+	release/check.sh $(DIST) $(VERSION)
 
 tools: ## Install what the tests need
 	@$(INSTALL) clusters monitoring stores pods older newer patroni postgres release

@@ -37,16 +37,15 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="BackedUp")].status
+      name: Backed-Up
+      type: string
     - jsonPath: .status.updatedReplicas
       name: Updated
       priority: 1
       type: integer
     - jsonPath: .status.conditions[?(@.type=="FaultTolerant")].status
       name: Fault-Tolerant
-      priority: 1
-      type: string
-    - jsonPath: .status.conditions[?(@.type=="BackedUp")].status
-      name: Backed-Up
       priority: 1
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message

@@ -12,7 +12,7 @@
     verbs: [update]
   # What we render.
   - apiGroups: [""]
-    resources: [services, secrets, configmaps]
+    resources: [services, endpoints, secrets, configmaps]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [apps]
     resources: [statefulsets]

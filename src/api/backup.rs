@@ -235,7 +235,7 @@ impl Source {
                 named.map_err(|why| format!("spec.source.snapshot.{why}"))
             }
             (None, None, Some(_)) => Ok(()),
-(None, None, None) if !self.ignore_lineages.is_empty() => Ok(()),
+            (None, None, None) if !self.ignore_lineages.is_empty() => Ok(()),
             _ => Err(
                 "spec.source takes exactly one of backup, snapshot and server, or ignoreLineages alone"
                     .to_owned(),

@@ -27,6 +27,7 @@ pub const SLICE_MANAGED_BY: &str = "endpointslice.kubernetes.io/managed-by";
 
 /// Annotation: the StretchCluster for which we wrote this very object. Other controllers copy
 /// labels onto objects of their own, so a label alone does not make an object ours.
+pub const SKIP_MIRROR: &str = "endpointslice.kubernetes.io/skip-mirror";
 pub const OWNER: &str = "stretchplane.dev/owner";
 /// Annotation: the namespace in which we wrote the object, which a restore elsewhere leaves as it is.
 pub const HOME: &str = "stretchplane.dev/namespace";
@@ -65,4 +66,38 @@ pub const FIELD_MANAGER: &str = "stretchplane";
 /// Whether an entry of an object's `managedFields` is for a write of ours.
 pub fn is_our_write(entry: &serde_json::Value) -> bool {
     entry["manager"] == FIELD_MANAGER
+}
+
+/// On a mirror: the keys of the labels that it has from the author's copy.
+pub const COPIED_LABELS: &str = "stretchplane.dev/labels";
+
+/// Whether some tool claims an object by that label. It would prune a mirror that had it.
+pub fn is_a_claim(key: &str) -> bool {
+    const DOMAINS: [&str; 14] = [
+        "applyset.kubernetes.io",
+        "argoproj.io",
+        "cattle.io",
+        "config.k8s.io",
+        "configmanagement.gke.io",
+        "configsync.gke.io",
+        "fluxcd.io",
+        "helm.sh",
+        "k14s.io",
+        "kluctl.io",
+        "pulumi.com",
+        "stretchplane.dev",
+        "tanka.dev",
+        "velero.io",
+    ];
+    let is_in = |domain: &str| {
+        DOMAINS.iter().any(|it| {
+            domain
+                .strip_suffix(it)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+        })
+    };
+    matches!(
+        key,
+        "app.kubernetes.io/instance" | "app.kubernetes.io/managed-by"
+    ) || key.split_once('/').is_some_and(|(domain, _)| is_in(domain))
 }

@@ -56,7 +56,21 @@ impl RawSpec {
 
     /// What to keep of a spec that is too large: enough to refuse it, and to notice an edit.
     pub fn stand_in(&self) -> Value {
-        serde_json::json!({Self::TOO_LARGE: self.digest()})
+        serde_json::json!({Self::TOO_LARGE: {"digest": self.digest(), "largest": self.largest_field()}})
+    }
+
+    /// Of a stand-in, that of the spec which it stands in for.
+    pub fn largest_field(&self) -> Option<String> {
+        let Value::Object(fields) = self.to_value() else {
+            return None;
+        };
+        match fields.get(Self::TOO_LARGE) {
+            Some(stand_in) => stand_in["largest"].as_str().map(str::to_owned),
+            None => fields
+                .into_iter()
+                .max_by_key(|(_, value)| value.to_string().len())
+                .map(|(name, _)| name),
+        }
     }
 
     pub fn is_too_large(&self) -> bool {

@@ -78,6 +78,11 @@ impl SecretKey {
         json_path = ".metadata.creationTimestamp"
     ),
     printcolumn(
+        name = "Backed-Up",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="BackedUp")].status"#
+    ),
+    printcolumn(
         name = "Updated",
         type_ = "integer",
         json_path = ".status.updatedReplicas",
@@ -87,12 +92,6 @@ impl SecretKey {
         name = "Fault-Tolerant",
         type_ = "string",
         json_path = r#".status.conditions[?(@.type=="FaultTolerant")].status"#,
-        priority = "1"
-    ),
-    printcolumn(
-        name = "Backed-Up",
-        type_ = "string",
-        json_path = r#".status.conditions[?(@.type=="BackedUp")].status"#,
         priority = "1"
     ),
     printcolumn(

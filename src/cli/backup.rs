@@ -169,10 +169,13 @@ fn render(catalogue: &Catalogue) -> String {
         ));
     }
     sections.extend(catalogue.others.iter().map(|other| {
-let (id, until) = (paint(PLAIN, &other.id), time(other.until));
-let words = format!("Another engine of this name has backups here until {until}, in the lineage {id}. --url shows them, and spec.source founds from them.");
-hanging(&paint(DOUBTFUL, "! "), &words)
-}));
+        let (id, until) = (paint(PLAIN, &other.id), time(other.until));
+        let words = format!(
+            "Another engine of this name has backups here until {until}, in the lineage {id}. \
+             --url shows them, and spec.source founds from them."
+        );
+        hanging(&paint(DOUBTFUL, "! "), &words)
+    }));
     if catalogue.omitted > 0 {
         let hint = format!(
             "{} older entries are left out; --url shows them all.",
@@ -184,6 +187,10 @@ hanging(&paint(DOUBTFUL, "! "), &words)
 }
 
 fn timeline(history: &History) -> String {
+    if history.snapshots.is_empty() && history.damage.is_empty() {
+        let title = paint(DIM, format!("lineage {}, {}", history.lineage, history.id));
+        return format!("{title}\n  It has no snapshot yet, so nothing of it can be restored.\n");
+    }
     let numbering = history.numbering();
     let noun = if numbering.is_revision() {
         "cluster id"

@@ -231,10 +231,22 @@ impl Subject {
         {
             None => bail!("another restore has taken its place; see `stretchplane history`"),
             Some(last) => match &last.failure {
-                None => last
-                    .notes
-                    .iter()
-                    .try_for_each(|note| say(format!("Note: {}.", unstyled(&paint(PLAIN, note))))),
+                None => {
+                    let is_unprotected = self
+                        .progress
+                        .backed_up
+                        .as_ref()
+                        .is_some_and(|it| !it.is_true());
+                    let warning = "what is written from now on can be restored only once a new snapshot has ended, and BackedUp is True";
+                    let mut notes = last
+                        .notes
+                        .iter()
+                        .map(String::as_str)
+                        .chain(is_unprotected.then_some(warning));
+                    notes.try_for_each(|note| {
+                        say(format!("Note: {}.", unstyled(&paint(PLAIN, note))))
+                    })
+                }
                 Some(why) => bail!("it was called off, and no data was changed: {why}"),
             },
         }

@@ -138,7 +138,12 @@ impl Fence {
             cached => cached,
         };
         if let Some(live) = &live {
-            let written_at = live.revision.filter(|_| live.cluster == *cluster);
+            // Kubernetes has made one for a Service of ours that once had a selector.
+            let inherited = (kind == Kind::Endpoints).then(Revision::default);
+            let written_at = live
+                .revision
+                .or(inherited)
+                .filter(|_| live.cluster == *cluster);
             let written_at = written_at.ok_or_else(|| Error::NameTaken(target.to_string()))?;
             if live.terminating {
                 let cause = "it is being deleted, and a finalizer holds it; find out whose";

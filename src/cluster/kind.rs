@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Namespace, Node, PersistentVolumeClaim, Pod, Secret, Service,
+    ConfigMap, Endpoints, Namespace, Node, PersistentVolumeClaim, Pod, Secret, Service,
 };
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
@@ -23,6 +23,7 @@ pub enum Kind {
     /// GKE has the same kind in an API group of its own.
     GkeServiceExport,
     EndpointSlice,
+    Endpoints,
     Service,
     PodDisruptionBudget,
     ConfigMap,
@@ -32,7 +33,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Namespace,
         Self::Node,
         Self::StretchCluster,
@@ -41,6 +42,7 @@ impl Kind {
         Self::ServiceExport,
         Self::GkeServiceExport,
         Self::EndpointSlice,
+        Self::Endpoints,
         Self::Service,
         Self::PodDisruptionBudget,
         Self::ConfigMap,
@@ -50,12 +52,13 @@ impl Kind {
     ];
 
     /// The kinds that we render from a record, owners first.
-    pub const RENDERED: [Self; 9] = [
+    pub const RENDERED: [Self; 10] = [
         Self::NodePool,
         Self::StatefulSet,
         Self::ServiceExport,
         Self::GkeServiceExport,
         Self::EndpointSlice,
+        Self::Endpoints,
         Self::Service,
         Self::PodDisruptionBudget,
         Self::ConfigMap,
@@ -85,6 +88,7 @@ impl Kind {
                 ApiResource::from_gvk(&GroupVersionKind::gvk("net.gke.io", "v1", "ServiceExport"))
             }
             Self::EndpointSlice => ApiResource::erase::<EndpointSlice>(&()),
+            Self::Endpoints => ApiResource::erase::<Endpoints>(&()),
             Self::Service => ApiResource::erase::<Service>(&()),
             Self::PodDisruptionBudget => ApiResource::erase::<PodDisruptionBudget>(&()),
             Self::ConfigMap => ApiResource::erase::<ConfigMap>(&()),
@@ -103,12 +107,13 @@ impl Kind {
     pub(super) fn label_selector(self) -> Option<String> {
         match self {
             Self::Namespace | Self::Node | Self::StretchCluster => None,
-            // Kubernetes copies a Service's labels onto the slices that it makes.
+            // Kubernetes copies a Service's labels onto the slices and Endpoints that it makes.
             Self::EndpointSlice => Some(format!(
                 "{}={}",
                 labels::SLICE_MANAGED_BY,
                 labels::SLICE_MANAGER
             )),
+            Self::Endpoints => Some(format!("{},{}", labels::CLUSTER, labels::SKIP_MIRROR)),
             _ => Some(labels::CLUSTER.to_owned()),
         }
     }
@@ -118,9 +123,12 @@ impl Kind {
         matches!(self, Self::Namespace | Self::Node | Self::StretchCluster)
     }
 
-    /// Whether a cluster may do without this kind's CRD.
+    /// Whether a cluster may do without this kind.
     pub(super) fn is_optional(self) -> bool {
-        matches!(self, Self::ServiceExport | Self::GkeServiceExport)
+        matches!(
+            self,
+            Self::ServiceExport | Self::GkeServiceExport | Self::Endpoints
+        )
     }
 
     /// Whether a failed list means that the cluster has no such kind for us.
@@ -130,7 +138,7 @@ impl Kind {
             kube::Error::Api(status) if status.code == 404 => is_custom,
             // Rights are checked before the kind is looked up, and earlier charts grant none here.
             kube::Error::Api(status) if status.code == 403 => {
-                matches!(self, Self::GkeServiceExport | Self::Node)
+                matches!(self, Self::GkeServiceExport | Self::Node | Self::Endpoints)
             }
             _ => false,
         }

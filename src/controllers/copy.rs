@@ -1,10 +1,15 @@
 //! What a StretchCluster object of the local cluster is to us: a mirror, or someone's word.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::api::{Digest, RawSpec, labels};
 use crate::cluster::{Object, items};
 use crate::plan::{CopyReport, Withheld};
+
+/// They are in the record, whose size is limited.
+const MOST_BYTES_OF_LABELS: usize = 2048;
 
 pub struct CopyObject {
     pub spec: RawSpec,
@@ -76,7 +81,15 @@ impl CopyObject {
         let metadata = &self.value["metadata"];
         let version = json!({"created": metadata["creationTimestamp"], "uid": metadata["uid"], "generation": metadata["generation"]});
         let is_worth_sending = !self.is_mirror && withheld.is_none() && !self.spec.is_too_large();
+        let labels = self.labels_for_mirrors();
+        let largest_field = self
+            .spec
+            .is_too_large()
+            .then(|| self.spec.largest_field())
+            .flatten();
         (!self.terminating || self.has_finalizer).then(|| CopyReport {
+            labels,
+            largest_field,
             digest: self.digest,
             is_mirror: self.is_mirror,
             deleted: self.is_deletion_requested,
@@ -86,6 +99,21 @@ impl CopyObject {
             manager: self.author.filter(|_| is_worth_sending),
             version: serde_json::from_value(version).ok(),
         })
+    }
+
+    fn labels_for_mirrors(&self) -> BTreeMap<String, String> {
+        let all = self.value["metadata"]["labels"]
+            .as_object()
+            .filter(|_| !self.is_mirror);
+        let mut bytes = 0;
+        (all.into_iter().flatten())
+            .filter(|(key, _)| !labels::is_a_claim(key))
+            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+            .take_while(|(key, value)| {
+                bytes += key.len() + value.len();
+                bytes <= MOST_BYTES_OF_LABELS
+            })
+            .collect()
     }
 
     /// The finalizers other than ours.

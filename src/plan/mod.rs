@@ -40,6 +40,7 @@ pub mod steps;
 #[cfg(test)]
 pub mod testing;
 
+pub use admission::agreement::labels_of_mirrors;
 pub use admission::settings::warnings;
 pub use admission::versions::for_leader;
 pub use credentials::custody::ways_to_shut_out;

@@ -2,7 +2,9 @@
 
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::core::v1::{
+    self as core, EndpointAddress, EndpointSubset, Endpoints, Service, ServicePort, ServiceSpec,
+};
 use k8s_openapi::api::discovery::v1::{
     self as discovery, EndpointConditions, EndpointPort, EndpointSlice,
 };
@@ -24,14 +26,22 @@ pub fn objects(site: &Site, layout: &Layout) -> Vec<Object> {
 
     let ports: Vec<_> = workload.ports().collect();
     for broker in &layout.brokers {
-        objects.push(broker_service(site, broker, &ports));
-        match (site.shape.networking, is_local(broker)) {
+        let mut service = broker_service(site, broker, &ports);
+        let beside_it = match (site.shape.networking, is_local(broker)) {
             (NetworkMode::Flat, false) => {
-                objects.extend(slices(site, &broker.name, &ports, broker.address));
+                // With one, Kubernetes would write over our Endpoints.
+                service.spec.get_or_insert_default().selector = None;
+                [
+                    slices(site, &broker.name, &ports, broker.address),
+                    vec![endpoints(site, broker, &ports)],
+                ]
+                .concat()
             }
-            (NetworkMode::Mcs, true) => objects.push(export(site, &broker.name)),
-            _ => {}
-        }
+            (NetworkMode::Mcs, true) => vec![export(site, &broker.name)],
+            _ => Vec::new(),
+        };
+        objects.push(object(&service));
+        objects.extend(beside_it);
     }
 
     let ports = [("client", workload.client_port)];
@@ -66,7 +76,7 @@ pub fn objects(site: &Site, layout: &Layout) -> Vec<Object> {
 }
 
 /// It is the same in every member, as meshes require, and selects a pod in one of them.
-fn broker_service(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Object {
+fn broker_service(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Service {
     let cluster = &site.cluster.name;
     let pool = (broker.name.strip_prefix(&format!("{cluster}-")))
         .and_then(|rest| rest.rsplit_once('-'))
@@ -92,7 +102,7 @@ fn broker_service(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Obje
         .labels
         .get_or_insert_default()
         .extend(marks);
-    object(&service)
+    service
 }
 
 /// A Service of the local pods that have that `label` and of the `listed` brokers, with what it needs beside it.
@@ -241,6 +251,32 @@ fn slices(
     let families = [("IPv4", v4), ("IPv6", v6)].into_iter();
     let in_use = families.filter(|(_, addresses)| !addresses.is_empty());
     in_use.map(slice).collect()
+}
+
+/// kube-dns reads no EndpointSlices. A Service with a cluster IP needs none of these, as its name does not depend on them.
+fn endpoints(site: &Site, broker: &Endpoint, ports: &[(&str, u16)]) -> Object {
+    let mut metadata = metadata(&site.cluster, &broker.name);
+    metadata
+        .labels
+        .get_or_insert_default()
+        .extend(pairs([(labels::SKIP_MIRROR, "true")]));
+    let port = |&(name, port): &(&str, u16)| core::EndpointPort {
+        name: Some(name.to_owned()),
+        port: port.into(),
+        ..core::EndpointPort::default()
+    };
+    let subset = |address: IpAddr| EndpointSubset {
+        addresses: Some(vec![EndpointAddress {
+            ip: address.to_string(),
+            ..EndpointAddress::default()
+        }]),
+        ports: Some(ports.iter().map(port).collect()),
+        ..EndpointSubset::default()
+    };
+    object(&Endpoints {
+        metadata,
+        subsets: Some(broker.address.into_iter().map(subset).collect()),
+    })
 }
 
 fn export(site: &Site, service: &str) -> Object {

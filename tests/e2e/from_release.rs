@@ -58,6 +58,12 @@ async fn the_release_is_upgraded_member_by_member_and_no_broker_notices(lab: Lab
         "a broker was restarted"
     );
     let upgraded = orders.ready().await?;
+    // Kubernetes had made an empty one, which is all that kube-dns would have read.
+    let address = &orders.pods(west).await?[0]["status"]["podIP"];
+    let endpoints = east
+        .get("endpoints", &world.namespace, "orders-west-0")
+        .await?;
+    assert_eq!(endpoints["subsets"][0]["addresses"][0]["ip"], *address);
     for field in ["clusterId", "currentRevision", "updateRevision"] {
         assert_eq!(upgraded[field], founded[field], "{field}");
     }

@@ -10,7 +10,8 @@
 #   patroni      Patroni and PostgreSQL, as a real client of etcd's JSON gateway
 #   postgres     PostgreSQL 18, and the oldest that we support
 #   release      the last release and its chart, built from git history
-#   lint, audit  shellcheck; cargo-deny
+#   lint, audit  shellcheck, actionlint and a linter of Lua; cargo-deny
+#   dist         what packs a release; "publish" adds what signs and pushes it
 #
 # KUBERNETES=1.31 adds that version, and DEBIAN=sid that suite's etcd and Prometheus, in folders
 # that the Makefile puts first on PATH.
@@ -225,7 +226,16 @@ for set; do
     ;;
   lint)
     from_conda shellcheck=0.11.0 shellcheck
+    from_conda actionlint=1.7.12 actionlint
     from_conda lua-language-server=3.17.1 lua-language-server
+    ;;
+  dist)
+    from_conda kubernetes-helm=4.2.0 helm
+    from_conda jq=1 jq
+    ;;
+  publish)
+    from_conda crane=0.21.6 crane
+    from_conda cosign=3.0.4 cosign
     ;;
   audit) from_conda cargo-deny=0.19.0 cargo-deny ;;
   *) die "There is no set of tools called $set." ;;

@@ -177,11 +177,12 @@ pub fn median<T: Copy + Ord>(mut samples: Vec<T>) -> T {
 }
 
 /// The kinds that a StretchCluster has in each member.
-pub const CHILDREN: [&str; 7] = [
+pub const CHILDREN: [&str; 8] = [
     "nodepools",
     "statefulsets",
     "services",
     "endpointslices",
+    "endpoints",
     "poddisruptionbudgets",
     "configmaps",
     "secrets",

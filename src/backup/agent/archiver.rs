@@ -245,6 +245,9 @@ fn publish(
         newest: newest.cloned(),
         window: present.and_then(|it| it.windows.last().copied()),
         last_verification: present.and_then(|it| it.verifications.last().cloned()),
+        gap: present
+            .and_then(|it| it.windows.last_chunk())
+            .map(|[before, after]| (before.until, after.from)),
         has_lost_all: newest.is_none() && has_had_one,
         locked,
         key: bucket.keyring().key().map(str::to_owned),

@@ -51,6 +51,8 @@ pub struct Inventory {
     pub newest: Option<Snapshot>,
     pub window: Option<Window>,
     pub last_verification: Option<Verification>,
+    /// The last time between two windows.
+    pub gap: Option<(Timestamp, Timestamp)>,
     /// The timeline has had a snapshot, and none is left that can be used.
     pub has_lost_all: bool,
     /// Why some older backups cannot be opened.
@@ -260,6 +262,9 @@ impl Progress {
         let mut message = "snapshots are on schedule".to_owned();
         if policy.continuous {
             message += ", and every change is archived";
+        }
+        if let Some((from, until)) = holdings.gap.filter(|_| policy.continuous) {
+            message += &format!("; but nothing between {from:.0} and {until:.0} can be restored");
         }
         if let Some(why) = &holdings.locked {
             message += &format!("; but {why}");

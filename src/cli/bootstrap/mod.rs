@@ -20,6 +20,7 @@ use super::kubeconfig::Target;
 use super::{WrongUsage, say, values};
 use crate::names::{InvalidMemberName, MemberName};
 use crate::pki;
+use crate::text::decode;
 use crate::transport::Peer;
 
 const EXAMPLES: &str = "\
@@ -92,6 +93,9 @@ fn lifetime(text: &str) -> Result<Duration, String> {
 
 pub async fn execute(args: Args) -> anyhow::Result<()> {
     check_members(&args)?;
+    args.shared_values.iter().try_for_each(|file| {
+        check_values(file).with_context(|| format!("cannot use --values {}", file.display()))
+    })?;
     let names = args.members.iter().map(|member| &member.name);
     let peers = values::peer_list(args.peers.clone(), names.clone())?;
     let directory = Directory::new(&args.output_dir);
@@ -142,12 +146,6 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
     if names.clone().any(|name| earlier.contains(name)) {
         say("\nAn operator that runs takes a new certificate from its Secret with no restart.")?;
     }
-    for file in args.shared_values.iter().filter(|file| !file.exists()) {
-        let file = file.display();
-        say(format!(
-            "\nThe values file {file} does not exist; write it before you install."
-        ))?;
-    }
     say("\nTo install the operator:")?;
     let mut commands = args
         .members
@@ -177,6 +175,15 @@ fn check_members(args: &Args) -> Result<(), WrongUsage> {
 }
 
 /// Names are quoted, since YAML would read `1` or `no` as something else.
+fn check_values(file: &Path) -> anyhow::Result<()> {
+    let values: serde_json::Value = serde_saphyr::from_str(&decode(&std::fs::read(file)?))?;
+    anyhow::ensure!(
+        values.is_object() || values.is_null(),
+        "it must be a map of the chart's values, such as `service: {{type: LoadBalancer}}`"
+    );
+    Ok(())
+}
+
 fn values_file(member: &MemberName, peers: &[Peer], group: &BTreeSet<MemberName>) -> String {
     let mut file = format!(
         "# `stretchplane bootstrap --peer ...` rewrites this file. Keep other values in another.\n\

@@ -14,12 +14,16 @@ mod workloads;
 
 use anyhow::bail;
 use futures::future::join_all;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 pub use self::site::Site;
-use super::Reported;
 use super::contexts::{Targets, Visit};
-use super::screen::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, count, hanging, paint};
+use super::screen::{
+    self, BAD, BOLD, DIM, DOUBTFUL, GOOD, Output, OutputFormat, count, hanging, paint,
+};
 use super::waiting::{announced, interruptible};
+use super::{Reported, say};
 use crate::text::list;
 
 const EXAMPLES: &str = "\
@@ -34,12 +38,14 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     targets: Targets,
 }
 
 type Topic = fn(&[Site], &mut Findings);
 
-const TOPICS: [(&str, Topic); 13] = [
+const TOPICS: [(&str, Topic); 12] = [
     ("CRDs", installation::crds),
     ("Operators", installation::operators),
     ("RBAC", installation::rights),
@@ -50,7 +56,6 @@ const TOPICS: [(&str, Topic); 13] = [
     ("Namespaces", workloads::namespaces),
     ("Consent", consent::check),
     ("Storage", workloads::storage),
-    ("DNS", workloads::dns),
     ("Backups", workloads::backups),
     ("Status", conditions::check),
 ];
@@ -64,14 +69,16 @@ struct Findings {
     fine: String,
 }
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize)]
 struct Finding {
     severity: Severity,
+    #[serde(rename = "message")]
     what: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 enum Severity {
     Fault,
     Warning,
@@ -84,7 +91,10 @@ pub async fn execute(args: Args) -> anyhow::Result<()> {
         anyhow::Ok(Report::new(&visit, &examine(&visit).await))
     };
     let report = interruptible(examine).await??;
-    screen::show(&report.render())?;
+    match args.output.format {
+        OutputFormat::Text => screen::show(&report.render())?,
+        OutputFormat::Json => say(format!("{:#}", report.to_json()))?,
+    }
     if report.count(Severity::Fault) > 0 {
         bail!(Reported);
     }
@@ -143,6 +153,19 @@ impl Report {
             totals.extend((number > 0).then(|| count(number, noun)));
         }
         format!("{text}\n{}.\n", list(totals))
+    }
+
+    fn to_json(&self) -> Value {
+        let topics = self
+            .0
+            .iter()
+            .map(|(name, findings)| json!({"name": name, "findings": findings.list}));
+        json!({
+            "faults": self.count(Severity::Fault),
+            "warnings": self.count(Severity::Warning),
+            "unchecked": self.count(Severity::Unchecked),
+            "topics": Value::from_iter(topics),
+        })
     }
 
     fn count(&self, severity: Severity) -> usize {

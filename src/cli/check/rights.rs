@@ -53,7 +53,7 @@ const WHERE_IT_MANAGES: &[[&str; 3]] = &[
         "update patch",
     ],
     ["stretchplane.dev", "nodepools/finalizers", "update"],
-    ["", "services secrets configmaps", RENDER],
+    ["", "services endpoints secrets configmaps", RENDER],
     ["apps", "statefulsets", RENDER],
     [
         "policy",

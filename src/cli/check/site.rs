@@ -53,8 +53,6 @@ pub struct Site {
     pub copies: Fact<Vec<Value>>,
     pub namespaces: Fact<BTreeMap<String, NamespaceConsent>>,
     pub storage_classes: Fact<Vec<Value>>,
-    /// Its DNS is kube-dns itself, and not a CoreDNS that bears that label.
-    pub runs_kube_dns: Fact<bool>,
     /// Those that a `spec.backup` names, each with its namespace.
     pub missing_store_secrets: Fact<BTreeSet<(String, String)>>,
     /// What is in those of them that hold age identities.
@@ -126,7 +124,6 @@ impl Site {
             copies,
             namespaces: (namespaces.map(|all| all.iter().map(consent).collect())).map_err(cause),
             storage_classes: classes.map_err(cause),
-            runs_kube_dns: runs_kube_dns(client).await.map_err(cause),
         }
     }
 
@@ -255,14 +252,6 @@ async fn keyrings(
         }
     }
     Ok(keyrings)
-}
-
-async fn runs_kube_dns(client: &Client) -> kube::Result<bool> {
-    let resource = ApiResource::erase::<Deployment>(&());
-    let servers = list(client, &resource, Some("kube-system"), "k8s-app=kube-dns").await?;
-    let running = servers.iter().filter(|it| it["spec"]["replicas"] != 0);
-    let mut containers = running.flat_map(|it| items(it, "/spec/template/spec/containers"));
-    Ok(containers.any(|container| container["name"] == "kubedns"))
 }
 
 async fn crds(client: &Client) -> kube::Result<BTreeMap<String, CustomResourceDefinition>> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Findings, Site};
-use crate::api::{NetworkMode, Pool, Spec};
+use crate::api::{Pool, Spec};
 use crate::cli::listing::text;
 use crate::names::ClusterKey;
 use crate::text::list;
@@ -105,33 +105,6 @@ pub fn storage(sites: &[Site], findings: &mut Findings) {
                     "create it there, or name another in that pool's storage",
                 );
             }
-        }
-    }
-}
-
-pub fn dns(sites: &[Site], findings: &mut Findings) {
-    let specs = specs(sites, findings);
-    let flat = (specs.iter()).filter(|(_, spec)| spec.shape().networking == NetworkMode::Flat);
-    let flat: BTreeSet<_> = flat.map(|(key, _)| key).collect();
-    if flat.is_empty() && !specs.is_empty() {
-        findings.fine = "no StretchCluster is in Flat mode".to_owned();
-        return;
-    }
-    findings.fine = "no member runs kube-dns, which Flat mode cannot use".to_owned();
-    for site in sites {
-        if findings.known(site, &site.runs_kube_dns) != Some(&true) {
-            continue;
-        }
-        let what = format!(
-            "{site} runs kube-dns, which reads no EndpointSlices, so in Flat mode the other \
-             members' brokers do not resolve there"
-        );
-        let remedy = "serve the cluster's DNS with CoreDNS, or on GKE with Cloud DNS, and scale \
-                      kube-dns to 0; or make each StretchCluster with networking.mode MCS or Mesh";
-        if flat.is_empty() {
-            findings.warning(what, remedy);
-        } else {
-            findings.fault(format!("{what}; that concerns {}", list(&flat)), remedy);
         }
     }
 }

@@ -318,6 +318,8 @@ fn explanations(stretch: &Stretch, now: Timestamp) -> String {
                 is_paused || condition.reason == Reason::RotatingCertificates.to_string()
             }
             (Ready, _) => told.is_empty(),
+            // Its message is for those who have yet to run this command.
+            _ if condition.reason == Reason::NoQuorum.to_string() => false,
             _ => !told.contains(&&condition.message),
         };
         if is_news {

@@ -17,11 +17,12 @@ use crate::{format, render};
 
 /// What we render for a whole StretchCluster and may stop needing. A pool's own objects go with
 /// their NodePool.
-const PRUNED: [Kind; 7] = [
+const PRUNED: [Kind; 8] = [
     Kind::NodePool,
     Kind::ServiceExport,
     Kind::GkeServiceExport,
     Kind::EndpointSlice,
+    Kind::Endpoints,
     Kind::Service,
     Kind::PodDisruptionBudget,
     Kind::Secret,
@@ -88,6 +89,7 @@ impl Projection<'_> {
         }
 
         let mut objects = render::shared(key, &layout);
+        objects.retain(|it| it["kind"] != "Endpoints" || self.cache.is_served(Kind::Endpoints));
         for export in objects
             .iter_mut()
             .filter(|it| it["kind"] == "ServiceExport")

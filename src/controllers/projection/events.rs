@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::{ConditionType, Digest, Reason, Verdict};
 use crate::cluster::Object;
@@ -16,10 +18,13 @@ use crate::plan::{self, Record};
 /// In bytes. The API server refuses an Event with a longer one.
 const LONGEST_NOTE: usize = 1024;
 
+/// A lost member is news of every StretchCluster at once, and no status is to wait for those Events.
+const MOST_WAITING: usize = 4096;
+
 pub struct Events {
-    client: kube::Client,
-    reporter: Reporter,
+    waiting: mpsc::Sender<(Event, ObjectReference)>,
     told: Mutex<HashMap<ClusterKey, Told>>,
+    _writer: AbortOnDropHandle<()>,
 }
 
 /// The parts of a record that make news when they change.
@@ -30,6 +35,7 @@ struct Told {
     ended: Option<Revision>,
     drift: Option<Verdict>,
     stall: Option<Reason>,
+    faults: Vec<Reason>,
 }
 
 impl Told {
@@ -45,7 +51,25 @@ impl Told {
             .cloned(),
             stall: (verdict(ConditionType::Stalled).filter(|verdict| verdict.is_true()))
                 .map(|verdict| verdict.reason),
+            faults: record
+                .summary
+                .verdicts
+                .iter()
+                .filter(is_a_fault)
+                .map(|(_, it)| it.reason)
+                .collect(),
         }
+    }
+}
+
+fn is_a_fault((condition, verdict): &(&ConditionType, &Verdict)) -> bool {
+    match condition {
+        ConditionType::Degraded => verdict.is_true(),
+        ConditionType::Available => verdict.reason == Reason::EngineQuorumLost,
+        ConditionType::BackedUp => {
+            matches!(verdict.reason, Reason::BackupFailing | Reason::TrialFailed)
+        }
+        _ => false,
     }
 }
 
@@ -55,15 +79,25 @@ impl Events {
             controller: "stretchplane.dev/operator".to_owned(),
             instance: Some(member.to_string()),
         };
+        let (waiting, mut next) = mpsc::channel::<(Event, ObjectReference)>(MOST_WAITING);
+        let write = async move {
+            while let Some((event, regarding)) = next.recv().await {
+                // A recorder that is kept would fold Events of one reason, and drop their notes.
+                let recorder = Recorder::new(client.clone(), reporter.clone());
+                if let Err(error) = recorder.publish(&event, &regarding).await {
+                    tracing::warn!("cannot record the Event {}: {error}", event.reason);
+                }
+            }
+        };
         Self {
-            client,
-            reporter,
+            waiting,
             told: Mutex::default(),
+            _writer: AbortOnDropHandle::new(tokio::spawn(write)),
         }
     }
 
     /// What a replica finds when it starts was told by the one before, unless the copy `is_new`.
-    pub async fn tell(&self, copy: &Object, record: &Record, is_new: bool) {
+    pub fn tell(&self, copy: &Object, record: &Record, is_new: bool) {
         let before = self
             .told
             .lock()
@@ -82,15 +116,16 @@ impl Events {
             };
             let event = Event {
                 type_,
-                reason: reason.to_owned(),
+                reason,
                 note: Some(note[..note.floor_char_boundary(LONGEST_NOTE)].to_owned()),
                 action: "Reconcile".to_owned(),
                 secondary: None,
             };
-            // A recorder that is kept would fold Events of one reason, and drop their notes.
-            let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
-            if let Err(error) = recorder.publish(&event, &regarding).await {
-                tracing::warn!("cannot record the Event {reason}: {error}");
+            if self.waiting.try_send((event, regarding)).is_err() {
+                tracing::warn!(
+                    "too many Events wait to be recorded, so one of {} is dropped",
+                    copy.cluster
+                );
             }
         }
     }
@@ -100,7 +135,7 @@ impl Events {
     }
 }
 
-fn news(before: &Told, record: &Record) -> Vec<(EventType, &'static str, String)> {
+fn news(before: &Told, record: &Record) -> Vec<(EventType, String, String)> {
     let now = Told::of(record);
     // A group with a member of the first format keeps no history.
     let with_cause = |id, summary: &String| {
@@ -166,5 +201,23 @@ fn news(before: &Told, record: &Record) -> Vec<(EventType, &'static str, String)
     if let Some(stalled) = stalled.filter(|_| now.stall.is_some() && now.stall != before.stall) {
         news.push((EventType::Warning, "Stalled", stalled.message.clone()));
     }
-    news
+    let faults = record
+        .summary
+        .verdicts
+        .iter()
+        .filter(is_a_fault)
+        .map(|(_, it)| it);
+    let warnings = faults
+        .filter(|it| !before.faults.contains(&it.reason))
+        .map(|it| {
+            (
+                EventType::Warning,
+                it.reason.to_string(),
+                it.message.clone(),
+            )
+        });
+    news.into_iter()
+        .map(|(type_, reason, note)| (type_, reason.to_owned(), note))
+        .chain(warnings)
+        .collect()
 }

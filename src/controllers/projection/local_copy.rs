@@ -13,7 +13,8 @@ use crate::controllers::copy::CopyObject;
 use crate::controllers::standing::Standing;
 use crate::controllers::succession::leader_too_old_for;
 use crate::names::ClusterKey;
-use crate::plan::{LocalCopy, Stored};
+use crate::plan::{self, LocalCopy, Record, Stored};
+use crate::text::list;
 
 impl Projection<'_> {
     /// Holds an authored copy by our finalizer until its deletion has been committed and released.
@@ -57,7 +58,7 @@ impl Projection<'_> {
             let mut patch = json!({"metadata": {
                 "finalizers": finalizers,
                 "labels": {labels::MIRROR: null},
-                "annotations": {labels::OWNER: null, labels::REVISION: null, labels::DIGEST: null},
+                "annotations": {labels::OWNER: null, labels::REVISION: null, labels::DIGEST: null, labels::COPIED_LABELS: null},
                 // While we shared its fields, server-side apply could never remove one.
                 "managedFields": copy.other_managers(),
             }});
@@ -114,12 +115,12 @@ impl Projection<'_> {
             if record.teardown().is_some() || !self.cache.has_namespace(&key.namespace) {
                 return Ok(None);
             }
-            let mirror = json!({
-                "apiVersion": StretchCluster::api_version(&()),
+            let mut mirror = json!({ "apiVersion": StretchCluster::api_version(&()),
                 "kind": StretchCluster::kind(&()),
                 "metadata": {"name": key.name, "labels": {labels::MIRROR: "true"}, "annotations": annotations},
                 "spec": spec,
             });
+            copy_labels(record, &mut mirror["metadata"]);
             return problem_of(
                 self.fence
                     .create(Kind::StretchCluster, key, &key.name, mirror)
@@ -140,7 +141,9 @@ impl Projection<'_> {
         if record.teardown().is_some() {
             return problem_of(self.fence.delete(&object, revision).await);
         }
-        if held == digest || object.revision > Some(revision) {
+        let before = value["metadata"].clone();
+        copy_labels(record, &mut value["metadata"]);
+        if (held == digest && value["metadata"] == before) || object.revision > Some(revision) {
             return Ok(None);
         }
         value["spec"] = spec.to_value();
@@ -233,10 +236,31 @@ impl Projection<'_> {
             (standing, record, self.cache.is_blind_to(&key.namespace))
         {
             self.events
-                .tell(&object, record, before.conditions.is_empty())
-                .await;
+                .tell(&object, record, before.conditions.is_empty());
         }
         Ok(delay)
+    }
+}
+
+/// Labels that someone has put on the mirror itself stay.
+fn copy_labels(record: &Record, metadata: &mut Value) {
+    let Some(wanted) = plan::labels_of_mirrors(record) else {
+        return;
+    };
+    let copied = metadata["annotations"]
+        .as_object_mut()
+        .and_then(|it| it.remove(labels::COPIED_LABELS));
+    if let Some(present) = metadata["labels"].as_object_mut() {
+        let copied = copied.as_ref().and_then(Value::as_str).unwrap_or_default();
+        present.retain(|key, _| !copied.split(", ").any(|it| it == key));
+        present.extend(
+            wanted
+                .iter()
+                .map(|(key, value)| (key.clone(), json!(value))),
+        );
+    }
+    if !wanted.is_empty() {
+        metadata["annotations"][labels::COPIED_LABELS] = json!(list(wanted.keys()));
     }
 }
 

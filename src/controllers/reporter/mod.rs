@@ -256,9 +256,12 @@ impl Lookout {
                 Some(_) => self.shared.answering.note(&self.key, &round.answers),
                 None => self.shared.answering.forget(&self.key),
             }
-            // No watch tells that a pod has been terminating for too long.
-            let is_one_ending = report.pods.values().any(|it| it.terminating);
-            let needs_polling = !targets.is_empty() || is_one_ending || self.offers.are_needed();
+            // No watch tells that a pod has been terminating, or unable to start, for too long.
+            let may_be_stuck = report
+                .pods
+                .values()
+                .any(|it| it.terminating || it.trouble.is_some());
+            let needs_polling = !targets.is_empty() || may_be_stuck || self.offers.are_needed();
             let is_one_awaited =
                 (targets.iter()).any(|it| !probes::has_arrived(&round.answers, it));
             if self.publish(report, &round) {
@@ -279,7 +282,7 @@ impl Lookout {
             let next_look = async {
                 if is_changing && is_one_awaited && last_news.elapsed() < EAGER_FOR {
                     sleep(PROBE_IN_A_CHANGE).await;
-                } else if is_changing || is_one_ending {
+                } else if is_changing || may_be_stuck {
                     sleep(PROBE_AT_REST).await;
                 } else {
                     self.shared.rest(&probes).await;

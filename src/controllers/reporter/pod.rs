@@ -13,6 +13,8 @@ use crate::render;
 
 /// How long after its grace period a kubelet that works has surely removed a pod.
 const TIME_TO_REMOVE: SignedDuration = SignedDuration::from_secs(15);
+/// A registry may be away for a moment, or a Secret may be applied just after the manifest.
+const TIME_TO_START: SignedDuration = SignedDuration::from_mins(2);
 /// One crash may be an accident.
 const RESTARTS_IN_VAIN: i32 = 2;
 /// How the keys begin of the taints that autoscalers and clouds put on a node before they drain it.
@@ -77,7 +79,9 @@ pub fn read(cache: &Cache, object: &Object, engine: Option<&dyn Adapter>) -> Opt
             .or_else(|| unscheduled?.message.clone()),
         fault: match object.terminating {
             true => why_it_stays(object, &pod),
-            false => lasting.map(|crash| format!("{}; {}", crash.cause(), crash.remedy(object))),
+            false => lasting
+                .map(|crash| format!("{}; {}", crash.cause(), crash.remedy(object)))
+                .or_else(|| why_it_never_starts(&pod.status, Timestamp::now())),
         },
         is_node_leaving: pod
             .spec
@@ -148,6 +152,26 @@ impl Crash {
     }
 }
 
+/// The words do not follow the kubelet's, which change with each of its attempts.
+fn why_it_never_starts(status: &PodStatus, now: Timestamp) -> Option<String> {
+    status
+        .start_time
+        .as_ref()
+        .filter(|it| now.duration_since(it.0) >= TIME_TO_START)?;
+    let containers = [&status.init_container_statuses, &status.container_statuses];
+    containers.into_iter().flatten().flatten().find_map(|container| {
+        let waiting = container.state.as_ref()?.waiting.as_ref()?;
+        match waiting.reason.as_deref()? {
+            "ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName" => Some(format!(
+                "its node cannot pull the image {}; check that name, and podTemplate.imagePullSecrets",
+                container.image
+            )),
+            "CreateContainerConfigError" => Some(format!("its container cannot be made: {}", waiting.message.as_ref()?)),
+            _ => None,
+        }
+    })
+}
+
 /// Only the kubelet removes a pod that is being deleted, so one on a lost node stays for ever.
 fn why_it_stays(object: &Object, pod: &Pod) -> Option<String> {
     let overdue_by = Timestamp::now().duration_since(pod.metadata.deletion_timestamp.as_ref()?.0);
@@ -174,4 +198,32 @@ fn is_restart_asked(cache: &Cache, pod: &Object, metadata: &ObjectMeta) -> Optio
     let set = (cache.get(Kind::StatefulSet, &pod.cluster.namespace, &set)?).value();
     let had = (metadata.annotations.as_ref()).and_then(|it| it.get(labels::RESTARTED_AT));
     Some(had.map(String::as_str) != Some(render::restart_asked_at(&set)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_image_that_cannot_be_pulled_is_a_fault_after_two_minutes() {
+        let fault = |containers: &str, reason: &str, seconds| {
+            let container =
+                json!({"name": "it", "image": "etcd:v9", "state": {"waiting": {"reason": reason}}});
+            let status = serde_json::from_value(
+                json!({"startTime": Timestamp::UNIX_EPOCH, containers: [container]}),
+            );
+            why_it_never_starts(&status.unwrap(), Timestamp::from_second(seconds).unwrap())
+        };
+        let named = fault("containerStatuses", "ImagePullBackOff", 120);
+        assert!(
+            named
+                .as_ref()
+                .is_some_and(|it| it.contains("cannot pull the image etcd:v9"))
+        );
+        assert_eq!(fault("initContainerStatuses", "ErrImagePull", 120), named);
+        assert_eq!(fault("containerStatuses", "ImagePullBackOff", 119), None);
+        assert_eq!(fault("containerStatuses", "ContainerCreating", 900), None);
+    }
 }

@@ -91,6 +91,10 @@ pub fn with_defaults(settings: &Settings) -> Value {
         // etcd matches keys in any case, so two spellings would leave it to choose.
         config[key.to_ascii_lowercase()] = in_file(key, value);
     }
+    // Null asks for etcd's default, but under such a key 3.6 panics at it.
+    if let Some(fields) = config.as_object_mut() {
+        fields.retain(|key, value| !(value.is_null() && key.starts_with("experimental-")));
+    }
     if config[RETENTION].is_null() {
         let by_revision = config["auto-compaction-mode"] == "revision";
         config[RETENTION] = json!(if by_revision { "10000" } else { "1h" });
@@ -120,4 +124,18 @@ pub fn retention(settings: &Settings) -> Option<Retention> {
         (false, Err(_)) => Retention::Time(humantime::parse_duration(text).ok()?),
     };
     (retention != Retention::Time(Duration::ZERO)).then_some(retention)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_null_under_an_experimental_key_is_left_out() {
+        let key = "experimental-initial-corrupt-check";
+        assert_eq!(
+            with_defaults(&[(key.to_owned(), Value::Null)].into()).get(key),
+            None
+        );
+    }
 }

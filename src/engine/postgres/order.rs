@@ -34,6 +34,8 @@ pub enum Duty {
     /// Copies the server of `spec.source.server`, and streams from it. `promotion` asks where its commits end.
     Import {
         promotion: Option<Revision>,
+        #[serde(default)]
+        awaits_shared_client: bool,
     },
     Fence {
         is_planned: bool,
@@ -64,6 +66,7 @@ impl Order {
                     Promotion::Asked { id, .. } => Some(*id),
                     Promotion::Unasked | Promotion::Refused(_) => None,
                 },
+                awaits_shared_client: replication.awaits_shared_client,
             },
             (None, Some(primary)) if primary.broker == broker => Duty::Lead {
                 incarnation: primary.incarnation.clone(),

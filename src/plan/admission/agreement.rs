@@ -1,5 +1,7 @@
 //! Whose spec wins: one that an author has just changed, and that no other author contradicts.
 
+use std::collections::BTreeMap;
+
 use super::checks;
 use crate::api::Problem;
 use crate::names::MemberName;
@@ -20,6 +22,11 @@ pub fn authors(record: &Record) -> impl Iterator<Item = (&MemberName, &CopyState
 /// The authored copies that are not being deleted.
 pub fn live_authors(record: &Record) -> impl Iterator<Item = (&MemberName, &CopyState)> {
     (record.copies.iter()).filter(|(_, copy)| copy.origin == Origin::Authored)
+}
+
+/// `None` while there is no author, and the mirrors keep what they have.
+pub fn labels_of_mirrors(record: &Record) -> Option<&BTreeMap<String, String>> {
+    live_authors(record).next().map(|(_, copy)| &copy.labels)
 }
 
 /// The members whose authored copy is not the spec in force.
@@ -67,11 +74,16 @@ pub fn note_copies(record: &Record, now: &Situation<'_>) -> Option<Changes> {
             digest: copy.digest.clone(),
             edited: !copy.is_mirror && !is_in_force && !unedited && !is_rolled_back,
             version: copy.version.clone(),
+            labels: copy.labels.clone(),
             informed: is_in_force || before.as_ref().is_some_and(|before| before.informed),
             drift: before.map(|before| before.drift).unwrap_or_default(),
         };
         copies.insert(member.clone(), state);
     }
+    let authored = copies
+        .values_mut()
+        .filter(|it| it.origin == Origin::Authored);
+    authored.skip(1).for_each(|it| it.labels.clear());
     changes.push(Change::Copies(copies));
     Some(changes)
 }

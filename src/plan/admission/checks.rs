@@ -24,7 +24,10 @@ pub fn admit<'a>(
             RawSpec::MAX_DEPTH
         )));
     }
-    let raw = copy.spec.as_ref().ok_or_else(limits::too_large)?;
+    let raw = copy
+        .spec
+        .as_ref()
+        .ok_or_else(|| limits::too_large(copy.largest_field.clone()))?;
     let spec = raw.parse().map_err(unreadable)?;
     versions::check_readable(&spec, now)?;
     if spec.backup.as_ref().is_some_and(Backup::has_interval) {

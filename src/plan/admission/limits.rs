@@ -27,7 +27,7 @@ pub fn check_room(group: Load, before: Load, after: Load) -> Result<(), Problem>
         format!("{} brokers", Load::MAX.brokers)
     } else if passes(|load| load.bytes) {
         let mebibytes = Load::MAX.bytes >> 20;
-        format!("{mebibytes} MiB of specs, each counted for its brokers and eight times more,")
+        format!("{mebibytes} MiB of specs, where a spec with three brokers counts eleven times,")
     } else {
         return Ok(());
     };
@@ -53,7 +53,7 @@ pub fn check_size(
         .then_some([&spec.config; 2]);
     let own = raw.size() + size_of(&(&wanted, settings));
     if own - (1 + wanted.len()) * spec.image.len() > RawSpec::MAX_BYTES {
-        return Err(too_large());
+        return Err(too_large(raw.largest_field()));
     }
 
     let in_use = fleet.into_iter().flat_map(|fleet| &fleet.templates);
@@ -67,10 +67,13 @@ pub fn check_size(
     Ok(())
 }
 
-pub fn too_large() -> Problem {
+pub fn too_large(largest_field: Option<String>) -> Problem {
+    let remedy = largest_field.map_or("it".to_owned(), |field| {
+        format!("spec.{field}, which is its largest field")
+    });
     Problem::new(
         Reason::RecordTooLarge,
-        "with its pods' templates, it passes 64 KiB; shorten config and podTemplate",
+        format!("with its pods' templates, it passes 64 KiB; shorten {remedy}"),
     )
 }
 

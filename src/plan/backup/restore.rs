@@ -317,10 +317,10 @@ fn finish_once_grown(survey: &Survey<'_>, restore: &Restore) -> Option<Changes> 
     let has_arrived = |broker: &BrokerState<'_>| {
         (broker.votes() && broker.absence.is_none()) || survey.has_full_volume(broker)
     };
+    let shuts_clients_out = || survey.rules.has(Feature::Roles) && survey.authorization().is_some();
     let is_grown = survey.fleet.is_open()
         && survey.check_fresh().is_ok()
- // Until then, its data lets no client in.
- && !(survey.rules.has(Feature::Roles) && survey.authorization().is_some())
+        && !shuts_clients_out()
         && survey.those(BrokerState::is_seen).all(has_arrived);
     let mut fleet = is_grown.then(|| survey.fleet.clone())?;
     fleet.end_restore(None);

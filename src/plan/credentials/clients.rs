@@ -69,7 +69,8 @@ pub fn follow_spec(survey: &Survey<'_>) -> Option<Changes> {
     Some(vec![Change::Fleet(fleet), Change::Secrets(secrets)])
 }
 
-/// A member that is unseen keeps its addresses, as clients may still reach it.
+/// A member that is unseen keeps its addresses, as clients may still reach it. The barrier has `Ready` wait until the
+/// clients' Secrets have the new ones.
 pub fn note_external_addresses(survey: &Survey<'_>) -> Option<Changes> {
     let has_service = |member: &MemberName| survey.spec.external_service_in(member).is_some();
     let mut addresses = survey.record.external_addresses.clone();
@@ -93,8 +94,12 @@ pub fn note_external_addresses(survey: &Survey<'_>) -> Option<Changes> {
         known.retain(|_| may_be_partial);
         known.extend(seen.iter().cloned());
     }
-    (addresses != survey.record.external_addresses)
-        .then(|| vec![Change::ExternalAddresses(addresses)])
+    (addresses != survey.record.external_addresses).then(|| {
+        vec![
+            Change::ExternalAddresses(addresses),
+            Change::Barrier(survey.now.read),
+        ]
+    })
 }
 
 /// For when `next` takes the place of the spec in force.

@@ -74,7 +74,7 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
             "since `member recover`, both this group and the old one have changed {what}, so {member} is \
              left as it is. To go on with this group's, delete the Secret {}-shared in {member}, and repeat \
              what was done there, above all `rotate --ca`. Its data stays on its volumes, and the clients' keys that \
- either group has shut out stay out",
+             either group has shut out stay out",
             now.key.name
         );
         return Some((

@@ -151,6 +151,12 @@ pub struct CopyReport {
     pub manager: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<CopyVersion>,
+    /// Those that its mirrors are to have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// Of a spec that is too large.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub largest_field: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -236,6 +236,8 @@ impl<'a> DryRun<'a> {
                 withheld: None,
                 refusal: None,
                 manager: None,
+                labels: Default::default(),
+                largest_field: None,
                 version: None,
             }),
             pools: pools()

@@ -209,6 +209,9 @@ pub struct CopyState {
     pub drift: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<CopyVersion>,
+    /// Those that the mirrors get. Only the first author's are kept.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
 }
 
 /// Where a copy stands among all that its member has had. It goes back only with that member's own etcd.

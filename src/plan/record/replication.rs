@@ -43,6 +43,9 @@ pub struct Replication {
     /// That restore, or the last recovery since. No WAL that was safe has been given up after it.
     #[serde(default)]
     pub unbranched_since: Revision,
+    /// While a server is followed: the shared client is to be made afterwards.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_shared_client: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

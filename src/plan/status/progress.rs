@@ -264,6 +264,12 @@ fn other_work(survey: &Survey<'_>, facts: &Facts<'_>) -> Option<Work> {
     let growing = (reports().flat_map(|report| &report.pools))
         .filter_map(|(name, status)| (status.growing_volumes > Some(0)).then_some(name));
     let growing = list(growing);
+    let unreachable = survey
+        .record
+        .external_addresses
+        .iter()
+        .filter(|(member, it)| it.is_empty() && facts.now.is_seen(member));
+    let unreachable = list(unreachable.map(|(member, _)| member));
     let spec = survey.spec;
     let is_held_back = spec.pools.iter().any(|pool| {
         (survey.fleet.pools.get(&pool.name)).is_some_and(|it| it.storage != spec.storage_of(pool))
@@ -277,6 +283,12 @@ fn other_work(survey: &Survey<'_>, facts: &Facts<'_>) -> Option<Work> {
     } else if !growing.is_empty() || is_held_back {
         let message = format!("waiting for the volumes of pool {growing} to grow");
         Some((Reason::GrowingVolumes, message))
+    } else if !unreachable.is_empty() {
+        let service = facts.now.key.external_service_name();
+        let message = format!(
+            "waiting for the Service {service} to get its external address in {unreachable}"
+        );
+        Some((was_doing(facts).unwrap_or(Reason::Reconfiguring), message))
     } else if !facts.record.journal.is_confirmed()
         && survey.brokers.iter().all(BrokerState::is_seen)
     {

@@ -186,11 +186,9 @@ fn full_volume(survey: &Survey<'_>) -> Option<Verdict> {
 
 fn unknown_member(facts: &Facts<'_>) -> Option<Verdict> {
     let members = &facts.now.members;
-    let pool = facts
-        .spec?
-        .pools
-        .iter()
-        .find(|pool| !members.contains_key(&pool.member))?;
+    let pool = facts.spec?.pools.iter().find(|pool| {
+        !members.contains_key(&pool.member) && (pool.replicas > 0 || facts.survey.is_none())
+    })?;
     let message = format!(
         "pool {} is in {}, which is not a member of the group ({}); take the pool out of the spec, \
          or have that member join",

@@ -30,6 +30,8 @@ impl World {
                 withheld: None,
                 refusal: None,
                 manager: None,
+                labels: Default::default(),
+                largest_field: None,
                 version: None,
             },
         };

@@ -81,6 +81,8 @@ impl World {
                 withheld: None,
                 refusal: None,
                 manager: None,
+                labels: Default::default(),
+                largest_field: None,
                 version: Some(CopyVersion {
                     created: Default::default(),
                     uid: copy.uid.clone(),

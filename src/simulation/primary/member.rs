@@ -255,6 +255,8 @@ impl Member {
             withheld: None,
             refusal: None,
             manager: None,
+            labels: Default::default(),
+            largest_field: None,
             version: None,
         });
         let status = NodePoolStatus {

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::Scene;
 use crate::lab::monitoring::items;
 use crate::lab::{PATIENCE, Result, eventually};
+use crate::recovery::tells;
 
 const SERVICE: &str = "orders-external";
 /// kube-proxy takes traffic for it to the Service, as it does behind a real load balancer.
@@ -18,7 +19,13 @@ pub async fn clients_get_in(scene: &mut Scene<'_>) -> Result {
     scene.orders.spec["pools"][0]["externalService"] =
         json!({"type": "LoadBalancer", "annotations": {"example.com/internal": "true"}});
     scene.apply().await?;
-    scene.orders.ready().await?;
+    tells(
+        &scene.orders,
+        scene.east,
+        "Ready",
+        "to get its external address in east",
+    )
+    .await?;
 
     let status = json!({"status": {"loadBalancer": {"ingress": [{"ip": BALANCER}]}}});
     let path = format!("/api/v1/namespaces/{namespace}/services/{SERVICE}/status");
@@ -32,13 +39,12 @@ pub async fn clients_get_in(scene: &mut Scene<'_>) -> Result {
     );
     let [west, north] = ["west", "north"].map(|it| format!("https://{}:32379", world[it].address));
     let expected = format!("https://{BALANCER}:2379,{north},{west}");
-    let mut client = eventually("the Secret to have every way in", PATIENCE, async || {
-        let client = scene.orders.client(scene.east).await?;
-        let listed = std::fs::read_to_string(client.files.join("externalEndpoints"))?;
-        ensure!(listed == expected, "it has {listed}");
-        Ok(client)
-    })
-    .await?;
+    scene.orders.ready().await?;
+    let mut client = scene.orders.client(scene.east).await?;
+    assert_eq!(
+        std::fs::read_to_string(client.files.join("externalEndpoints"))?,
+        expected
+    );
     for endpoint in expected.split(',') {
         client.endpoints = endpoint.to_owned();
         client.put("outside", endpoint).await?;

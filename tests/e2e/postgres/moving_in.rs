@@ -22,6 +22,7 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
     old.query("create role shop login password 'as before'; create table sales (id int); grant all on sales to shop").await?;
     old.query(r#"create table accents (name text collate "en-x-icu")"#)
         .await?;
+    old.query("create database app owner shop").await?;
     // As if it had another library, and a package that the image lacks.
     old.query("update pg_collation set collversion = '1.0' where collname = 'en-x-icu'")
         .await?;
@@ -40,6 +41,22 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
     }
     let mut orders = world.postgres("orders").await?;
     orders.spec["source"] = json!({"server": {"secretName": "old"}});
+    for node in &world.nodes {
+        orders.apply(node).await?;
+    }
+
+    tells(&orders, east, "Stalled", "set spec.sharedClient to false").await?;
+    tells(
+        &orders,
+        east,
+        "Stalled",
+        "put {max_prepared_transactions: 5} in spec.config",
+    )
+    .await?;
+    orders.spec["sharedClient"] = json!(false);
+    orders.spec["clients"] =
+        json!([{"name": "reports", "grants": [{"database": "app", "access": "Read"}]}]);
+    orders.spec["config"] = json!({"max_prepared_transactions": 5});
     for node in &world.nodes {
         orders.apply(node).await?;
     }
@@ -110,7 +127,7 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
         stop.cancel();
         anyhow::Ok(reader)
     };
-    let (sold, shop) = tokio::try_join!(load, follow)?;
+    let (sold, mut shop) = tokio::try_join!(load, follow)?;
 
     let stopped = Instant::now();
     old.query("alter system set default_transaction_read_only = on")
@@ -129,11 +146,21 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
         shop.query("select count(distinct id) from sales").await?,
         [(sold + 1).to_string()]
     );
-    orders
-        .application(east, None)
-        .await?
-        .query("create table ours ()")
-        .await?;
+    shop.secret.insert("database".to_owned(), "app".to_owned());
+    shop.query("create table ours as select 1").await?;
+    assert_eq!(
+        orders
+            .application(east, Some("reports"))
+            .await?
+            .query("table ours")
+            .await?,
+        ["1"]
+    );
+    assert_eq!(
+        shop.query("select has_database_privilege('replicator', 'app', 'connect')")
+            .await?,
+        ["t"]
+    );
     orders.reaches(east, WHOLE).await?;
     eventually("the old server to have no slot of ours", PATIENCE, async || {
         old.query("do $$ begin assert not exists (select from pg_replication_slots where temporary); end $$").await

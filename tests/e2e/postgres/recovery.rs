@@ -123,6 +123,9 @@ async fn what_is_lost_comes_back_from_the_store_past_a_damaged_backup_and_founds
         .await?
         .concat();
     app.query("create table late ()").await?;
+    for history in s3.names("orders", ".history").await? {
+        s3.delete(&history).await?;
+    }
     run(&orders, east, "backup now NAME").await?;
     let commits = commits.stop().await?;
     until_archived(&orders, &app, east).await?;

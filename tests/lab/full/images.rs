@@ -31,7 +31,14 @@ impl Images {
             .metadata()?
             .modified()?
             .duration_since(UNIX_EPOCH)?;
-        let operator_tag = format!("build-{}", built.as_millis());
+        let mut operator_tag = format!("build-{}", built.as_millis());
+        if let Some(image) = std::env::var_os("STRETCHPLANE_TEST_IMAGE") {
+            operator_tag = env!("CARGO_PKG_VERSION").to_owned();
+            std::fs::copy(
+                image,
+                archive_path(site, &format!("localhost/stretchplane:{operator_tag}")),
+            )?;
+        }
         let version = etcd_version(site, &etcd).await?;
         let etcd_tags = ["", "-1"].map(|build| format!("localhost/etcd:v{version}{build}"));
 
@@ -105,11 +112,15 @@ async fn etcd_version(site: &Site, program: &Path) -> Result<String> {
     Ok(version.context("etcd has no version")?.to_owned())
 }
 
+fn archive_path(site: &Site, tag: &str) -> PathBuf {
+    site.dir().join(tag.replace(['/', ':'], "-") + ".tar")
+}
+
 async fn archive(site: &Site, program: &Path, entry: &[&str], tags: &[String]) -> Result<PathBuf> {
-    let path = site.dir().join(tags[0].replace(['/', ':'], "-") + ".tar");
+    let path = archive_path(site, &tags[0]);
     if !path.exists() {
         let unfinished = path.with_extension("part");
-        let mut build = tools::command(repository().join("tests/lab/image.sh"), site.dir());
+        let mut build = tools::command(repository().join("release/image.sh"), site.dir());
         build
             .env("TMPDIR", site.dir())
             .arg(&unfinished)

@@ -64,7 +64,7 @@ impl<'a> Patroni<'a> {
                 "bootstrap": {"initdb": [{"locale": "C"}, {"encoding": "UTF8"}], "dcs": {
                     "ttl": 20, "loop_wait": 1, "retry_timeout": 3,
                     "synchronous_mode": "quorum", "synchronous_mode_strict": true,
-                    "postgresql": {"use_pg_rewind": true, "parameters": {"wal_level": "logical"}},
+                    "postgresql": {"use_pg_rewind": true, "parameters": {"wal_level": "logical", "max_prepared_transactions": 5}},
                 }},
                 "postgresql": {
                     "listen": server, "connect_address": server, "bin_dir": program.parent(),

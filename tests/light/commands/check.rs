@@ -62,13 +62,29 @@ async fn each_fault_planted_in_a_sound_group_is_found(lab: Lab) -> Result {
         "{}",
         output.stdout
     );
+    let json = across(
+        &installed.lab,
+        installed.group.members.iter().map(|it| &*it.cluster),
+    )?
+    .args(["check", "-o", "json"])
+    .attempt()
+    .await?;
+    let report: Value = serde_json::from_str(&json.stdout)?;
+    let connections = items(&report["topics"])
+        .find(|it| it["name"] == "Connections")
+        .context("a topic is missing")?;
+    ensure!(
+        json.code == Some(1)
+            && report["faults"] == 1
+            && connections["findings"][0]["severity"] == "Fault",
+        "{report:#}"
+    );
     east_to_west.heal();
 
     installed.wrong_certificates().await?;
     installed.unmet_needs_of_a_stretch_cluster().await?;
     installed.backup_keys_that_differ().await?;
     installed.consent_that_is_lacking().await?;
-    installed.dns_that_reads_no_slices().await?;
     installed.differing_crds().await?;
     installed.missing_rights().await
 }
@@ -192,32 +208,6 @@ impl Installed {
         ];
         let said = self.finds(1, &findings).await?.stdout;
         ensure!(!said.contains("orders in east would get"), "{said}");
-        Ok(())
-    }
-
-    async fn dns_that_reads_no_slices(&self) -> Result {
-        let labels = json!({"k8s-app": "kube-dns"});
-        for (member, server) in [("east", "coredns"), ("west", "kubedns")] {
-            let pod = json!({"containers": [{"name": server, "image": server}]});
-            let deployment = json!({
-                "metadata": {"name": server, "labels": labels},
-                "spec": {
-                    "selector": {"matchLabels": labels},
-                    "template": {"metadata": {"labels": labels}, "spec": pod},
-                },
-            });
-            let cluster = &self.group[member].cluster;
-            cluster
-                .create("deployments", "kube-system", &deployment)
-                .await?;
-        }
-        let finding = ["FAULT DNS west runs kube-dns", "data/orders", "Cloud DNS"];
-        let output = self.finds(1, &finding).await?;
-        ensure!(
-            !output.stdout.contains("east runs kube-dns"),
-            "{}",
-            output.stdout
-        );
         Ok(())
     }
 

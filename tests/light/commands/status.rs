@@ -84,6 +84,19 @@ async fn a_follower_shows_the_group_as_it_loses_one_member_and_then_its_quorum(l
         "no copy in this member, as when the namespace is missing here: far/elsewhere",
     ];
     shows(cluster, 0, &founding).await?;
+    let only = run(cluster, "status orders").await?;
+    says(&only, 0, &["data/orders Changing"])?;
+    ensure!(!only.stdout.contains("elsewhere"), "{only:?}");
+    says(
+        &run(cluster, "status far/elsewhere").await?,
+        0,
+        &["no copy in this member"],
+    )?;
+    says(
+        &run(cluster, "status far/orders").await?,
+        1,
+        &["there is no StretchCluster far/orders"],
+    )?;
 
     let mut watch = cluster.stretchplane();
     let watch = lab.spawn("watch", watch.args(["status", "--watch", "-o", "json"]))?;
@@ -114,7 +127,17 @@ async fn a_follower_shows_the_group_as_it_loses_one_member_and_then_its_quorum(l
         "1 of 3, and 2 are needed",
         "data/orders Unknown",
     ];
-    shows(cluster, 1, &alone).await
+    shows(cluster, 1, &alone).await?;
+    eventually("the status to say so too", PATIENCE, async || {
+        says(&run(cluster, "status -o json").await?, 1, &["NoQuorum"])
+    })
+    .await?;
+    let screen = run(cluster, "status").await?.stdout;
+    ensure!(
+        screen.contains("member recover") && !screen.contains("`stretchplane status`"),
+        "{screen}"
+    );
+    Ok(())
 }
 
 async fn without_an_operator_old_status_is_not_shown_as_current(lab: Lab) -> Result {

@@ -46,6 +46,26 @@ async fn a_second_run_keeps_the_ca_and_adds_or_renews_members(lab: Lab) -> Resul
         assert_eq!(said.contains("fill them in"), has_blanks, "{said}");
     }
 
+    lab.write("broken.yaml", "service: {type: [")?;
+    lab.write("prose.yaml", "service LoadBalancer")?;
+    for file in ["missing.yaml", "broken.yaml", "prose.yaml"] {
+        let (before, arguments) = (
+            all(),
+            [
+                "bootstrap",
+                "--output-dir=pki",
+                "--member=east",
+                "--values",
+                file,
+            ],
+        );
+        let output = lab.stretchplane().args(arguments).attempt().await?;
+        ensure!(
+            output.code == Some(1) && output.stderr.contains(file) && all() == before,
+            "{output:?}"
+        );
+    }
+
     for lost in ["ca.key", "ca.crt"] {
         fs::remove_file(pki.join(lost))?;
         let before = all();

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{MEMBERS, NAMESPACE, group, is_mirror, manifest, message, with};
+use super::{MEMBERS, MIRROR, NAMESPACE, group, is_mirror, manifest, message, with};
 use crate::lab::{self, Lab, Result, Run, Test};
 
 pub fn tests() -> Vec<Test> {
@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         server_side_apply_takes_a_mirror_over_for_good,
         what_a_manifest_lacks_does_not_outlive_the_mirror,
         a_left_over_deletion_policy_counts_for_nothing,
+        mirrors_follow_the_authors_labels_but_for_a_gitops_tools,
         a_copy_that_vanishes_is_mirrored_and_nothing_is_torn_down,
     ]
 }
@@ -68,9 +69,7 @@ async fn a_change_to_several_copies_takes_effect_after_the_last(lab: Lab) -> Res
         })
         .await?;
 
-    // A busy API server writes events of its own about Services.
-    let mut events = north.cluster.list("events", NAMESPACE, "").await?;
-    events.retain(|event| event["involvedObject"]["kind"] == "StretchCluster");
+    let events = north.events(3).await?;
     let reasons = Vec::from_iter(events.iter().filter_map(|event| event["reason"].as_str()));
     assert_eq!(reasons, ["SpecAccepted", "DriftDetected", "SpecAccepted"]);
     Ok(())
@@ -183,4 +182,30 @@ async fn a_copy_that_vanishes_is_mirrored_and_nothing_is_torn_down(lab: Lab) -> 
         before["metadata"]["uid"]
     );
     Ok(())
+}
+
+async fn mirrors_follow_the_authors_labels_but_for_a_gitops_tools(lab: Lab) -> Result {
+    let group = group(&lab, &["east", "west"]).await?;
+    let [east, west] = ["east", "west"].map(|name| &group[name]);
+    let mut orders = manifest("orders", &["east", "west"]);
+    orders["metadata"]["labels"] =
+        json!({"team": "shop", "tier": "gold", "helm.toolkit.fluxcd.io/name": "orders"});
+    east.author(&orders).await?;
+    let has = async |labels: Value| {
+        west.has("stretchclusters", "orders", |it| {
+            it["metadata"]["labels"] == labels
+        })
+        .await
+    };
+    has(json!({"team": "shop", "tier": "gold", MIRROR: "true"})).await?;
+
+    let own = json!({"metadata": {"labels": {"seen": "yes"}}});
+    west.cluster
+        .patch("stretchclusters", NAMESPACE, "orders", &own)
+        .await?;
+    orders["metadata"]["labels"] = json!({"team": "billing"});
+    east.author(&orders).await?;
+    has(json!({"team": "billing", "seen": "yes", MIRROR: "true"}))
+        .await
+        .map(drop)
 }

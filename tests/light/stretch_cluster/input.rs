@@ -136,7 +136,7 @@ async fn a_spec_that_was_accepted_can_be_changed_and_a_huge_one_is_refused(lab: 
     let huge = with_config_of(1_000_000, manifest("huge", &["east"]));
     (east.cluster.create("stretchclusters", NAMESPACE, &huge)).await?;
     let refused = east.shows("huge", "Stalled=True/RecordTooLarge").await?;
-    ensure!(message(&refused, "Stalled").contains("64 KiB"));
+    ensure!(message(&refused, "Stalled").contains("64 KiB; shorten spec.config"));
     assert_eq!(refused["spec"], huge["spec"]);
     delete(east, "huge").await?;
     east.lacks("stretchclusters", "huge").await?;

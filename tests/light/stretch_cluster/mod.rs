@@ -119,6 +119,18 @@ impl Member {
             .await
     }
 
+    /// Waits until StretchClusters have at least so many Events.
+    async fn events(&self, count: usize) -> Result<Vec<Value>> {
+        eventually("the Events", PATIENCE, async || {
+            // A busy API server writes Events of its own about Services.
+            let mut events = self.cluster.list("events", NAMESPACE, "").await?;
+            events.retain(|event| event["involvedObject"]["kind"] == "StretchCluster");
+            ensure!(events.len() >= count, "there are {events:?}");
+            Ok(events)
+        })
+        .await
+    }
+
     /// Everything that carries a StretchCluster's label.
     async fn children(&self, name: &str) -> Result<Vec<Value>> {
         let selector = format!("stretchplane.dev/cluster%3D{name}");

@@ -113,6 +113,15 @@ async fn an_unseen_member_is_neither_empty_nor_healthy(lab: Lab) -> Result {
         Some(json!({"name": "orders-north-0", "member": "north"}))
     );
     assert_eq!(copy["status"]["readyReplicas"], 0);
+    let warning = &east.events(2).await?[1];
+    assert_eq!(
+        ["type", "reason", "message"].map(|it| &warning[it]),
+        [
+            "Warning",
+            "ClusterUnreachable",
+            "cannot see the brokers in north"
+        ]
+    );
     ensure!(
         copy["status"].get("brokerCount").is_none(),
         "no broker has answered: {copy}"

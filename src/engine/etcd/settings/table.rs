@@ -21,7 +21,15 @@ const FREELIST: Type = OneOf(&["array", "map"]);
 const LOG_LEVEL: Type = OneOf(&["debug", "info", "warn", "error", "panic", "fatal"]);
 const TLS_VERSION: Type = OneOf(&["", "TLS1.2", "TLS1.3"]);
 const V2_STAGE: Type = OneOf(&["not-yet", "write-only", "write-only-drop-data", "gone"]);
+const LATER_V2_STAGE: Type = OneOf(&[
+    "not-yet",
+    "write-only",
+    "write-only-skip-check",
+    "write-only-drop-data",
+    "gone",
+]);
 
+/// Of several rows that fit, the first counts.
 #[rustfmt::skip]
 pub const SETTINGS: &[(&str, Type, Range<Version>)] = &[
     ("auth-token", Text, ALWAYS),
@@ -68,7 +76,6 @@ pub const SETTINGS: &[(&str, Type, Range<Version>)] = &[
     ("experimental-enable-lease-checkpoint-persist", Flag, V3_5..V3_7),
     ("experimental-enable-v2v3", Text, V3_4..V3_6),
     ("experimental-initial-corrupt-check", Flag, V3_4..V3_7),
-    ("experimental-max-learners", Count, V3_6..V3_7),
     ("experimental-memory-mlock", Flag, V3_5..V3_7),
     ("experimental-snapshot-catch-up-entries", Count, V3_5..V3_7),
     ("experimental-stop-grpc-service-on-defrag", Flag, V3_5..V3_7),
@@ -91,7 +98,7 @@ pub const SETTINGS: &[(&str, Type, Range<Version>)] = &[
     ("max-concurrent-streams", Count, V3_5..END),
     ("max-learners", Count, V3_6..END),
     ("max-request-bytes", Bytes, ALWAYS),
-    ("max-snapshots", Count, V3_4..V3_7),
+    ("max-snapshots", Count, ALWAYS),
     ("max-txn-ops", Count, ALWAYS),
     ("max-wals", Count, ALWAYS),
     ("memory-mlock", Flag, V3_6..END),
@@ -103,6 +110,8 @@ pub const SETTINGS: &[(&str, Type, Range<Version>)] = &[
     ("snapshot-count", Count, ALWAYS),
     ("tls-max-version", TLS_VERSION, V3_5..END),
     ("tls-min-version", TLS_VERSION, V3_5..END),
+    ("v2-deprecation", LATER_V2_STAGE, Version::new(3, 6, 13)..END),
+    ("v2-deprecation", LATER_V2_STAGE, Version::new(3, 5, 33)..V3_6),
     ("v2-deprecation", V2_STAGE, V3_5..END),
     ("warning-apply-duration", Nanoseconds, V3_6..END),
     ("warning-unary-request-duration", Nanoseconds, V3_6..END),

@@ -141,3 +141,42 @@ impl Binary {
         Some(name?.trim_end_matches('.').to_owned())
     }
 }
+
+#[test]
+fn a_key_or_a_value_counts_from_the_patch_that_has_it() {
+    for ([major, minor, patch], key, value, is_taken) in [
+        ([3, 7, 0], "max-snapshots", json!(5), true),
+        ([3, 6, 0], "experimental-max-learners", json!(2), false),
+        (
+            [3, 5, 32],
+            "v2-deprecation",
+            json!("write-only-skip-check"),
+            false,
+        ),
+        (
+            [3, 5, 33],
+            "v2-deprecation",
+            json!("write-only-skip-check"),
+            true,
+        ),
+        (
+            [3, 6, 12],
+            "v2-deprecation",
+            json!("write-only-skip-check"),
+            false,
+        ),
+        (
+            [3, 6, 13],
+            "v2-deprecation",
+            json!("write-only-skip-check"),
+            true,
+        ),
+    ] {
+        let version = Version::new(major, minor, patch);
+        assert_eq!(
+            judge(Some(version), key, &value) == Setting::Plain,
+            is_taken,
+            "{key} on {version}"
+        );
+    }
+}

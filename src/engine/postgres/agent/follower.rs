@@ -46,6 +46,7 @@ pub async fn follow(shared: &Shared, stop: &CancellationToken) -> anyhow::Result
                 () = stop.cancelled() => {}
                 () = shared.hurry.notified() => {
                     follower.is_hurried = true;
+                    follower.tail.iter_mut().for_each(Tail::look_at_history_next);
                     sleep(SOON + SOON / 2).await;
                 }
             },

@@ -106,6 +106,10 @@ impl Restore<'_> {
         let _ = fs::remove_file(data.join("backup_manifest"));
 
         let blame = |error: anyhow::Error| match error.downcast::<Refusal>() {
+            Ok(refusal) if refusal.to_string().contains("unexpected timeline ID") => {
+                let histories = self.bucket.url_of(&self.history.folder().log_histories());
+                Damage::new(&histories, "the newest file is missing, or is not whole").into()
+            }
             Ok(refusal) => Damage::new(&url, refusal).into(),
             Err(error) => error,
         };

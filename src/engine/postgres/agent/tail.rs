@@ -3,6 +3,8 @@
 //! It keeps no backlog and no slot. What the store has yet to take stays in the brokers' `pg_wal`, for as long as
 //! `wal_keep_size` allows, so a broken store can fill no volume.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 
 use super::brokers::{Brokers, Horizon};
@@ -11,6 +13,8 @@ use crate::engine::postgres::records::{Kind, Reader};
 use crate::engine::postgres::wal::history_name;
 
 const SEGMENT_BYTES: usize = 8 << 20;
+/// No WAL of a timeline can be restored without its history, so one that is deleted or damaged is written again.
+const BETWEEN_LOOKS_AT_HISTORY: Duration = Duration::from_mins(1);
 
 pub struct Tail {
     /// All before this has been cut.
@@ -18,8 +22,8 @@ pub struct Tail {
     /// Every commit that was acknowledged by then has been cut. In microseconds, by the primary's clock.
     clock: Option<i64>,
     reading: Option<Reading>,
-    /// The timeline whose history is in the store.
-    described: u32,
+    /// The timeline whose history was seen in the store, and when.
+    described: Option<(u32, Instant)>,
 }
 
 struct Reading {
@@ -43,12 +47,17 @@ impl Tail {
             after,
             clock: until.map(Timestamp::as_microsecond),
             reading: None,
-            described: 0,
+            described: None,
         }
     }
 
     pub fn after(&self) -> u64 {
         self.after
+    }
+
+    /// As before a restore.
+    pub fn look_at_history_next(&mut self) {
+        self.described = None;
     }
 
     /// The next segment, which ends by `limit` and may be empty. If this fails, it can be tried again.
@@ -132,14 +141,23 @@ impl Tail {
         folder: &Folder,
     ) -> anyhow::Result<()> {
         // A primary that has committed is an ancestor of every later one.
-        if self.described != horizon.timeline() {
+        let is_known = |(timeline, seen): (u32, Instant)| {
+            timeline == horizon.timeline() && seen.elapsed() < BETWEEN_LOOKS_AT_HISTORY
+        };
+        if !self.described.is_some_and(is_known) {
             let name = format!(
                 "{}/{}",
                 folder.log_histories(),
                 history_name(horizon.timeline())
             );
-            bucket.write(&name, horizon.log.history.clone()).await?;
-            self.described = horizon.timeline();
+            if !bucket
+                .read(&name)
+                .await
+                .is_ok_and(|it| it == horizon.log.history)
+            {
+                bucket.write(&name, horizon.log.history.clone()).await?;
+            }
+            self.described = Some((horizon.timeline(), Instant::now()));
         }
         segment.write(bucket, folder).await
     }

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 
 use crate::api::Access;
+use crate::engine::postgres::login::SHARED;
 use crate::engine::postgres::protocol::Login;
 use crate::engine::postgres::sql::{SUPERUSER, Session, array, identifier, literal};
 use crate::text::list;
@@ -16,6 +17,7 @@ use crate::text::list;
 /// Begins the comment of each role that is a client's, or has been.
 pub const MARK: &str = "stretchplane key ";
 const GROUP_MARK: &str = "stretchplane group";
+pub const APP_IS_TAKEN: &str = "the data has a role or a database app of its own, and the shared client would shut its users out; set spec.sharedClient to false";
 
 #[derive(Clone, Copy)]
 enum Object {
@@ -61,8 +63,31 @@ fn groups_of(login: &Login) -> impl Iterator<Item = String> {
     })
 }
 
+/// A condition in SQL. Nobody has named the shared client, so it takes over nothing that has moved in.
+pub fn has_its_own_app() -> String {
+    format!(
+        "(exists (select from pg_roles where rolname = '{SHARED}' and starts_with(shobj_description(oid, 'pg_authid'), '{MARK}') is not true)
+        or exists (select from pg_database where datname = '{SHARED}') and not exists (select from pg_roles where rolname in ('{SHARED}', '{}')))",
+        group(SHARED, Access::Owner)
+    )
+}
+
 pub async fn authorize(socket_folder: &Path, logins: &[Login]) -> anyhow::Result<()> {
     let session = Session::open(socket_folder, "postgres").await?;
+    let is_shared = |login: &Login| login.role == SHARED;
+    if logins.iter().any(is_shared)
+        && session
+            .row(&format!("select {}", has_its_own_app()))
+            .await?
+            .is(0)
+    {
+        set_roles(
+            &session,
+            &Vec::from_iter(logins.iter().filter(|it| !is_shared(it)).cloned()),
+        )
+        .await?;
+        bail!(APP_IS_TAKEN);
+    }
     // First, so that no trouble with a database keeps a client from being shut out.
     set_roles(&session, logins).await?;
 
@@ -222,7 +247,10 @@ async fn set_up_database(
         }));
     }
     script += &format!("alter database {database} owner to {};", identifier(owner));
-    if present.is(2) {
+    // One that has moved in has users whom we know nothing of.
+    let is_made_here =
+        former == caretaker || logins.iter().any(|it| it.is_admin && it.role == former);
+    if present.is(2) && is_made_here {
         script += &format!("revoke all on database {database} from public;");
     }
 

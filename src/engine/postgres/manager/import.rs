@@ -80,7 +80,7 @@ struct Written {
 impl Broker {
     pub async fn import(&mut self, order: &Order) -> anyhow::Result<()> {
         let outside = Outside::read(&self.file)?;
-        preflight::check(&self.file, self.conf.major, &outside).await?;
+        preflight::check(&self.file, self.conf.major, order, &outside).await?;
         self.report(|it| {
             (it.replica.trouble, it.replica.fault) =
                 (Some("is copying the server's data".to_owned()), None)

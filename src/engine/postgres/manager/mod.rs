@@ -226,7 +226,7 @@ impl Manager {
                 self.failures = 0;
             }
             Task::FollowOutside => {
-                let asked = if let Duty::Import { promotion } = order.duty {
+                let asked = if let Duty::Import { promotion, .. } = order.duty {
                     promotion
                 } else {
                     None

@@ -1,16 +1,19 @@
 //! Names what would keep a copy of another server from working here, before anything is copied.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use serde::Deserialize;
 
+use super::accounts;
 use super::home::{Home, remove};
 use super::outside::{Outside, Unusable};
 use crate::backup::agent::volume::{Room, bytes_in};
+use crate::engine::postgres::order::{Duty, Order};
 use crate::engine::postgres::programs::{output, tool};
 use crate::engine::postgres::protocol::BrokerFile;
 use crate::engine::postgres::scratch::Scratch;
+use crate::engine::postgres::settings::{SHARED_LIMITS, as_text};
 use crate::engine::postgres::sql::{SUPERUSER, Session, literal};
 use crate::text::{list, size};
 
@@ -21,6 +24,8 @@ struct Server {
     has_superuser: bool,
     tablespaces: Vec<String>,
     databases: Vec<String>,
+    has_its_own_app: bool,
+    settings: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]
@@ -41,7 +46,8 @@ const OF_THE_SERVER: &str = "select current_setting('server_version_num')::int /
     coalesce(substring(version() from ' on ([a-z0-9_]+)'), '') as built_for,
     exists (select from pg_roles where rolname = 'postgres' and rolsuper and rolcanlogin) as has_superuser,
     array(select spcname from pg_tablespace where pg_tablespace_location(oid) <> '') as tablespaces,
-    array(select datname from pg_database where datallowconn and not datistemplate) as databases";
+    array(select datname from pg_database where datallowconn and not datistemplate) as databases,
+    (select json_object_agg(name, setting) from pg_settings where name ~ '^max_') as settings";
 
 /// The database's own collation, and each that a column or an index has. The names of the columns differ by version.
 const OF_A_DATABASE: &str = "select pg_database_size(current_database()) as bytes, array(select extname from pg_extension) as extensions,
@@ -56,14 +62,29 @@ const OF_A_DATABASE: &str = "select pg_database_size(current_database()) as byte
     ) as it) as collations";
 
 /// Fails with [`Unusable`], naming all that is wrong.
-pub async fn check(file: &BrokerFile, major: u32, outside: &Outside) -> anyhow::Result<()> {
-    let unreadable = |error: anyhow::Error| Unusable(format!("cannot ask the server: {error:#}"));
+pub async fn check(
+    file: &BrokerFile,
+    major: u32,
+    order: &Order,
+    outside: &Outside,
+) -> anyhow::Result<()> {
+    let unreadable = |error: anyhow::Error| {
+        Unusable(format!(
+            "cannot ask the server: {error:#}. A change to its Secret takes up to two minutes to arrive"
+        ))
+    };
     outside.system().await.map_err(unreadable)?;
     let server: Server = outside
-        .row("postgres", OF_THE_SERVER)
+        .row(
+            "postgres",
+            &format!(
+                "{OF_THE_SERVER}, {} as has_its_own_app",
+                accounts::has_its_own_app()
+            ),
+        )
         .await
         .map_err(unreadable)?;
-    let mut faults = server.faults(major);
+    let mut faults = server.faults(major, order);
     if faults.is_empty() {
         let mut databases = Vec::new();
         for name in &server.databases {
@@ -85,13 +106,34 @@ pub async fn check(file: &BrokerFile, major: u32, outside: &Outside) -> anyhow::
 }
 
 impl Server {
-    fn faults(&self, major: u32) -> Vec<String> {
+    /// They would be lowered just after the promotion, and that by restarts.
+    fn limits_above_ours(&self, order: &Order) -> String {
+        let given = as_text(&order.settings);
+        list(SHARED_LIMITS.iter().filter_map(|(name, ours, _)| {
+            let theirs: u32 = self.settings.get(*name)?.parse().ok()?;
+            (theirs > *ours && !given.contains_key(*name)).then(|| format!("{name}: {theirs}"))
+        }))
+    }
+
+    fn faults(&self, major: u32, order: &Order) -> Vec<String> {
+        let (limits, awaits_shared_client) = (
+            self.limits_above_ours(order),
+            matches!(
+                order.duty,
+                Duty::Import {
+                    awaits_shared_client: true,
+                    ..
+                }
+            ),
+        );
         let here = std::env::consts::ARCH;
         let faults = [
             (self.major != major).then(|| format!("the server is PostgreSQL {0}, and spec.image is {major}; use an image of {0}", self.major)),
             (["x86_64", "aarch64"].contains(&&*self.built_for) && self.built_for != here)
                 .then(|| format!("the server runs on {}, and this broker on {here}; choose such nodes in podTemplate.nodeSelector", self.built_for)),
             (!self.has_superuser).then(|| "the server has no superuser postgres; there, run `create role postgres superuser login`".to_owned()),
+            (self.has_its_own_app && awaits_shared_client).then(|| accounts::APP_IS_TAKEN.to_owned()),
+            (!limits.is_empty()).then(|| format!("the server has limits above our defaults; put {{{limits}}} in spec.config, or lower values if you want those")),
             (!self.tablespaces.is_empty()).then(|| {
                 format!("the server has the tablespace {}, and a broker has one volume; move what is in it to pg_default, and drop it", list(&self.tablespaces))
             }),

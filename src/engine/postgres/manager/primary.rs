@@ -223,7 +223,8 @@ impl Broker {
             } else {
                 ""
             };
-            self.rows(&format!( "set local synchronous_commit = local;
+            self.rows(&format!(
+                "set local synchronous_commit = local;
                 create role {PEER_ROLE} login replication;
                 grant execute on function pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), pg_read_binary_file(text),
                     pg_read_binary_file(text, bigint, bigint, boolean) to {PEER_ROLE};

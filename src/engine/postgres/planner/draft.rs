@@ -152,5 +152,6 @@ fn in_orders(it: &Replication) -> impl PartialEq {
         it.sets.last(),
         &it.brokers,
         &it.settings,
+        it.awaits_shared_client,
     )
 }

@@ -61,6 +61,8 @@ impl Draft<'_, '_> {
             }
             _ => {}
         }
+        let is_following = matches!(self.next.transition, Some(Transition::Following(_)));
+        self.next.awaits_shared_client = is_following && survey.spec.has_shared_client();
     }
 
     /// Rule 2 holds against the server's timelines too, and rule 8 with its last commit for the floor.
