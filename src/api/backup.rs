@@ -220,7 +220,9 @@ impl Source {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        match (&self.backup, &self.snapshot, &self.server) { (Some(backup), None, None) => (backup.store.check().and_then(|()| backup.goal().map(drop)))
+        match (&self.backup, &self.snapshot, &self.server) {
+            (Some(backup), None, None) => (backup.store.check())
+                .and_then(|()| backup.goal().map(drop))
                 .map_err(|why| format!("spec.source.backup.{why}")),
             (None, Some(SnapshotSource { store }), None) => {
                 let named = store

@@ -138,10 +138,10 @@ pub struct Spec {
     paused: Option<bool>,
     /// What becomes of the volumes when the StretchCluster is deleted. Retain if absent.
     deletion_policy: Option<DeletionPolicy>,
-    /// For etcd: snapshots, and every change between them, in an object store.
+    /// For etcd and PostgreSQL: snapshots, and every change between them, in an object store.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<Backup>,
-    /// For etcd: what a new engine starts with. It is read only when an empty one would be founded.
+    /// For etcd and PostgreSQL: what a new engine starts with. It is read only when an empty one would be founded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
     /// For etcd and PostgreSQL: the applications, each with its own credentials and grants. In etcd it

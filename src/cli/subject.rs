@@ -100,12 +100,20 @@ impl Subject {
 
     pub async fn find_point(&self, goal: Goal) -> anyhow::Result<Found> {
         let cluster = self.key();
-        self.consult(|ticket| Command::FindPoint {
-            cluster,
-            ticket,
-            goal,
-        })
-        .await
+        let found: Found = self
+            .consult(|ticket| Command::FindPoint {
+                cluster,
+                ticket,
+                goal,
+            })
+            .await?;
+        for damage in &found.damage {
+            say(format!(
+                "Warning: {}. The latest state that can be restored may be older than you expect.",
+                unstyled(&paint(PLAIN, damage))
+            ))?;
+        }
+        Ok(found)
     }
 
     pub async fn catalogue(&self) -> anyhow::Result<Catalogue> {
@@ -221,8 +229,21 @@ impl Subject {
 
     /// Returns once the restore `id` is done.
     pub async fn follow_restore(&mut self, id: Revision) -> anyhow::Result<()> {
-        self.follow(id, |progress| progress.restore != Some(id))
-            .await?;
+        self.follow(id, |progress| {
+            progress.restore != Some(id) || progress.lacks_members
+        })
+        .await?;
+        if let Some(stall) = self
+            .progress
+            .stall
+            .as_ref()
+            .filter(|_| self.progress.restore == Some(id))
+        {
+            bail!(
+                "one step is left for you: {}",
+                unstyled(&paint(PLAIN, stall))
+            );
+        }
         match self
             .progress
             .last_restore

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::named;
-use crate::api::{Action, ClusterName, ConditionType, Numbering, Verdict};
+use crate::api::{Action, ClusterName, ConditionType, Numbering, Reason, Verdict};
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::record::Promotion;
 use crate::plan::{
@@ -59,6 +59,9 @@ pub struct ClusterProgress {
     /// The messages of `Progressing` and `Stalled`, while those hold.
     pub progress: Option<String>,
     pub stall: Option<String>,
+    /// It is stalled until its pools are in other members.
+    #[serde(default)]
+    pub lacks_members: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +85,7 @@ impl ClusterProgress {
             Numbering::Revision
         }
     }
+
     pub(super) fn of(
         name: &ClusterName,
         records: &Records,
@@ -140,6 +144,10 @@ impl ClusterProgress {
             prefix_restore: fleet.and_then(|fleet| fleet.prefix_restore.clone()),
             progress: message(ConditionType::Progressing),
             stall: message(ConditionType::Stalled),
+            lacks_members: verdicts
+                .get(&ConditionType::Stalled)
+                .is_some_and(|it| it.reason == Reason::UnknownMember)
+                && fleet.is_some_and(|it| it.pending_restore().is_none()),
         })
     }
 }

@@ -50,6 +50,7 @@ const LONG: &[&str] = &[
     "postgres::histories",
     "postgres::moving_in",
     "postgres::recovery::what_is_lost",
+    "postgres::recovery::with_its_store_down",
     "recovery::founding::a_new_group",
     "recovery::in_place::a_restore_outlives",
     "recovery::lost_quorum",

@@ -218,7 +218,8 @@ impl Memory {
         let snapshots = history.snapshots.len();
         history.refresh(bucket, self.turn).await?;
         // What looks like a loss may only be an older hour that has been written to since.
-        let is_news = !history.reaches(stored) && !shared.progress.borrow().has_gap();
+        let since = shared.progress.borrow().unbroken_since;
+        let is_news = since.is_some_and(|since| !history.has_all(since, stored));
         Ok(!is_news && history.snapshots.len() == snapshots && read.elapsed() < READ_THE_STORE)
     }
 }
@@ -254,7 +255,10 @@ fn publish(
         keeps_versions: before.is_some_and(|it| it.keeps_versions),
     });
     // Someone has deleted a segment.
-    if present.is_some_and(|it| !it.reaches(stored)) && progress.unbroken_since.is_some() {
+    if present
+        .zip(progress.unbroken_since)
+        .is_some_and(|(it, since)| !it.has_all(since, stored))
+    {
         progress.begin_at(stored, stored);
     }
 }

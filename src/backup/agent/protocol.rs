@@ -74,6 +74,9 @@ pub struct Found {
     pub point: Point,
     /// The last revision that has been archived of the present timeline.
     pub latest: Option<i64>,
+    /// What is missing from that timeline, if the latest state was asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damage: Vec<String>,
 }
 
 /// How to reach one archiver.

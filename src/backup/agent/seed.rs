@@ -69,13 +69,18 @@ pub async fn find_source(
     let chosen = store::choose_lineage(&catalogue, &setup.stretch_cluster, goal)?;
     (catalogue.timelines).retain(|it| chosen.as_ref().is_none_or(|id| it.lineage == *id));
     let point = store::find(bucket, &catalogue, goal).await?;
-    if let Some(gap) = catalogue
+    let successor = catalogue.end_of_unrestorable_successor(&point.timeline).map(|end| {
+        format!("the engine was restored and then written to until {end:.0}, and those changes have no snapshot")
+    });
+    let gap = catalogue
         .timeline(&point.timeline)
         .and_then(History::last_gap)
+        .map(|it| it.to_string());
+    if let Some(gap) = successor.or(gap)
         && *goal == Goal::Latest
     {
         bail!(
-            "in {}, {gap}; put them back, or set spec.source.backup.{} to {} to go on without them",
+            "in {}, {gap}; put back what is missing, or set spec.source.backup.{} to {} to go on without them",
             bucket.url(),
             point.numbering.noun().to_lowercase(),
             point.numbering.bare(point.revision)

@@ -188,6 +188,11 @@ impl Shared {
         Ok(json!(Found {
             latest: present.map(|window| window.last_revision.max(stored)),
             point: store::find(&bucket, &catalogue, &goal).await?,
+            damage: catalogue
+                .timeline(&timeline.id)
+                .filter(|_| goal == Goal::Latest)
+                .map(|it| it.damage.clone())
+                .unwrap_or_default(),
         }))
     }
 }

@@ -89,9 +89,17 @@ impl Catalogue {
 
     pub fn end_of(&self, lineage: &str) -> Option<Timestamp> {
         let its = self.timelines.iter().filter(|it| it.lineage == lineage);
-        its.flat_map(|it| &it.windows)
-            .map(|window| window.until)
+        its.filter_map(History::end).max()
+    }
+
+    /// When a later timeline than that one ends, if it has changes and no snapshot, as just after a restore.
+    pub fn end_of_unrestorable_successor(&self, id: &str) -> Option<Timestamp> {
+        let last = self.timeline(id)?.windows.last()?.until;
+        let unrestorable = self.timelines.iter().filter(|it| it.windows.is_empty());
+        unrestorable
+            .filter_map(History::end)
             .max()
+            .filter(|end| *end > last)
     }
 
     /// Makes it small enough to pass through an API server.

@@ -188,6 +188,35 @@ impl History {
         self.windows.last().map_or(0, |it| it.last_revision) >= revision
     }
 
+    /// When it was last written to, be that restorable or not.
+    pub fn end(&self) -> Option<Timestamp> {
+        let of_changes = self
+            .hours
+            .values()
+            .flat_map(|hour| &hour.runs)
+            .map(|run| run.until);
+        self.windows
+            .iter()
+            .map(|it| it.until)
+            .chain(of_changes)
+            .max()
+    }
+
+    /// Whether it still has all that an agent has written since its last gap. Until the snapshot after that gap has
+    /// ended, which may take hours, those changes are in no window.
+    pub fn has_all(&self, since: i64, stored: i64) -> bool {
+        match self.snapshots.last() {
+            Some(newest) if newest.revision >= since => self.reaches(stored),
+            _ => {
+                since >= stored
+                    || self
+                        .runs()
+                        .iter()
+                        .any(|run| run.after <= since && stored <= run.last)
+            }
+        }
+    }
+
     /// The stretches of changes that have no gap.
     fn runs(&self) -> Vec<Span> {
         Span::join(self.hours.values().flat_map(|hour| &hour.runs).copied())

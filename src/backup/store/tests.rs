@@ -353,3 +353,33 @@ async fn a_new_engine_takes_the_backups_of_its_own_name_and_otherwise_does_not_g
             .contains("a newer version")
     );
 }
+
+#[tokio::test]
+async fn changes_that_await_their_snapshot_are_not_taken_for_deleted() {
+    let writer = Writer::new(&Bucket::in_memory(), "data/orders", "a");
+    let has_all =
+        async |since, stored| writer.catalogue().await.timelines[0].has_all(since, stored);
+    writer.changes(1, 3).await;
+    assert!(has_all(1, 3).await && !has_all(1, 4).await);
+    writer.snapshot(2).await;
+    writer.changes(6, 8).await;
+    assert!(has_all(6, 8).await && !has_all(1, 8).await);
+    writer.changes(9, 10).await;
+    assert!(!has_all(6, 10).await);
+}
+
+#[tokio::test]
+async fn a_restored_engine_that_has_no_snapshot_yet_is_still_the_last() {
+    let mut writer = Writer::new(&Bucket::in_memory(), "data/orders", "a");
+    writer.chains(&[10]).await;
+    writer.timeline.id = "b".to_owned();
+    writer.changes(30, 32).await;
+    let catalogue = writer.catalogue().await;
+    assert_eq!(catalogue.end_of("a"), Some(at(32)));
+    assert_eq!(catalogue.end_of_unrestorable_successor("a"), Some(at(32)));
+    writer.snapshot(31).await;
+    assert_eq!(
+        writer.catalogue().await.end_of_unrestorable_successor("b"),
+        None
+    );
+}

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Etcd, NO_SPACE, conflicts, settings};
-use crate::api::{Access, Backup, Feature, Grant, Settings, Source, Spec};
+use crate::api::{Access, Feature, Grant, Settings, Spec};
 use crate::engine::majority::Majority;
 use crate::engine::version::Version;
 use crate::names::ClusterKey;
@@ -13,6 +13,7 @@ use crate::plan::rules::{Availability, Maintenance, Membership, Rules, Setting};
 const OLDEST: Version = Version::new(3, 4, 0);
 /// The earliest patches from which the next minor version can be reached.
 const STEPPING_STONES: [Version; 2] = [Version::new(3, 5, 32), Version::new(3, 6, 11)];
+
 impl Rules for Etcd {
     fn name(&self) -> &'static str {
         "etcd"
@@ -63,8 +64,6 @@ impl Rules for Etcd {
         spec.config.keys().try_for_each(|key| check_key(key))?;
         check_files(spec)?;
         check_grants(spec)?;
-        spec.backup.iter().try_for_each(Backup::check)?;
-        spec.source.iter().try_for_each(Source::check)?;
         check_timeouts(&spec.config)
     }
 

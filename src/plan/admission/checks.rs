@@ -4,7 +4,7 @@
 
 use super::load::Load;
 use super::{consent, limits, settings, versions};
-use crate::api::{Backup, Client, Pool, Problem, Quantity, RawSpec, Reason, Spec};
+use crate::api::{Backup, Client, Pool, Problem, Quantity, RawSpec, Reason, Source, Spec};
 use crate::consensus::Format;
 use crate::names::MemberName;
 use crate::pki;
@@ -45,6 +45,14 @@ pub fn admit<'a>(
             .map_err(invalid)?;
     }
     rules.check_spec(&spec).map_err(invalid)?;
+    spec.backup
+        .iter()
+        .try_for_each(Backup::check)
+        .map_err(invalid)?;
+    spec.source
+        .iter()
+        .try_for_each(Source::check)
+        .map_err(invalid)?;
     check_clients(&spec, now)?;
     if spec.has_shared_client() && record.spec().is_some_and(|it| !it.has_shared_client()) {
         versions::check_format(Format(3), "a new key for the shared client", now)?;

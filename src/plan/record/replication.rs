@@ -117,6 +117,9 @@ pub struct Position {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Damping {
+    /// The primary has yet to make its first commit.
+    #[serde(default)]
+    pub is_promoting: bool,
     /// Those that have followed each other closely.
     pub failovers: u32,
     #[schemars(with = "Option<String>")]

@@ -1,5 +1,7 @@
 //! `Stalled`: what only a person can mend, with what to do about it.
 
+use std::collections::BTreeSet;
+
 use super::facts::Facts;
 use super::{backups, health, progress};
 use crate::api::{Feature, Outcome, Problem, Reason, Verdict};
@@ -67,6 +69,7 @@ pub fn cause(
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
         // The members that a recovery has given up may yet return, so their pools are no mistake.
         .or_else(|| unknown_member(facts).filter(|_| facts.restore().is_none()))
+        .or_else(|| survey.and_then(too_few_members_left))
         .or_else(|| in_a_member(facts))
         .or_else(|| adverse_finding(facts))
         .or_else(|| unusable_authority(facts))
@@ -197,6 +200,26 @@ fn unknown_member(facts: &Facts<'_>) -> Option<Verdict> {
         list(members.keys()),
     );
     Some(Verdict::yes(Reason::UnknownMember, message))
+}
+
+/// A restored primary that waits for standbys in the very members which a person has given up.
+fn too_few_members_left(survey: &Survey<'_>) -> Option<Verdict> {
+    let (restore, replication) = survey
+        .fleet
+        .restore
+        .as_ref()
+        .zip(survey.fleet.replication.as_ref())?;
+    let hosts = BTreeSet::from_iter(survey.those(|it| !it.is_surplus()).map(BrokerState::member));
+    let (lost, left): (Vec<_>, Vec<_>) = hosts
+        .into_iter()
+        .partition(|it| restore.lost.contains(*it) && !survey.now.is_seen(it));
+    let message = format!(
+        "the data is back, and takes no commit until it is in {} members; take the pools in {} out of the spec, or give their brokers to other members",
+        replication.minimum_members,
+        list(&lost)
+    );
+    (!lost.is_empty() && left.len() < replication.minimum_members as usize)
+        .then(|| Verdict::yes(Reason::UnknownMember, message))
 }
 
 fn in_a_member(facts: &Facts<'_>) -> Option<Verdict> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::panic::{self, catch_unwind};
 
 use super::play::play;
-use super::script::Script;
+use super::script::{Event, Script, Whom};
 use crate::simulation::seeds;
 
 /// Rule 6 is missing. No standby is listed before it has answered an order of that timeline, so no script can break it.
@@ -78,4 +78,26 @@ fn every_script_passes_and_loses_a_commit_without_its_rule() {
     }
     caught.sort_unstable();
     assert_eq!(caught, RULES);
+}
+
+#[test]
+fn a_slow_promotion_causes_no_second_failover() {
+    let primaries = |delay, ticks| {
+        let stall = Event::OnPromotion(delay, Event::Stall(Whom::Primary, ticks).into());
+        let events = vec![(0, stall), (1, Event::KillServer(Whom::Primary))];
+        play(
+            &Script {
+                pools: vec![1, 1, 1],
+                minimum: 2,
+                schedule: 1,
+                rule: None,
+                events,
+            },
+            None,
+            false,
+        )
+    };
+    for delay in 0..4 {
+        assert_eq!(primaries(delay, 28), primaries(delay, 0));
+    }
 }

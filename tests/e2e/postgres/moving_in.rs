@@ -98,6 +98,11 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
         old.query("drop table accents; drop extension postgis")
             .await?;
         tells(&orders, east, "Progressing", "every broker has caught up").await?;
+        old.query("alter role shop set default_transaction_read_only = off")
+            .await?;
+        says(&orders, east, "promote orders", 1, "alter role shop reset").await?;
+        old.query("alter role shop reset default_transaction_read_only")
+            .await?;
         says(
             &orders,
             east,

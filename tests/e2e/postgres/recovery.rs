@@ -1,16 +1,18 @@
 //! Getting a PostgreSQL back: after a mistake, and after the loss of every volume.
 
 use anyhow::{Context, ensure};
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{WHOLE, founded, moves_from, run, until_archived};
-use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
+use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
 use crate::recovery::{says, tells};
 
 pub fn tests() -> Vec<Test> {
     lab::tests![
         a_dropped_table_comes_back_with_todays_passwords_and_that_can_be_undone,
         what_is_lost_comes_back_from_the_store_past_a_damaged_backup_and_founds_a_copy,
+        with_its_store_down_it_keeps_no_more_wal_and_then_tells_of_the_gap,
     ]
 }
 
@@ -114,7 +116,7 @@ async fn what_is_lost_comes_back_from_the_store_past_a_damaged_backup_and_founds
 ) -> Result {
     let world = lab.world().await?;
     let (s3, east) = (world.store().await?, &world["east"]);
-    let orders = founded(&world, |spec| spec["backup"] = s3.at("orders")).await?;
+    let mut orders = founded(&world, |spec| spec["backup"] = s3.at("orders")).await?;
     orders.reaches(east, SAFE).await?;
     let app = orders.application(east, None).await?;
     let commits = app.keep_committing().await?;
@@ -170,5 +172,97 @@ async fn what_is_lost_comes_back_from_the_store_past_a_damaged_backup_and_founds
         .query("select to_regclass('early'), to_regclass('late')")
         .await?;
     assert_eq!(found, ["early|"]);
-    Ok(())
+
+    for lost in world.others(east) {
+        lost.kill().await?;
+    }
+    eventually("the operators to be recovered", PATIENCE, async || {
+        east.stretchplane()
+            .args(["member", "recover", "--yes"])
+            .run()
+            .await
+    })
+    .await?;
+    eventually(
+        "the recovery to name its last step",
+        PATIENCE * 3,
+        async || {
+            says(
+                &orders,
+                east,
+                "recover orders --from backup --lost west north --yes",
+                1,
+                "take the pools in north, west out",
+            )
+            .await
+        },
+    )
+    .await?;
+    orders.spec["pools"] = copy.spec["pools"].clone();
+    orders.apply(east).await?;
+    app.has_all(&commits).await
+}
+
+async fn with_its_store_down_it_keeps_no_more_wal_and_then_tells_of_the_gap(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (s3, east) = (world.store().await?, &world["east"]);
+    let orders = founded(&world, |spec| {
+        spec["backup"] = s3.at("orders");
+        spec["clients"] = json!([{"name": "admin", "admin": true}]);
+        spec["config"] =
+            json!({"wal_keep_size": "32MB", "max_wal_size": "64MB", "min_wal_size": "32MB"});
+    })
+    .await?;
+    orders.reaches(east, SAFE).await?;
+    let admin = orders.application(east, Some("admin")).await?;
+    let commits = admin.keep_committing().await?;
+
+    s3.process().signal(Signal::STOP);
+    let outage = async {
+        for _ in 0..40 {
+            admin
+                .query("select pg_logical_emit_message(true, 'test', ''), pg_switch_wal()")
+                .await?;
+        }
+        // A standby removes WAL only once it has replayed a checkpoint.
+        for node in &world.nodes {
+            let mut broker = orders.application(node, Some("admin")).await?;
+            broker.address = orders.pods(node).await?[0]["status"]["podIP"]
+                .as_str()
+                .context("it has no address")?
+                .parse()?;
+            eventually("most of those 40 segments to go", PATIENCE, async || {
+                admin.query("checkpoint").await?;
+                let kept = broker
+                    .query("checkpoint; select count(*) from pg_ls_waldir()")
+                    .await?
+                    .concat();
+                ensure!(kept.parse::<u32>()? < 15, "there are {kept}");
+                Ok(())
+            })
+            .await?;
+        }
+        orders.reaches(east, "Ready=True BackedUp=False").await
+    };
+    let outage = outage.await;
+    s3.process().signal(Signal::CONT);
+    outage?;
+
+    tells(
+        &orders,
+        east,
+        "BackedUp",
+        "every change is archived; but nothing between",
+    )
+    .await?;
+    let commits = commits.stop().await?;
+    says(
+        &orders,
+        east,
+        "restore orders --latest --yes",
+        0,
+        "and serves",
+    )
+    .await?;
+    admin.has_all(&commits).await
 }

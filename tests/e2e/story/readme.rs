@@ -62,7 +62,15 @@ impl<'a> RequestServer<'a> {
         std::fs::create_dir_all(world.bootstrap_dir())?;
         symlink(world.bootstrap_dir(), lab.dir().join("pki"))?;
         symlink(tools::stretchplane(), lab.dir().join("stretchplane"))?;
-        symlink(tools::chart(), lab.dir().join("chart"))?;
+        std::fs::create_dir_all(lab.dir().join("target/dist"))?;
+        symlink(
+            tools::chart(),
+            lab.dir().join(concat!(
+                "target/dist/stretchplane-",
+                env!("CARGO_PKG_VERSION"),
+                ".tgz"
+            )),
+        )?;
         Ok(Self { lab, world })
     }
 

@@ -9,6 +9,7 @@ use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
 
 pub fn tests() -> Vec<Test> {
     lab::tests![
+        slips_in_a_store_are_named_for_each_engine,
         a_deeply_nested_spec_is_refused_alone_and_can_be_deleted,
         what_cannot_be_rendered_never_becomes_the_accepted_spec,
         a_spec_that_was_accepted_can_be_changed_and_a_huge_one_is_refused,
@@ -179,4 +180,27 @@ async fn a_group_is_full_by_bytes_too_and_still_takes_changes(lab: Lab) -> Resul
     east.shows("wide-0", "Stalled=False SpecSynced=True")
         .await
         .map(drop)
+}
+
+async fn slips_in_a_store_are_named_for_each_engine(lab: Lab) -> Result {
+    let group = group(&lab, &["east"]).await?;
+    for (engine, image) in [("etcd", "etcd:v3.6.11"), ("postgres", "postgres:18")] {
+        let sound = with(
+            with(manifest(engine, &["east"]), "engine", json!(engine)),
+            "image",
+            json!(image),
+        );
+        let store = |url: &str| json!({"url": url, "secretName": "store"});
+        let mut source = json!({"backup": store("s3://backups/shop")});
+        source["backup"]["time"] = json!("2027-01-05 09:30:00");
+        for (field, value, words) in [
+            ("backup", store("backups/shop"), "spec.backup.url"),
+            ("source", source, "spec.source.backup.time"),
+        ] {
+            group["east"]
+                .refuses(&with(sound.clone(), field, value), "InvalidSpec", words)
+                .await?;
+        }
+    }
+    Ok(())
 }

@@ -175,7 +175,10 @@ impl Completion<'_> {
                 is_idle = is_last;
             }
             match end {
-                Some(end) if is_safe(end, &horizon)? && tail.after() >= end.offset.min(limit) => {
+                Some(end)
+                    if is_safe(end, &horizon)?
+                        && tail.after() >= followed.map_or(end.offset, |_| limit) =>
+                {
                     break end;
                 }
                 _ if !is_idle => {}
@@ -184,7 +187,8 @@ impl Completion<'_> {
             }
         };
 
-        let end = i64::try_from(end.offset)?;
+        // A standby's backup can end at an old checkpoint. If that is before the last gap, it would be taken again and again.
+        let end = i64::try_from(end.offset)?.max(followed.unwrap_or(0));
         if followed.is_some() {
             self.shared.hurry.notify_one();
             let mut progress = progress.subscribe();
@@ -194,7 +198,7 @@ impl Completion<'_> {
                 .context("the WAL of the base backup is not archived")??;
             ensure!(
                 archived.unbroken_since == followed,
-                "some WAL of the base backup is missing"
+                "the archive has had a gap during the base backup; if that goes on, raise wal_keep_size in spec.config"
             );
             until = until.max(archived.archived_until);
         }

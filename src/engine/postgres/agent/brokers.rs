@@ -22,6 +22,8 @@ const TIME_TO_ANSWER: Duration = Duration::from_secs(2);
 const TIME_FOR_WAL: Duration = Duration::from_secs(10);
 const TIME_TO_BEGIN: Duration = Duration::from_mins(10);
 
+const SILENT: &str = "a broker is silent";
+
 /// No broker has it any more.
 #[derive(Debug, thiserror::Error)]
 #[error("no broker has the WAL at {0} any more")]
@@ -43,7 +45,7 @@ impl Horizon {
     }
 }
 
-/// Those that answered when it was made, the nearest first. Make another when it fails, or to find new ones.
+/// Those that answered when it was made: the nearest, the primary, and the rest. Make another when it fails, or to find new ones.
 pub struct Brokers {
     client: reqwest::Client,
     archive: String,
@@ -93,11 +95,15 @@ impl Brokers {
             )
         })?;
         brokers.primary.clone_from(primary);
-        brokers.hosts = all
-            .iter()
-            .filter(|it| answered.contains(it))
-            .cloned()
-            .collect();
+        // The primary is asked before each piece, so it cannot have fallen silent unnoticed, as a far standby can.
+        answered.sort_by_key(|it| {
+            (
+                Some(*it) != all.first(),
+                *it != primary,
+                all.iter().position(|other| other == *it),
+            )
+        });
+        brokers.hosts = answered.into_iter().cloned().collect();
         Ok(brokers)
     }
 
@@ -131,9 +137,7 @@ impl Brokers {
                     .await?,
             )?)
         };
-        timeout(TIME_TO_ANSWER, asked)
-            .await
-            .context("a broker is silent")?
+        timeout(TIME_TO_ANSWER, asked).await.context(SILENT)?
     }
 
     pub async fn horizon(&self) -> anyhow::Result<Horizon> {
@@ -155,13 +159,17 @@ impl Brokers {
         let mut failure = None;
         for host in &self.hosts {
             let asked = async {
-                let response = self.post(host, protocol::WAL, &request).await?;
-                anyhow::Ok((response.status(), response.bytes().await?))
+                let response = timeout(TIME_TO_ANSWER, self.post(host, protocol::WAL, &request))
+                    .await
+                    .context(SILENT)??;
+                anyhow::Ok((
+                    response.status(),
+                    timeout(TIME_FOR_WAL, response.bytes())
+                        .await
+                        .context(SILENT)??,
+                ))
             };
-            match timeout(TIME_FOR_WAL, asked)
-                .await
-                .context("a broker is silent")?
-            {
+            match asked.await {
                 Ok((StatusCode::OK, bytes)) if !bytes.is_empty() => return Ok(bytes),
                 Ok(_) => {}
                 Err(error) => failure = Some(error),

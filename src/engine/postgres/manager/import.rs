@@ -55,6 +55,7 @@ impl Default for Importing {
 struct Writers {
     is_standby: bool,
     is_read_only: bool,
+    exempt: Vec<String>,
     subscriptions: bool,
     prepared: bool,
     transactions: Vec<String>,
@@ -62,8 +63,10 @@ struct Writers {
 
 /// Any role may read these. A setting of a role or a database would outrank the server's.
 const WRITERS: &str = "select pg_is_in_recovery() as is_standby,
-    exists (select from pg_settings where name = 'default_transaction_read_only' and setting = 'on' and source = 'configuration file')
-        and not exists (select from pg_db_role_setting, unnest(setconfig) as it where it ~* '^default_transaction_read_only=(off|f|n|0)') as is_read_only,
+    exists (select from pg_settings where name = 'default_transaction_read_only' and setting = 'on' and source = 'configuration file') as is_read_only,
+    array(select coalesce('role ' || nullif(setrole, 0)::regrole || coalesce(' in database ' || datname, ''), 'database ' || datname, 'role all')
+        from pg_db_role_setting left join pg_database on oid = setdatabase, unnest(setconfig) as it
+        where it ~* '^default_transaction_read_only=(off|f|n|0)') as exempt,
     exists (select from pg_subscription where subenabled) as subscriptions, exists (select from pg_prepared_xacts) as prepared,
     array(select virtualxid from pg_locks join pg_stat_activity using (pid)
         where locktype = 'virtualxid' and usesysid is not null and pid <> pg_backend_pid()) as transactions";
@@ -233,6 +236,11 @@ async fn last_commit_of(outside: &Outside) -> anyhow::Result<u64> {
         !writers.is_standby,
         "the uri leads to a standby, which cannot show that its primary has stopped; lead it to the primary"
     );
+    if let Some(exempt) = writers.exempt.first() {
+        bail!(
+            "the {exempt} may write whatever the server's setting is; there, run `alter {exempt} reset default_transaction_read_only`"
+        );
+    }
     ensure!(
         writers.is_read_only,
         "the server still takes writes. Stop its clients, and there run `alter system set default_transaction_read_only = on` and \

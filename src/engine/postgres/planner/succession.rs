@@ -74,8 +74,13 @@ impl<'s, 'a> Draft<'s, 'a> {
             damping.failovers = 0;
         }
         // If the links between all the brokers are bad, the next primary will do no better.
-        if damping.failovers > 0 && survey.is_in_charge(primary) {
-            let delay = FIRST_DELAY * (1 << (damping.failovers - 1).min(MOST_DOUBLINGS));
+        // Nor will it if a promotion takes longer than the standbys wait, as on busy nodes.
+        let is_starting = damping.is_promoting
+            && !has_given_up
+            && word.is_some_and(|it| it.state != ReplicaState::Unable);
+        if is_starting || (damping.failovers > 0 && survey.is_in_charge(primary)) {
+            let delay =
+                FIRST_DELAY * (1 << damping.failovers.saturating_sub(1).min(MOST_DOUBLINGS));
             if *damping
                 .due
                 .get_or_insert(now.time.checked_add(delay).unwrap_or(now.time))
@@ -331,6 +336,7 @@ impl<'s, 'a> Draft<'s, 'a> {
             floor
         };
         self.next.sets = vec![set];
+        self.next.damping.is_promoting = true;
         self.next.primary = Some(Primary {
             broker: name.to_owned(),
             incarnation: chosen.incarnation.clone(),

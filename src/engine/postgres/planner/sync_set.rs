@@ -47,6 +47,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let ReplicaState::Primary(streams) = &replica.state else {
             return self.clear_step(false);
         };
+        self.next.damping.is_promoting &= streams.confirmed.is_none();
         if let Some(position) = streams
             .confirmed
             .filter(|_| replica.serial == self.next.serial && self.next.sets.len() > 1)
