@@ -185,9 +185,25 @@ impl Shared {
             .timeline(&timeline.id)
             .and_then(|it| it.windows.last());
         let stored = self.progress.borrow().stored;
+        let point = match store::find(&bucket, &catalogue, &goal).await {
+            Ok(point) => point,
+            Err(error) => {
+                let mut lineages = Catalogue::read(&bucket, None)
+                    .await?
+                    .lineages_of(&self.setup.stretch_cluster);
+                lineages.retain(|it| it.id != timeline.lineage);
+                return Err(match lineages.first() {
+                    Some(other) => anyhow::anyhow!(
+                        "{error:#}. That counts only this engine's backups; spec.source can found a copy from those of an earlier one, in the lineage {}",
+                        other.id
+                    ),
+                    None => error,
+                });
+            }
+        };
         Ok(json!(Found {
             latest: present.map(|window| window.last_revision.max(stored)),
-            point: store::find(&bucket, &catalogue, &goal).await?,
+            point,
             damage: catalogue
                 .timeline(&timeline.id)
                 .filter(|_| goal == Goal::Latest)
