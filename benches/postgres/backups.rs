@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -234,15 +235,15 @@ impl Scene<'_> {
         Ok(())
     }
 
-    /// The agent is frozen for the rounds without archiving.
+    /// The store is frozen for the rounds without archiving, and the agent then reads no WAL.
     async fn burden(&self, targets: &mut Targets) -> Result {
-        let ((node, agent), mut rates) = (self.agent().await?, [Vec::new(), Vec::new()]);
+        let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..ROUNDS {
-            for (signal, rates) in ["SIGCONT", "SIGSTOP"].into_iter().zip(&mut rates) {
+            for (signal, rates) in [Signal::CONT, Signal::STOP].into_iter().zip(&mut rates) {
                 self.settle().await?;
-                node.signal(&agent, signal).await?;
+                self.s3.process().signal(signal);
                 rates.push(rate(self.admin.program("pgbench")?, &self.admin.secret["uri"]).await?);
-                node.signal(&agent, "SIGCONT").await?;
+                self.s3.process().thaw();
             }
         }
         judge_rates(

@@ -102,7 +102,7 @@ impl Servers<'_> {
 
     /// The primary's, for its superuser.
     pub fn uri(&self) -> String {
-        format!("postgresql://postgres@{}/app", self.primary)
+        format!("postgresql://postgres@{}/postgres", self.primary)
     }
 
     pub fn client(&self, program: &str) -> Result<Command> {

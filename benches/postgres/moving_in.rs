@@ -20,7 +20,9 @@ pub async fn measure(world: &World, old: &Servers<'_>, targets: &mut Targets) ->
     }
     let (mut new, east) = (world.postgres("new").await?, &world["east"]);
     new.spec["source"] = json!({"server": {"secretName": "old"}});
-    new.apply(east).await?;
+    for node in &world.nodes {
+        new.apply(node).await?;
+    }
     eventually("three copies", PATIENCE * 8, async || {
         let message = condition(&new.copy(east).await?, "Progressing")["message"].to_string();
         ensure!(
@@ -30,8 +32,7 @@ pub async fn measure(world: &World, old: &Servers<'_>, targets: &mut Targets) ->
         Ok(())
     })
     .await?;
-    let mut shop = new.visitor(east, "new", "shop", "secret").await?;
-    shop.secret.insert("database".to_owned(), "app".to_owned());
+    let shop = new.visitor(east, "new", "shop", "secret").await?;
 
     old.client("pgbench")?
         .args(["--client=8", "--time=15", &old.uri()])

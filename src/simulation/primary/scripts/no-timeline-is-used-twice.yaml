@@ -1,11 +1,12 @@
 # Two promotions from the same timeline do not take the same next one.
 pools: [1, 1, 1]
 minimum: 2
-schedule: 81
+schedule: 146
 rule: 2
 events:
-  - [44, {onPromotion: [4, {cutBroker: [{other: 3}, 96]}]}]
-  - [77, {onPromotion: [2, {cutBroker: [primary, 39]}]}]
-  - [110, {switchover: {other: 1}}]
-  - [111, {slow: [{other: 2}, 6]}]
-  - [115, roll]
+  - [6, {isolate: [primary, 8]}]
+  - [8, roll]
+  - [15, {onPromotion: [0, {cutBroker: [primary, 73]}]}]
+  - [32, {cutBroker: [primary, 8]}]
+  - [91, {cutOperator: [primary, 52]}]
+  - [175, {switchover: {other: 2}}]
