@@ -67,7 +67,7 @@ spec:
             description: One stateful system, stretched across the members of the group.
             properties:
               backup:
-                description: "For etcd: snapshots, and every change between them, in an object store."
+                description: "For etcd and PostgreSQL: snapshots, and every change between them, in an object store."
                 properties:
                   continuous:
                     description: Archive every change between snapshots. True if absent.
@@ -2012,7 +2012,7 @@ spec:
                 description: "For etcd and PostgreSQL: false retires the Secret NAME-client. True if absent."
                 type: boolean
               source:
-                description: "For etcd: what a new engine starts with. It is read only when an empty one would be founded."
+                description: "For etcd and PostgreSQL: what a new engine starts with. It is read only when an empty one would be founded."
                 properties:
                   backup:
                     description: What some StretchCluster has written under its spec.backup.

@@ -111,11 +111,7 @@ impl Admin for Client {
 
     fn instruct(&mut self, fleet: &Fleet) {
         let broker = self.link.site().broker_at(self.link.host());
-        self.order = fleet
-            .replication
-            .as_ref()
-            .zip(broker)
-            .map(|(replication, broker)| Order::of(replication, &broker));
+        self.order = broker.and_then(|broker| Order::of(fleet, &broker));
         self.watcher.get_or_insert_with(|| {
             AbortOnDropHandle::new(tokio::spawn(
                 Self::new(self.link.clone()).watch(self.news.clone()),

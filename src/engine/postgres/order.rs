@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::Settings;
 use crate::names::Revision;
-use crate::plan::record::{Position, Promotion, Replication, SyncSet, Transition};
+use crate::plan::record::{Fleet, Position, Promotion, SyncSet, Transition};
 
 /// A manager keeps the newest on its volume, so this is a stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,12 +18,15 @@ pub struct Order {
     /// The others, each of which gets a slot.
     pub peers: BTreeSet<String>,
     pub settings: Settings,
-    /// As in [`Replication`].
+    /// The restore from which the brokers have their data.
     #[serde(default)]
     pub origin: Revision,
     /// The id of the history that an agent may archive from this broker.
     #[serde(default)]
     pub archive: String,
+    /// The folder that the record gives the broker.
+    #[serde(default)]
+    pub directory: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,7 +56,8 @@ pub enum Duty {
 }
 
 impl Order {
-    pub fn of(replication: &Replication, broker: &str) -> Self {
+    pub fn of(fleet: &Fleet, broker: &str) -> Option<Self> {
+        let replication = fleet.replication.as_deref()?;
         let duty = match (&replication.transition, &replication.primary) {
             (
                 Some(Transition::Founding {
@@ -86,7 +90,12 @@ impl Order {
                 is_planned: matches!(transition, Some(Transition::Switchover { .. })),
             },
         };
-        Self {
+        Some(Self {
+            directory: fleet
+                .brokers
+                .get(broker)
+                .map(|it| it.incarnation.directory())
+                .unwrap_or_default(),
             timeline: replication.timeline,
             serial: replication.serial,
             duty,
@@ -103,14 +112,18 @@ impl Order {
                 .iter()
                 .map(|it| replication.history_id(&it.system))
                 .collect(),
-        }
+        })
     }
 
     /// Rule 1. Without it, a "follow" that was slow on its way would undo a fence.
     ///
     /// A broker that missed a restore obeys no order of the restored engine, which would rewind what `--undo` needs.
-    pub fn supersedes(&self, held: &Self) -> bool {
-        self.origin == held.origin && (self.timeline, self.serial) > (held.timeline, held.serial)
+    /// Likewise a new folder obeys no late order of the old engine, so its first must name it.
+    pub fn supersedes(&self, held: Option<&Self>, directory: &str) -> bool {
+        held.map_or(self.directory == directory, |held| {
+            self.origin == held.origin
+                && (self.timeline, self.serial) > (held.timeline, held.serial)
+        })
     }
 
     /// Whether what is being done for `earlier` is still of use.

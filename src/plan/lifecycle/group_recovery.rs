@@ -184,7 +184,7 @@ pub fn note_heard(record: &Record, now: &Situation<'_>) -> Option<Changes> {
     let is_restoring = fleet
         .restore
         .as_ref()
-        .is_some_and(|it| it.id.epoch == now.epoch);
+        .is_some_and(|it| it.id.epoch == now.epoch && it.has_switched());
     recovery.is_overruled =
         recovery.is_overruled || is_restoring || recovery.unheard.iter().all(is_dropped);
     fleet.group_recovery.take_if(|it| it.unheard.is_empty());

@@ -71,12 +71,8 @@ impl Seat {
     }
 
     pub fn offer(&mut self, order: Order, takes_any: bool) {
-        if let Some((_, disk)) = self.running().filter(|(_, disk)| {
-            takes_any
-                || disk
-                    .order
-                    .as_ref()
-                    .is_none_or(|held| order.supersedes(held))
+        if let Some((_, disk)) = self.running().filter(|(process, disk)| {
+            takes_any || order.supersedes(disk.order.as_ref(), &process.directory)
         }) {
             disk.order = Some(order);
         }
@@ -223,8 +219,8 @@ impl Member {
 
     /// The orders that it may give: those that its shared Secret has.
     pub fn order_for(&self, broker: &str) -> Option<Order> {
-        let replication = self.known.as_ref()?.1.replication()?;
-        (self.shared.as_ref()?.0 > replication.serial).then(|| Order::of(replication, broker))
+        let order = Order::of(self.known.as_ref()?.1.fleet()?, broker)?;
+        (self.shared.as_ref()?.0 > order.serial).then_some(order)
     }
 
     pub fn look(&mut self, index: usize, seats: &Seats, authored: Option<&(RawSpec, Digest)>) {

@@ -169,7 +169,8 @@ impl Desk {
     async fn take(&self, order: Order) -> Option<String> {
         let _turn = self.taking_an_order.lock().await;
         let held = self.orders.borrow().clone();
-        if let Some(held) = held.filter(|held| !order.supersedes(held)) {
+        if !order.supersedes(held.as_ref(), &self.file.directory) {
+            let held = held?;
             return (order.serial > held.serial && order.origin == held.origin).then(|| {
                 format!("it has obeyed a group that got to timeline {}, and this one is at {}; run `stretchplane broker replace` on it", held.timeline, order.timeline)
             });

@@ -74,7 +74,8 @@ impl Maintenance for Postgres {
     }
 
     fn foresee_order(&self, fleet: &Fleet, broker: &str, view: &mut BrokerView) {
-        let Some(replication) = &fleet.replication else {
+        let Some((replication, order)) = fleet.replication.as_ref().zip(Order::of(fleet, broker))
+        else {
             return;
         };
         let incarnation_of = |name: &str| {
@@ -91,7 +92,7 @@ impl Maintenance for Postgres {
             );
             known.next().cloned().unwrap_or_else(|| name.to_owned())
         };
-        let order = Order::of(replication, broker);
+
         let position = Position {
             timeline: order.timeline,
             offset: 0,
