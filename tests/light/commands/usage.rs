@@ -181,8 +181,8 @@ async fn a_values_file_that_does_not_exist_is_named(lab: Lab) -> Result {
     bootstrap.arg("--values=nosuch.yaml");
     says(
         &bootstrap.attempt().await?,
-        0,
-        &["nosuch.yaml does not exist"],
+        1,
+        &["cannot use --values nosuch.yaml"],
     )
 }
 

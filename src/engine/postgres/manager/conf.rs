@@ -38,8 +38,6 @@ pub struct Conf {
     /// It was the primary, and must feed no standby. One that is late to hear of a switchover would connect to it
     /// again, and wait for ever for that stream to end.
     pub is_demoted: bool,
-    /// It has just been pointed at a primary, and commits may be waiting for it.
-    pub is_attaching: bool,
 }
 
 pub fn main_file(file: &BrokerFile) -> PathBuf {
@@ -173,10 +171,7 @@ impl Conf {
             // Or a crashed backend would have the server open again, with rows that no standby has.
             ("restart_after_crash", "off"),
             ("wal_receiver_status_interval", "1s"),
-            (
-                "wal_retrieve_retry_interval",
-                if self.is_attaching { "10ms" } else { "200ms" },
-            ),
+            ("wal_retrieve_retry_interval", "200ms"),
         ];
         ours.extend(fixed.map(|(name, value)| (name, value.to_owned())));
         if self.major >= 17 {

@@ -19,8 +19,6 @@ use crate::plan::record::Position;
 
 /// A new primary may have to restart before it opens, and a name may take a moment to resolve.
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
-/// For so long it tries to connect at short intervals.
-const TIME_TO_HURRY: Duration = Duration::from_secs(1);
 /// A receiver whose sender was ended is back sooner than this.
 const TIME_TO_RECONNECT: Duration = Duration::from_millis(250);
 /// After this, the readers that may hold a lock which replay needs are ended.
@@ -158,7 +156,6 @@ impl Broker {
             primary.clone(),
             standby_name(&self.file.name, &whole.incarnation, order.timeline),
         ));
-        self.conf.is_attaching = true;
         self.apply()
     }
 
@@ -191,10 +188,6 @@ impl Broker {
         }
 
         let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
-        if self.conf.is_attaching && now >= seen.attached + TIME_TO_HURRY {
-            self.conf.is_attaching = false;
-            self.apply()?;
-        }
         let flushed = wal::offset(row.text(5)).filter(|_| streams && is_steady);
         self.note_reach(flushed.map(|flushed| {
             (
