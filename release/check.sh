@@ -13,9 +13,11 @@ trap 'rm -rf "$work"' EXIT
 
 main_jobs() {
   echo "The main jobs, with the binary from $1"
-  STRETCHPLANE_TEST_NO_SKIP=1 STRETCHPLANE_TEST_CHART=$folder/stretchplane-$version.tgz \
-    STRETCHPLANE_TEST_BINARY=$work/$1/bin/stretchplane \
-    cargo test --locked --test e2e -- story:: postgres::loses_its_primarys
+  for job in story:: postgres::loses_its_primarys; do
+    STRETCHPLANE_TEST_NO_SKIP=1 STRETCHPLANE_TEST_CHART=$folder/stretchplane-$version.tgz \
+      STRETCHPLANE_TEST_BINARY=$work/$1/bin/stretchplane \
+      cargo test --locked --test e2e -- "$job"
+  done
 }
 
 (cd "$folder" && sha256sum --check --quiet SHA256SUMS)
