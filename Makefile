@@ -18,7 +18,7 @@ DIST := target/dist
 REPOSITORY ?= localhost/stretchplane
 HOMEPAGE ?= https://example.com/stretchplane
 
-.PHONY: help demo check test e2e alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit dist publish release-check tools
+.PHONY: help demo check test e2e cgroup-v2 alerts chaos histories soak lint binary install image crds dashboard bench bench-wrapper audit dist publish release-check tools
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 16
@@ -41,6 +41,11 @@ ifneq ($(REDPANDA_IMAGE),)
 	mkdir -p target && $(DOCKER) save $(REDPANDA_IMAGE) >target/redpanda-image.tar
 endif
 	cargo test --locked --test e2e -- $(ONLY)
+
+cgroup-v2: binary ## Run a node, the operator and a broker under Debian's kernel, in QEMU
+	@$(INSTALL) clusters pods dist vm
+	tests/lab/vm.sh env STRETCHPLANE_TEST_VM=1 STRETCHPLANE_TEST_NO_SKIP=1 STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) \
+		"$$(cargo test --locked --test e2e --no-run --message-format json | jq -r 'select(.target.name == "e2e").executable')"
 
 alerts: tools ## Make each alert's fault on real clusters, and see a real Prometheus fire it
 	STRETCHPLANE_TEST_ALERTS=1 cargo test --locked --test e2e -- alerts::firing

@@ -66,6 +66,9 @@ pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     let mut obstacles = Obstacles::default();
     if now.has_newest_format() {
         run(&mut record, now, group_recovery::begin);
+    }
+    let now = &*now.in_its_own_epoch();
+    if now.has_newest_format() {
         let (changes, divergence) = group_recovery::merge(&record, now).unwrap_or_default();
         record.apply(changes);
         if divergence.is_none() {

@@ -4,6 +4,7 @@
 pub mod lab;
 
 mod alerts;
+mod cgroup_v2;
 mod chaos;
 mod day_two;
 mod etcd_upgrade;
@@ -62,6 +63,9 @@ const LONG: &[&str] = &[
 fn main() -> std::process::ExitCode {
     // If there is an obstacle, each test reports it under its own name.
     let _ = lab::full::enter_network();
+    if lab::is_set("STRETCHPLANE_TEST_VM") {
+        return lab::run_tests([(cgroup_v2::tests(), 1)]);
+    }
     let modules = [
         // One topic a line.
         alerts::tests(),

@@ -9,6 +9,7 @@
 #   newer        Debian's newest etcd, as the one in its stable suite must not be defragmented
 #   patroni      Patroni and PostgreSQL, as a real client of etcd's JSON gateway
 #   postgres     PostgreSQL 18, and the oldest that we support
+#   vm           QEMU, and Debian's kernel for it
 #   release      the last release and its chart, built from git history
 #   lint, audit  shellcheck, actionlint and a linter of Lua; cargo-deny
 #   dist         what packs a release; "publish" adds what signs and pushes it
@@ -107,12 +108,12 @@ debian_mirror() {
     awk '$1 !~ /-/ && $2 ~ /debian\/$/ && !found++ { print $2 } END { exit !found }'
 }
 
-# unpack FOLDER SUITE PACKAGE...: the programs of Debian's packages, or with no SUITE, of this
+# extract FOLDER SUITE PACKAGE...: the files of Debian's packages, or with no SUITE, of this
 # machine's own. Installing them would start services. With lists of its own, apt needs no root
 # and changes nothing outside target/.
-unpack() (
+extract() (
   local folder=$1 suite=$2 packages=("${@:3}")
-  echo "Unpacking ${packages[*]} from ${suite:-this distribution} into ${folder#"$repository"/}"
+  echo "Unpacking ${packages[*]} from ${suite:-this distribution}"
   rm -rf "$tools/apt"
   mkdir -p "$tools/apt/lists/partial" "$folder"
   cd "$tools/apt"
@@ -127,10 +128,32 @@ unpack() (
   fi
   apt-get "${options[@]}" update
   apt-get "${options[@]}" download "${packages[@]}"
-  for package in *.deb; do dpkg-deb --extract "$package" .; done
-  mv usr/bin/* "$folder/"
+  for package in *.deb; do dpkg-deb --extract "$package" "$folder"; done
   rm -rf "$tools/apt"
 )
+
+# unpack FOLDER SUITE PACKAGE...: only their programs.
+unpack() {
+  extract "$tools/unpacked" "${@:2}"
+  mkdir -p "$1"
+  mv "$tools"/unpacked/usr/bin/* "$1/"
+  rm -rf "$tools/unpacked"
+}
+
+# Of the kernel's modules it keeps those for networks, file systems and QEMU's devices.
+install_kernel() {
+  local vm=$tools/vm image modules
+  [[ ! -e $vm/done ]] || return 0
+  debian_mirror >/dev/null || die "The kernel for QEMU comes from Debian, which this machine is not."
+  image=$(apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" { print $2; exit }')
+  extract "$vm" "" "$image" busybox-static
+  [[ ! -d $vm/usr/lib/modules ]] || mv "$vm"/usr/{bin,lib} "$vm/"
+  modules=$(echo "$vm"/lib/modules/*)
+  find "$modules/kernel" -type f -regextype posix-extended \
+    ! -regex '.*/kernel/(net|lib|crypto|drivers/virtio|fs/(9p|fscache|netfs|overlayfs))/.*|.*/(veth|tun)\.ko.*' -delete
+  "$vm/bin/busybox" depmod -b "$vm" "${modules##*/}"
+  touch "$vm/done"
+}
 
 # conda-forge's etcd ends at 3.4, which is the last resort.
 install_etcd() {
@@ -199,6 +222,10 @@ for set; do
     beside postgres-18 postgres postgresql=18
     beside postgres-16 postgres postgresql=16
     ;;
+  vm)
+    from_apt qemu-system-x86 qemu-system-x86_64
+    install_kernel
+    ;;
   release) build_release ;;
   stores)
     from_conda age=1.3.1 age age-keygen
@@ -222,7 +249,7 @@ for set; do
     from_apt nftables nft
     from_apt iproute2 ip
     from_apt socat socat
-    [[ -x /opt/cni/bin/bridge ]] || from_apt containernetworking-plugins /usr/lib/cni/bridge
+    [[ -x /opt/cni/bin/ptp ]] || from_apt containernetworking-plugins /usr/lib/cni/ptp
     ;;
   lint)
     from_conda shellcheck=0.11.0 shellcheck

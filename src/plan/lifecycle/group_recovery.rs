@@ -40,6 +40,7 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         spec: record.spec_digest()?,
         unheard,
         is_overruled: false,
+        has_own_spec: false,
     }));
     Some(vec![
         Change::Fleet(fleet),
@@ -67,7 +68,8 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     let conflict = if they_changed_it && (we_changed_it || !theirs.fleet.is_whole()) {
         Some("its data or its CAs")
     } else {
-        (their_spec.is_some() && spec.digest() != recovery.spec).then_some("its spec")
+        (their_spec.is_some() && (recovery.has_own_spec || spec.digest() != recovery.spec))
+            .then_some("its spec")
     };
     if let Some(what) = conflict {
         let message = format!(
@@ -131,14 +133,9 @@ fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, 
                 .iter()
                 .any(|it| it.epoch == key.epoch && *it <= key)
     };
-    // The revision of the record itself may be of the old group's epoch.
-    let fresh = read.max(Revision {
-        epoch: recovery.last_epoch().next(),
-        index: 0,
-    });
     for (name, key) in &mut clients.keys {
         if others.keys.get(name) != Some(key) && !is_new(*key) {
-            (*key, clients.is_revoking) = (fresh, true);
+            (*key, clients.is_revoking) = (read, true);
         }
     }
     // A key that only the other has made is about to be shut out.
@@ -146,7 +143,7 @@ fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, 
         (others.keys.iter()).any(|(name, key)| is_new(*key) && clients.keys.get(name) != Some(key));
     let has_lost_shared = others.shared_key != clients.shared_key || others.is_shared_retired;
     if has_lost_shared && !clients.is_shared_retired && !clients.shared_key.is_some_and(is_new) {
-        (clients.shared_key, clients.is_revoking) = (Some(fresh), true);
+        (clients.shared_key, clients.is_revoking) = (Some(read), true);
     }
     // The engine has whatever either group gave it last.
     let passwords = &mut engine.secrets.operator_passwords;
@@ -170,6 +167,7 @@ pub fn note_heard(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         .clone();
     let spec = record.spec()?;
     let recovery = fleet.group_recovery.as_mut()?;
+    recovery.has_own_spec |= record.spec_digest()? != recovery.spec;
     // A member acts on this group's record only if its own Secret is no newer.
     let has_acted =
         |report: &Report| !report.unread && report.acted_on.is_some_and(|it| it.epoch == now.epoch);

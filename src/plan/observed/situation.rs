@@ -1,5 +1,6 @@
 //! All that a plan is made from, apart from the record itself.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use crate::plan::record::journal::{Entry, Kind, Moment};
 use crate::plan::record::{Engine, Secrets};
 use crate::plan::rules::Engines;
 
+#[derive(Clone)]
 pub struct Situation<'a> {
     pub key: &'a ClusterKey,
     /// The revision of the record, or of the whole state if there is no record. The next record
@@ -70,6 +72,18 @@ impl Presence {
 }
 
 impl Situation<'_> {
+    /// After `member recover`, the old group may have gone on from the same revision. A directory or a key that
+    /// we named for it would be theirs too, and their reports would pass a barrier that stood there.
+    pub fn in_its_own_epoch(&self) -> Cow<'_, Self> {
+        let mut now = Cow::Borrowed(self);
+        if self.read.epoch < self.epoch {
+            now.to_mut().read = Revision {
+                epoch: self.epoch,
+                index: 0,
+            };
+        }
+        now
+    }
     pub fn moment(&self) -> Moment {
         let Self { read, time, .. } = *self;
         Moment { read, time }

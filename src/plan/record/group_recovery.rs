@@ -16,6 +16,9 @@ pub struct GroupRecovery {
     /// What the engine and the spec were then.
     pub engine: Digest,
     pub spec: Digest,
+    /// This group has changed the spec since, even if it has then changed it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_spec: bool,
     pub unheard: BTreeSet<MemberName>,
     /// A person has chosen to go on without them.
     pub is_overruled: bool,

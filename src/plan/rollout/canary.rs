@@ -69,8 +69,8 @@ impl<'a> Survey<'a> {
             let has_it = broker.has(template);
             broker.is_fresh()
                 && if self.is_empty(broker) {
-                    // One that is lost is never restarted, so it would hold the others up for good.
-                    broker.phase == Phase::Lost || has_it || broker.pool.template != *template
+                    // One that is not joining is never restarted, so it would hold the others up for good.
+                    !broker.is_joining() || has_it || broker.pool.template != *template
                 } else {
                     !has_it && broker.pool.template != *template
                 }

@@ -287,8 +287,13 @@ impl World {
             .into_iter()
             .map(|(name, _)| name);
         let survivor = survivors.find(|name| {
+            let directory = record.fleet().unwrap().brokers[*name]
+                .incarnation
+                .directory();
+            let process = self.engine.processes.get(*name);
             let identity = self.engine.identity(name);
-            identity.is_some_and(|(cluster, id)| self.engine.holds_data(cluster, id))
+            process.is_some_and(|it| it.launch.directory == directory)
+                && identity.is_some_and(|(cluster, id)| self.engine.holds_data(cluster, id))
         });
         let way = survivor
             .cloned()

@@ -4,10 +4,12 @@
 use serde_json::json;
 
 use super::broker::{Postgres, whole};
+use super::member::Seat;
 use super::script::{Event, MEMBERS, Script, Whom};
 use super::world::World;
 use crate::api::{ClusterCommand, ConditionType, Numbering, Point, RawSpec, Way};
 use crate::consensus::Format;
+use crate::engine::internals::Duty;
 use crate::plan::commands::broker::{self, RequestKind};
 use crate::plan::commands::{self, Circumstances};
 use crate::plan::journal::{Asker, Basis};
@@ -121,6 +123,14 @@ impl Play {
             .filter_map(|it| it.fleet())
             .flat_map(|it| &it.brokers);
         for (name, _) in brokers.filter(|(_, it)| it.phase == Phase::Lost) {
+            // The promises leave out a primary that is rolled back before its standbys have been told of its loss.
+            let follows_it = |seat: &Seat| {
+                let mut orders = seat.volume.values().filter_map(|it| it.order.as_ref());
+                orders.any(|it| matches!(&it.duty, Duty::Follow { primary, .. } if primary == name))
+            };
+            if self.world.seats.values().any(follows_it) {
+                continue;
+            }
             if let Some(seat) = self
                 .world
                 .seats

@@ -15,8 +15,7 @@ use crate::consensus::Format;
 use crate::engine::internals::{Duty, Order};
 use crate::names::{ClusterKey, Epoch, Revision};
 use crate::plan::journal::Moment;
-use crate::plan::record::Change;
-use crate::plan::record::{Broker, Phase};
+use crate::plan::record::{Broker, Change, Phase, Transition};
 use crate::plan::{self, Load, Presence, Record, Report, Secrets, Situation};
 use crate::simulation::dice::Dice;
 
@@ -394,6 +393,15 @@ impl World {
         {
             let log = self.ledger.archives[&point.timeline][..point.revision as usize].to_vec();
             self.ledger.begin_restored(replication.timeline, &log);
+        }
+        // An engine that is founded again has never given out a password.
+        let is_closed = |it: &Record| it.fleet().is_some_and(|it| !it.is_open());
+        if let Some(replication) = record.replication()
+            && matches!(replication.transition, Some(Transition::Founding { .. }))
+            && self.record.as_deref().is_some_and(is_closed)
+            && is_closed(&record)
+        {
+            self.ledger.accept_loss(replication.timeline);
         }
         self.revision.index += 1;
         self.record = Some(record.into());

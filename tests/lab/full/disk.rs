@@ -147,7 +147,7 @@ impl Disk<'_> {
     }
 
     fn containerd(&self) -> Result<String> {
-        let has_plugins = |folder: &&str| Path::new(folder).join("bridge").exists();
+        let has_plugins = |folder: &&str| Path::new(folder).join("ptp").exists();
         let plugins = ["/usr/lib/cni", "/opt/cni/bin"]
             .into_iter()
             .find(has_plugins);
@@ -166,14 +166,14 @@ cni = {{ bin_dir = "{plugins}", conf_dir = {networks:?} }}
         ))
     }
 
+    /// On a bridge, Services would need `br_netfilter`, which a stock kernel does not load by itself.
     fn pod_network(&self) -> Value {
-        let bridge = json!({
-            "type": "bridge",
-            "isDefaultGateway": true,
-            "hairpinMode": true,
-            "ipam": {"type": "host-local", "subnet": format!("10.244.{}.0/24", self.number)},
+        let subnet = format!("10.244.{}.0/24", self.number);
+        let routed = json!({
+        "type": "ptp",
+        "ipam": {"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}]},
         });
-        json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [bridge]})
+        json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [routed]})
     }
 
     /// It forwards nothing, so a name outside the cluster fails at once.

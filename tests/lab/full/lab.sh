@@ -64,8 +64,7 @@ IP
     for other in $(seq "${#members[@]}"); do
       ((other == n)) || ip -netns "$lab-$member" route add "10.244.$other.0/24" via "10.200.0.$other"
     done
-    inside "$lab-$member" sysctl --quiet --ignore net.ipv4.ip_forward=1 \
-      net.bridge.bridge-nf-call-iptables=1
+    inside "$lab-$member" sysctl --quiet net.ipv4.ip_forward=1
   done
 }
 
@@ -75,7 +74,7 @@ join_cgroups() {
   if [[ -e /sys/fs/cgroup/cgroup.controllers ]]; then
     # Version 2 gives no controller to the children of a group with processes in it, as ours is.
     parents=(/sys/fs/cgroup)
-    for controllers in cpu cpuset memory pids; do
+    for controllers in cpu cpuset io memory pids; do
       echo "+$controllers" >/sys/fs/cgroup/cgroup.subtree_control
     done
   else

@@ -84,10 +84,15 @@ impl Lab {
 
     /// Three healthy clusters that have this namespace, and the images.
     pub async fn bare_world(&self, namespace: &str) -> Result<World> {
+        self.bare_world_of(&MEMBERS, namespace).await
+    }
+
+    /// The same with only the first few of [`MEMBERS`].
+    pub async fn bare_world_of(&self, members: &[&str], namespace: &str) -> Result<World> {
         let site = Site::current()?;
         let new = !site.dir().join(MEMBERS[0]).exists();
         let mut nodes = Vec::new();
-        for (number, member) in (1..).zip(MEMBERS) {
+        for (number, member) in (1..).zip(members) {
             let dir = &site.dir().join(member);
             let disk = Disk {
                 dir,
@@ -166,7 +171,7 @@ impl World {
             for (node, page) in self.nodes.iter().zip(&pages) {
                 let voters = page.raft("voters")?;
                 ensure!(
-                    voters == MEMBERS.len() as f64,
+                    voters == self.nodes.len() as f64,
                     "{} counts {voters} voters",
                     node.name
                 );

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::{EtcdClient, MEMBERS, Node, World};
+use super::{EtcdClient, Node, World};
 use crate::lab::{PATIENCE, Result, eventually, is_in_state};
 
 /// A StretchCluster in the test's namespace.
@@ -21,7 +21,8 @@ pub struct Stretch<'a> {
 impl World {
     /// An etcd with one broker in each member, not yet applied.
     pub fn etcd(&self, name: &str) -> Stretch<'_> {
-        let pools = MEMBERS.map(|member| json!({"name": member, "member": member, "replicas": 1}));
+        let pool = |node: &Node| json!({"name": *node.name, "member": *node.name, "replicas": 1});
+        let pools = Vec::from_iter(self.nodes.iter().map(pool));
         Stretch {
             name: name.into(),
             spec: json!({

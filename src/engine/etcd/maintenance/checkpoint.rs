@@ -29,7 +29,10 @@ pub fn want(survey: &Survey<'_>) -> Option<Want<'static>> {
         .entries_since_change
         .filter(|_| survey.now.has_newest_format())?;
     let running = Vec::from_iter(survey.brokers.iter().filter_map(|broker| {
-        let template = survey.fleet.templates.get(broker.last_template()?)?;
+        // A pod that was made while its member was unseen may have a template that is forgotten.
+        let template = [broker.last_template()?, &broker.pool.template]
+            .into_iter()
+            .find_map(|digest| survey.fleet.templates.get(digest))?;
         Some((
             Version::parse(broker.last_seen?.version.as_deref()?),
             &template.config,

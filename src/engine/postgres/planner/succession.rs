@@ -59,6 +59,13 @@ impl<'s, 'a> Draft<'s, 'a> {
             .filter(|_| survey.fleet.group_recovery.is_none());
         let why = match orphans {
             _ if has_given_up => "it could not be promoted".to_owned(),
+            // Its volume may come back from a snapshot, and would then feed the standbys other WAL on this timeline.
+            _ if primary.phase == Phase::Lost
+                && survey.fleet.is_open()
+                && survey.fleet.group_recovery.is_none() =>
+            {
+                "it has lost its data".to_owned()
+            }
             Some(orphans) => format!("{} cannot reach it", list(orphans)),
             None => {
                 self.next.damping.due = None;
