@@ -77,8 +77,11 @@ lint: ## Check formatting, Clippy, rustdoc, shell, workflows, Lua, the chart, an
 	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --lib
 	tests/wrapper-alone.sh
 
+# Unpacked, the relocations are 2 MiB that every process reads as it starts. A glibc before 2.36 would not apply packed ones.
+PACKED = $(shell getconf GNU_LIBC_VERSION | awk -F '[ .]' '$$3 >= 36 { print "-C link-arg=-Wl,-z,pack-relative-relocs" }')
+
 binary: ## Build the static release binary
-	RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target $(HOST)
+	RUSTFLAGS="-C target-feature=+crt-static $(PACKED)" cargo build --release --locked --target $(HOST)
 
 install: binary ## Put that binary in PREFIX/bin, which is Cargo's by default
 	install -D $(BINARY) $(PREFIX)/bin/stretchplane

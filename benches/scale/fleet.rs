@@ -12,6 +12,7 @@ use crate::MEMBERS;
 use crate::lab::{Group, Member, PATIENCE, Result, condition, eventually};
 
 pub const NAMESPACE: &str = "data";
+pub const VERSION: &str = "3.6.11";
 const AT_ONCE: usize = 4;
 pub const DEADLINE: Duration = Duration::from_secs(1800);
 
@@ -32,7 +33,7 @@ pub fn ordinary() -> Value {
     let pools = MEMBERS.map(|member| json!({"name": member, "member": member, "replicas": 1}));
     json!({
         "engine": "etcd",
-        "image": "etcd:v3.6.11",
+        "image": format!("etcd:v{VERSION}"),
         "pools": pools,
         // No pod runs here, and the deadline must not pass while we measure.
         "progressDeadlineSeconds": 86_400,

@@ -6,6 +6,7 @@
 #[path = "../../tests/lab/mod.rs"]
 pub mod lab;
 
+mod answers;
 mod brokers;
 mod fleet;
 mod gauges;

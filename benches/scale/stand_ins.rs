@@ -1,18 +1,23 @@
-//! Lets one real etcd of three members answer for every StretchCluster.
+//! Stands in for 3,000 brokers and 1,000 agents, which one machine cannot run.
 //!
-//! Each pod gets an address of its own, at which we end TLS with that broker's certificate, and pass
-//! the calls on to the etcd that stands in for its member. In the answers, the names of the three
-//! become the names of that StretchCluster's brokers.
+//! Each pod gets an address of its own, at which we end TLS with that pod's certificate. So a replica has
+//! as many connections, and makes as many calls, as it would for real.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::Method;
+use http::{HeaderMap, Method, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -21,23 +26,22 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::MEMBERS;
+use crate::answers::{self, Engine};
 use crate::fleet::NAMESPACE;
-use crate::lab::monitoring::items;
-use crate::lab::{self, Cluster, Lab, Result, free_address, tools};
+use crate::lab::{self, Cluster, Result, tools};
 
 /// An EndpointSlice takes no loopback address, so the pods have these, in a network of our own.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 250, 0, 1);
 const ADDRESSES: &str = "10.250.0.0/16";
-const CLIENT_PORT: u16 = 2379;
-/// How the real members' peer URLs begin. It is as long as `https://orders-0001`, so that one can
-/// take the other's place in a message whose lengths are already written.
-const PLACEHOLDER: &str = "unix://orders-anyof";
+const BROKER_PORT: u16 = 2379;
+const AGENT_PORT: u16 = 8090;
+/// A gRPC message begins with a flag and its length.
+const GRPC_PREFIX_BYTES: usize = 5;
 
 pub fn enter_network() -> Result {
     lab::full::enter_network().map_err(|obstacle| anyhow!("{obstacle:?}"))?;
@@ -48,53 +52,37 @@ pub fn enter_network() -> Result {
 }
 
 pub struct StandIns {
-    /// The client port of each member's etcd.
-    etcds: HashMap<&'static str, SocketAddr>,
+    engines: Mutex<HashMap<String, Arc<Mutex<Engine>>>>,
     pods: Pods,
-    _server: AbortOnDropHandle<()>,
+    _servers: Vec<AbortOnDropHandle<()>>,
 }
 
-type Pods = Arc<Mutex<HashMap<IpAddr, Pod>>>;
+type Pods = Arc<Mutex<HashMap<IpAddr, (TlsAcceptor, Role)>>>;
 
 #[derive(Clone)]
-struct Pod {
-    tls: TlsAcceptor,
-    etcd: SocketAddr,
-    /// What takes the placeholder's place.
-    prefix: String,
+enum Role {
+    Broker { id: u64, engine: Arc<Mutex<Engine>> },
+    Agent,
 }
 
 impl StandIns {
-    pub async fn start(lab: &Lab) -> Result<Self> {
-        // Each pod takes two sockets here.
+    pub async fn start() -> Result<Self> {
         let mut open_files = getrlimit(Resource::Nofile);
         open_files.current = open_files.maximum;
         setrlimit(Resource::Nofile, open_files)?;
 
-        let peer_url = |member| format!("{PLACEHOLDER}-{member}-0.{NAMESPACE}.svc:2380");
-        let all = MEMBERS.map(|member| format!("{member}={}", peer_url(member)));
-        let mut etcds = HashMap::new();
-        for member in MEMBERS {
-            let (address, mut etcd) = (free_address()?, lab.tool("etcd")?);
-            etcd.current_dir(lab.dir()).args([
-                format!("--name={member}"),
-                format!("--listen-client-urls=http://{address}"),
-                format!("--advertise-client-urls=http://{address}"),
-                format!("--listen-peer-urls={}", peer_url(member)),
-                format!("--initial-advertise-peer-urls={}", peer_url(member)),
-                format!("--initial-cluster={}", all.join(",")),
-                // An election among these three would be one in every StretchCluster at once.
-                "--election-timeout=5000".to_owned(),
-            ]);
-            lab.spawn(&format!("{member}-stand-in"), &mut etcd)?;
-            etcds.insert(member, address);
+        let (pods, mut servers) = (Pods::default(), Vec::new());
+        for port in [BROKER_PORT, AGENT_PORT] {
+            let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
+            servers.push(AbortOnDropHandle::new(tokio::spawn(serve(
+                listener,
+                pods.clone(),
+            ))));
         }
-        let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, CLIENT_PORT)).await?;
-        let pods = Pods::default();
         Ok(Self {
-            etcds,
-            _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, pods.clone()))),
+            engines: Mutex::default(),
             pods,
+            _servers: servers,
         })
     }
 
@@ -105,7 +93,7 @@ impl StandIns {
         loop {
             tokio::time::sleep(Duration::from_secs(2)).await;
             let pods = cluster.request(Method::GET, &pending, None).await?;
-            stream::iter(items(&pods["items"]))
+            stream::iter(pods["items"].as_array().into_iter().flatten())
                 .map(|pod| self.run(cluster, pod))
                 .buffer_unordered(4)
                 .try_collect::<()>()
@@ -117,11 +105,19 @@ impl StandIns {
         let name = pod["metadata"]["name"].as_str().context("it has a name")?;
         let owner = pod["metadata"]["labels"]["stretchplane.dev/cluster"].as_str();
         let owner = owner.context("it has no StretchCluster")?;
-        let credentials = format!("{owner}-{}-credentials", cluster.name);
-        let stand_in = Pod {
-            tls: acceptor(&cluster.get("secrets", NAMESPACE, &credentials).await?)?,
-            etcd: self.etcds[&*cluster.name],
-            prefix: format!("https://{owner}"),
+        let secret = async |owner, holder| {
+            let name = format!("{owner}-{}-{holder}", cluster.name);
+            cluster.get("secrets", NAMESPACE, &name).await
+        };
+        let stand_in = match owner.strip_suffix(".agent") {
+            Some(owner) => (
+                acceptor(&secret(owner, "agent").await?, "peer", "http/1.1")?,
+                Role::Agent,
+            ),
+            None => (
+                acceptor(&secret(owner, "credentials").await?, "tls", "h2")?,
+                self.broker(owner, &cluster.name)?,
+            ),
         };
         let address = {
             let mut pods = self.pods.lock();
@@ -135,64 +131,97 @@ impl StandIns {
             "podIPs": [{"ip": address}],
             "conditions": [{"type": "Ready", "status": "True"}],
             "containerStatuses": [{
-                "name": "broker", "image": "etcd", "imageID": "", "restartCount": 0,
-                "ready": true, "state": {"running": {}},
+                "name": pod["spec"]["containers"][0]["name"], "image": "any", "imageID": "",
+                "restartCount": 0, "ready": true, "state": {"running": {}},
             }],
         }});
         let name = format!("{name}/status");
         cluster.patch("pods", NAMESPACE, &name, &status).await?;
         Ok(())
     }
+
+    fn broker(&self, owner: &str, member: &str) -> Result<Role> {
+        let (id, _) = (1..)
+            .zip(MEMBERS)
+            .find(|(_, it)| *it == member)
+            .context("no such member")?;
+        let mut engines = self.engines.lock();
+        let engine = engines
+            .entry(owner.to_owned())
+            .or_insert_with(|| Mutex::new(Engine::new(owner)).into());
+        Ok(Role::Broker {
+            id,
+            engine: engine.clone(),
+        })
+    }
 }
 
-fn acceptor(secret: &Value) -> Result<TlsAcceptor> {
-    let held = |key: &str| serde_json::from_value::<ByteString>(secret["data"][key].clone());
-    let certificate = CertificateDer::from_pem_slice(&held("tls.crt")?.0)?;
-    let key = PrivateKeyDer::from_pem_slice(&held("tls.key")?.0)?;
+fn acceptor(secret: &Value, stem: &str, protocol: &str) -> Result<TlsAcceptor> {
+    let held =
+        |end| serde_json::from_value::<ByteString>(secret["data"][format!("{stem}.{end}")].clone());
+    let certificate = CertificateDer::from_pem_slice(&held("crt")?.0)?;
+    let key = PrivateKeyDer::from_pem_slice(&held("key")?.0)?;
     let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![certificate], key)?;
-    config.alpn_protocols = vec![b"h2".into()];
+    config.alpn_protocols = vec![protocol.into()];
     Ok(Arc::new(config).into())
 }
 
 async fn serve(listener: TcpListener, pods: Pods) {
     while let Ok((caller, _)) = listener.accept().await {
         let dialled = caller.local_addr().map(|address| address.ip());
-        if let Some(pod) = dialled.ok().and_then(|it| pods.lock().get(&it).cloned()) {
-            tokio::spawn(pod.pass_on(caller));
+        if let Some((tls, role)) = dialled.ok().and_then(|it| pods.lock().get(&it).cloned()) {
+            tokio::spawn(talk(caller, tls, role));
         }
     }
 }
 
-impl Pod {
-    async fn pass_on(self, caller: TcpStream) -> std::io::Result<()> {
-        let mut etcd = TcpStream::connect(self.etcd).await?;
-        caller.set_nodelay(true)?;
-        etcd.set_nodelay(true)?;
-        let mut caller = self.tls.accept(caller).await?;
-        let (mut calls, mut answers) = ([0; 4096], [0; 4096]);
-        loop {
-            tokio::select! {
-                read = caller.read(&mut calls) => match read? {
-                    0 => return Ok(()),
-                    length => etcd.write_all(&calls[..length]).await?,
-                },
-                read = etcd.read(&mut answers) => match read? {
-                    0 => return Ok(()),
-                    length => caller.write_all(self.rename(&mut answers[..length])).await?,
-                },
-            }
+async fn talk(caller: TcpStream, tls: TlsAcceptor, role: Role) -> Result {
+    caller.set_nodelay(true)?;
+    let caller = TokioIo::new(tls.accept(caller).await?);
+    match role {
+        Role::Agent => {
+            let service = service_fn(async |request: Request<Incoming>| {
+                request.collect().await?;
+                anyhow::Ok(Response::new(answers::of_an_agent()))
+            });
+            http1::Builder::new()
+                .serve_connection(caller, service)
+                .await?;
+        }
+        Role::Broker { id, engine } => {
+            let service = service_fn(move |request| call(id, engine.clone(), request));
+            http2::Builder::new(TokioExecutor::new())
+                .serve_connection(caller, service)
+                .await?;
         }
     }
+    Ok(())
+}
 
-    /// A list of members is small and is sent in one piece, so no name lies across two reads.
-    fn rename<'a>(&self, answer: &'a mut [u8]) -> &'a [u8] {
-        let is_placeholder = |bytes: &[u8]| bytes == PLACEHOLDER.as_bytes();
-        while let Some(at) = answer.windows(PLACEHOLDER.len()).position(is_placeholder) {
-            answer[at..][..PLACEHOLDER.len()].copy_from_slice(self.prefix.as_bytes());
-        }
-        answer
-    }
+async fn call(
+    id: u64,
+    engine: Arc<Mutex<Engine>>,
+    request: Request<Incoming>,
+) -> Result<Response<impl Body<Data = Bytes, Error = std::convert::Infallible>>> {
+    let (head, body) = request.into_parts();
+    let method = head.uri.path().rsplit('/').next().unwrap_or_default();
+    let body = body.collect().await?.to_bytes();
+    let message = body.get(GRPC_PREFIX_BYTES..).context("it has no message")?;
+    let answer = engine.lock().answer(id, method, message);
+    let answer = answer.inspect_err(|error| eprintln!("{error:#}"))?;
+
+    let framed = [
+        &[0][..],
+        &u32::try_from(answer.len())?.to_be_bytes(),
+        &answer,
+    ]
+    .concat();
+    let trailers = HeaderMap::from_iter([("grpc-status".parse()?, 0.into())]);
+    let body = Full::new(Bytes::from(framed)).with_trailers(std::future::ready(Some(Ok(trailers))));
+    Ok(Response::builder()
+        .header("content-type", "application/grpc")
+        .body(body)?)
 }

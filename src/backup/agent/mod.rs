@@ -17,7 +17,8 @@ pub mod volume;
 
 pub use exit::Exit;
 pub use protocol::{
-    Ask, Found, Line, Lookup, PORT, SERVER_NAME, Standing, Verifier, VerifierState, plain_http,
+    Ask, Caller, Found, Line, Lookup, PORT, SERVER_NAME, Standing, Verifier, VerifierState,
+    plain_http,
 };
 pub use runner::{PROGRAMS_SOCKET, run_program, serve_programs};
 pub use server::Shared;

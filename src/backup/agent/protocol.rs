@@ -96,9 +96,17 @@ impl Line {
         }
     }
 
-    fn request(&self) -> anyhow::Result<reqwest::RequestBuilder> {
+    pub fn caller(&self) -> anyhow::Result<Caller> {
+        let caller = |client, url| Caller {
+            client,
+            url,
+            token: self.token.clone(),
+        };
         let Some(authority) = &self.authority else {
-            return Ok(plain_http()?.post(format!("http://{}/", self.address)));
+            return Ok(caller(
+                plain_http()?.clone(),
+                format!("http://{}/", self.address),
+            ));
         };
         let own = operators_certificate(&open_authority(authority)?)?;
         let client = reqwest::Client::builder()
@@ -111,13 +119,29 @@ impl Line {
             .identity(reqwest::Identity::from_pem(
                 (own.certificate_pem + &own.key_pem).as_bytes(),
             )?);
-        Ok(client
-            .build()?
-            .post(format!("https://{SERVER_NAME}:{PORT}/")))
+        Ok(caller(
+            client.build()?,
+            format!("https://{SERVER_NAME}:{PORT}/"),
+        ))
     }
+
+    pub async fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> anyhow::Result<T> {
+        self.caller()?.ask(ask).await
+    }
+}
+
+/// Keeps its connection between questions. A certificate and a handshake cost many times what a question does.
+pub struct Caller {
+    client: reqwest::Client,
+    url: String,
+    token: String,
+}
+
+impl Caller {
     pub async fn ask<T: DeserializeOwned>(&self, ask: &Ask) -> anyhow::Result<T> {
         let request = self
-            .request()?
+            .client
+            .post(&self.url)
             .bearer_auth(&self.token)
             .body(serde_json::to_vec(ask)?);
         let answer = async {

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture};
 use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -35,7 +35,9 @@ use crate::transport::Newest;
 /// Each lists the store, and any viewer can begin one. The oldest gives way.
 const MOST_LOOKUPS: usize = 4;
 const MOST_CONNECTIONS: usize = 32;
-const TIME_FOR_A_REQUEST: Duration = Duration::from_secs(10);
+const TIME_FOR_A_HANDSHAKE: Duration = Duration::from_secs(10);
+/// The operator asks more often than this.
+const TIME_IDLE: Duration = Duration::from_secs(20);
 const TIME_TO_HURRY: Duration = Duration::from_millis(1500);
 
 /// What an archiver's tasks share.
@@ -54,7 +56,7 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> std::io::Resul
     loop {
         tokio::select! {
         accepted = listener.accept() => {
-        let talk = timeout(TIME_FOR_A_REQUEST, talk(shared.clone(), accepted?.0));
+        let talk = talk(shared.clone(), accepted?.0);
         // What goes wrong there is the caller's to report.
         open.add(connections.spawn(talk.map(drop)));
         }
@@ -65,13 +67,17 @@ pub async fn serve(shared: Arc<Shared>, listener: TcpListener) -> std::io::Resul
 
 async fn talk(shared: Arc<Shared>, socket: TcpStream) -> anyhow::Result<()> {
     let stream = match shared.setup.server_tls()? {
-        Some(config) => Either::Right(TlsAcceptor::from(Arc::new(config)).accept(socket).await?),
+        Some(config) => {
+            let handshake = TlsAcceptor::from(Arc::new(config)).accept(socket);
+            Either::Right(timeout(TIME_FOR_A_HANDSHAKE, handshake).await??)
+        }
         None => Either::Left(socket),
     };
     let routes = Router::new().route("/", axum::routing::post(answer));
     let service = TowerToHyperService::new(routes.with_state(shared));
     Ok(http1::Builder::new()
-        .keep_alive(false)
+        .timer(TokioTimer::new())
+        .header_read_timeout(TIME_IDLE)
         .serve_connection(TokioIo::new(stream), service)
         .await?)
 }

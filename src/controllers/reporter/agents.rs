@@ -14,13 +14,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::agent_pod::AgentPod;
 use super::verifications::Wish;
 use crate::api::{Digest, Reason, Store, Verdict};
-use crate::backup::agent::{self, Ask, Line, Standing, Verifier};
+use crate::backup::agent::{self, Ask, Caller, Line, Standing, Verifier};
 use crate::cluster::Cache;
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Archiving, Record, Report};
 use crate::render::agent::{ARCHIVE, JOB, SEED, VERIFY};
 
-const ASK_AT_REST: Duration = Duration::from_secs(2);
+const ASK_AT_REST: Duration = Duration::from_secs(4);
+/// While the backups are not as they should be.
+const ASK_IN_TROUBLE: Duration = Duration::from_secs(2);
 /// While an agent starts, or a person waits for a snapshot.
 const ASK_EAGERLY: Duration = Duration::from_millis(200);
 const EAGER_FOR: Duration = Duration::from_secs(30);
@@ -192,6 +194,7 @@ async fn keep_asking(
                 .is_none_or(|(order, _)| *order != it.0)
         });
         news.wish.take_if(|_| news.archiving.is_none());
+        let mut caller = None;
         loop {
             if Instant::now() >= look_at {
                 let are_there = look_for(&secrets, &brief.secrets, &mut news).await;
@@ -204,7 +207,7 @@ async fn keep_asking(
             }
             if let Some((order, line)) = &brief.archiver {
                 let (asked, verifier) = (brief.asked, brief.verifier.clone());
-                let answer = match line.ask(&Ask::Status { asked, verifier }).await {
+                let answer = match ask(line, &mut caller, &Ask::Status { asked, verifier }).await {
                     Ok(Standing {
                         archiving,
                         verification,
@@ -231,7 +234,7 @@ async fn keep_asking(
                 (None, _) => look_at - Instant::now(),
                 (_, Some(it)) if is_settled(&it.1) => ASK_AT_REST,
                 _ if briefed.elapsed() < EAGER_FOR => ASK_EAGERLY,
-                _ => ASK_AT_REST,
+                _ => ASK_IN_TROUBLE,
             };
             tokio::select! {
                 changed = briefs.changed() => if changed.is_ok() { break } else { return },
@@ -239,6 +242,14 @@ async fn keep_asking(
             }
         }
     }
+}
+
+/// After a failure it begins anew, so a certificate that has expired is replaced.
+async fn ask(line: &Line, kept: &mut Option<Caller>, ask: &Ask) -> anyhow::Result<Standing> {
+    let caller = kept.take().map_or_else(|| line.caller(), Ok)?;
+    let standing = caller.ask(ask).await?;
+    *kept = Some(caller);
+    Ok(standing)
 }
 
 /// Says whether all are there. Only their metadata is read, so the keys never reach the operator.

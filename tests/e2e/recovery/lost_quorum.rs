@@ -1,6 +1,9 @@
 //! Backups when their member is lost, and `recover` when a majority is.
 
+use std::time::Instant;
+
 use anyhow::ensure;
+use serde_json::json;
 
 use super::{archived, assignee, backed_up, says, tells};
 use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
@@ -8,7 +11,8 @@ use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
 pub fn tests() -> Vec<Test> {
     lab::tests![
         backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down,
-        a_recovered_group_adopts_a_restore_that_it_has_missed
+        a_recovered_group_adopts_a_restore_that_it_has_missed,
+        a_running_kubernetes_writes_again_after_a_recovery,
     ]
 }
 
@@ -141,4 +145,45 @@ async fn a_recovered_group_adopts_a_restore_that_it_has_missed(lab: Lab) -> Resu
     let client = orders.client(east).await?.only("east")?;
     assert_eq!(client.get("order").await?, "shipped");
     Ok(())
+}
+
+async fn a_running_kubernetes_writes_again_after_a_recovery(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let (east, orders) = (&world["east"], world.etcd("orders"));
+    orders.apply(east).await?;
+    orders.ready().await?;
+    let tenant = orders.client(east).await?.api_server().await?;
+    let write = async || {
+        let map = json!({"metadata": {"generateName": "order-"}});
+        tokio::time::timeout(PATIENCE / 30, tenant.create("configmaps", "default", &map)).await?
+    };
+    let before = eventually("a write", PATIENCE, write).await?;
+
+    world.isolate(east).await?;
+    let recover = "recover orders --yes --lost north west";
+    eventually("east to miss its leader", PATIENCE, async || {
+        says(&orders, east, recover, 1, "member recover").await
+    })
+    .await?;
+    says(
+        &orders,
+        east,
+        "member recover --yes",
+        0,
+        "stretchplane recover",
+    )
+    .await?;
+    eventually("a recovery", PATIENCE * 2, async || {
+        says(&orders, east, recover, 0, "serves again").await
+    })
+    .await?;
+    let recovered = Instant::now();
+    eventually("a write", PATIENCE * 3, write).await?;
+    eprint!("[it writes after {:.1?}] ", recovered.elapsed());
+    let name = before["metadata"]["name"].as_str().unwrap_or_default();
+    tenant.get("configmaps", "default", name).await?;
+
+    world.heal().await?;
+    world.settled().await?;
+    orders.ready().await.map(drop)
 }
