@@ -20,6 +20,10 @@ pub enum Refusal {
     BeingFounded,
     #[error("a restore is under way; wait for it, or call it off with `restore --cancel`")]
     UnderWay,
+    #[error(
+        "this group has yet to hear from {0} since `member recover`; if it is lost for good, take its pools out of the spec"
+    )]
+    Unheard(MemberName),
     #[error("no restore is under way")]
     NoRestore,
     #[error("the new engine has been started, so it is too late; run `restore --undo` instead")]

@@ -15,6 +15,12 @@ impl Case<'_> {
             .ok_or(Refusal::NotOpen)?
             .clone();
         require(!self.spec.is_paused(), Refusal::Paused)?;
+        // No broker could be restarted for it, and it would keep this group from taking the old one's brokers in.
+        if let (Some(member), Rotate::Authorities | Rotate::DropOld(_)) =
+            (self.fleet.awaited_member(), rotate)
+        {
+            return Err(Refusal::Unheard(member.clone()));
+        }
         let rotation = &mut engine.secrets.rotation;
         let command = match rotate {
             Rotate::Client(name) => {

@@ -78,7 +78,8 @@ impl Report {
     /// What the member's shared Secret says, if an earlier group wrote that and the record lacks it.
     pub fn missed_by(&self, record: &Record) -> Option<(Revision, &Engine)> {
         let (written, engine) = self.holdings.earlier_engine.as_ref()?;
-        record.has_missed(*written).then_some((*written, engine))
+        // That of a member with no pool has no keys, and taking it in would lose ours.
+        (record.has_missed(*written) && !engine.secrets.are_absent()).then_some((*written, engine))
     }
 
     /// Whether the member has the Secrets that it takes to use that store, if that is known yet.

@@ -394,7 +394,7 @@ impl World {
             let log = self.ledger.archives[&point.timeline][..point.revision as usize].to_vec();
             self.ledger.begin_restored(replication.timeline, &log);
         }
-        // An engine that is founded again has never given out a password.
+        // An engine that is founded again has never given out a password, nor had an agent.
         let is_closed = |it: &Record| it.fleet().is_some_and(|it| !it.is_open());
         if let Some(replication) = record.replication()
             && matches!(replication.transition, Some(Transition::Founding { .. }))
@@ -402,6 +402,7 @@ impl World {
             && is_closed(&record)
         {
             self.ledger.accept_loss(replication.timeline);
+            self.ledger.archives.clear();
         }
         self.revision.index += 1;
         self.record = Some(record.into());
