@@ -14,6 +14,7 @@ use crate::MEMBERS;
 use crate::fleet::{NAMESPACE, VERSION};
 use crate::lab::Result;
 
+#[allow(dead_code, reason = "an operator at rest uses few of the messages")]
 mod etcd {
     tonic::include_proto!("etcdserverpb");
 }

@@ -41,15 +41,20 @@ async fn the_examples_apply_and_every_field_is_described(lab: Lab) -> Result {
     let health = lab.argo_health(&[unseen]).await?;
     ensure!(health[0].starts_with("Progressing"), "{health:?}");
 
-    let page = manual::page(PAGE)?;
+    let page = manual::page("reference.md")?;
     let name = "stretchclusters.stretchplane.dev";
     let crd = east.get("customresourcedefinitions", "", name).await?;
     let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
     let spec = &root["spec"];
-    for parent in [spec, &spec["properties"]["podTemplate"], &root["status"]] {
+    for (path, parent) in [
+        ("", spec),
+        ("podTemplate.", &spec["properties"]["podTemplate"]),
+        ("", &root["status"]),
+    ] {
         let fields = parent["properties"].as_object().context("it has fields")?;
         for field in fields.keys() {
-            ensure!(page.contains(&format!("`{field}")), "{PAGE} lacks {field}");
+            let row = format!("| `{path}{field}` |");
+            ensure!(page.contains(&row), "reference.md lacks {row}");
         }
     }
     Ok(())
