@@ -24,6 +24,8 @@ impl World {
     }
 
     pub fn try_eviction(&mut self, index: usize) {
+        // One that has come back, and fails again later, is no longer down by an eviction.
+        self.ledger.evicted.retain(|it| !self.engine.is_ready(it));
         let member = &self.members[index];
         let mut pods = member.pods.iter();
         let Some((name, _)) =
@@ -44,7 +46,7 @@ impl World {
             let is_wanted = Vec::from_iter(self.wanted_brokers());
             self.ledger
                 .evicted
-                .retain(|it| !self.engine.is_ready(it) && (has_pod(it) || is_wanted.contains(it)));
+                .retain(|it| has_pod(it) || is_wanted.contains(it));
             let down = &self.ledger.evicted;
             assert!(
                 down.is_empty() || self.ledger.has_run_the_release,
