@@ -24,6 +24,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 use tokio_util::task::AbortOnDropHandle;
+use tower::timeout::Timeout;
 
 use super::progress::Progress;
 use super::protocol::{Ask, Found, LOOKUP_TIME, Lookup};
@@ -35,7 +36,7 @@ use crate::transport::Newest;
 /// Each lists the store, and any viewer can begin one. The oldest gives way.
 const MOST_LOOKUPS: usize = 4;
 const MOST_CONNECTIONS: usize = 32;
-const TIME_FOR_A_HANDSHAKE: Duration = Duration::from_secs(10);
+const TIME_FOR_A_REQUEST: Duration = Duration::from_secs(10);
 /// The operator asks more often than this.
 const TIME_IDLE: Duration = Duration::from_secs(20);
 const TIME_TO_HURRY: Duration = Duration::from_millis(1500);
@@ -69,12 +70,13 @@ async fn talk(shared: Arc<Shared>, socket: TcpStream) -> anyhow::Result<()> {
     let stream = match shared.setup.server_tls()? {
         Some(config) => {
             let handshake = TlsAcceptor::from(Arc::new(config)).accept(socket);
-            Either::Right(timeout(TIME_FOR_A_HANDSHAKE, handshake).await??)
+            Either::Right(timeout(TIME_FOR_A_REQUEST, handshake).await??)
         }
         None => Either::Left(socket),
     };
     let routes = Router::new().route("/", axum::routing::post(answer));
-    let service = TowerToHyperService::new(routes.with_state(shared));
+    let service =
+        TowerToHyperService::new(Timeout::new(routes.with_state(shared), TIME_FOR_A_REQUEST));
     Ok(http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(TIME_IDLE)
