@@ -33,6 +33,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::MEMBERS;
 use crate::answers::{self, Engine};
 use crate::fleet::NAMESPACE;
+use crate::lab::monitoring::items;
 use crate::lab::{self, Cluster, Result, tools};
 
 /// An EndpointSlice takes no loopback address, so the pods have these, in a network of our own.
@@ -93,7 +94,7 @@ impl StandIns {
         loop {
             tokio::time::sleep(Duration::from_secs(2)).await;
             let pods = cluster.request(Method::GET, &pending, None).await?;
-            stream::iter(pods["items"].as_array().into_iter().flatten())
+            stream::iter(items(&pods["items"]))
                 .map(|pod| self.run(cluster, pod))
                 .buffer_unordered(4)
                 .try_collect::<()>()

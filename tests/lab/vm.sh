@@ -14,7 +14,7 @@ results=$(mktemp -d "$repository/target/lab/vm-XXXX")
 
 cp "$vm/bin/busybox" "$work/initramfs/bin/"
 ln -s busybox "$work/initramfs/bin/modprobe"
-cp -R --link "$vm/lib/modules" "$work/initramfs/lib/" 2>/dev/null || cp -R "$vm/lib/modules" "$work/initramfs/lib/"
+cp -R "$vm/lib/modules" "$work/initramfs/lib/"
 
 cat >"$work/initramfs/init" <<INIT
 #!/bin/busybox sh

@@ -84,6 +84,7 @@ impl Situation<'_> {
         }
         now
     }
+
     pub fn moment(&self) -> Moment {
         let Self { read, time, .. } = *self;
         Moment { read, time }

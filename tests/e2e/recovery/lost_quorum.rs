@@ -6,6 +6,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use super::{archived, assignee, backed_up, says, tells};
+use crate::lab::full::{Node, Stretch};
 use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
 
 pub fn tests() -> Vec<Test> {
@@ -48,18 +49,8 @@ async fn backups_move_and_one_survivor_goes_on_and_the_old_majority_stands_down(
         .put("order", "written where nobody will look")
         .await?;
     let recover = "recover orders --yes";
-    eventually("east to miss its leader", PATIENCE, async || {
-        says(&orders, east, recover, 1, "member recover").await
-    })
-    .await?;
-    says(
-        &orders,
-        east,
-        "member recover --yes",
-        0,
-        "stretchplane recover",
-    )
-    .await?;
+    until_leaderless(&orders, east, recover).await?;
+    recover_group(&orders, east).await?;
     eventually("east to miss the others", PATIENCE, async || {
         says(&orders, east, recover, 1, "--lost north west").await
     })
@@ -129,14 +120,7 @@ async fn a_recovered_group_adopts_a_restore_that_it_has_missed(lab: Lab) -> Resu
         says(&orders, west, restore, 0, "and serves").await
     })
     .await?;
-    says(
-        &orders,
-        east,
-        "member recover --yes",
-        0,
-        "stretchplane recover",
-    )
-    .await?;
+    recover_group(&orders, east).await?;
     world.heal().await?;
     world.settled().await?;
     client.put("order", "shipped").await?;
@@ -161,18 +145,8 @@ async fn a_running_kubernetes_writes_again_after_a_recovery(lab: Lab) -> Result 
 
     world.isolate(east).await?;
     let recover = "recover orders --yes --lost north west";
-    eventually("east to miss its leader", PATIENCE, async || {
-        says(&orders, east, recover, 1, "member recover").await
-    })
-    .await?;
-    says(
-        &orders,
-        east,
-        "member recover --yes",
-        0,
-        "stretchplane recover",
-    )
-    .await?;
+    until_leaderless(&orders, east, recover).await?;
+    recover_group(&orders, east).await?;
     eventually("a recovery", PATIENCE * 2, async || {
         says(&orders, east, recover, 0, "serves again").await
     })
@@ -186,4 +160,16 @@ async fn a_running_kubernetes_writes_again_after_a_recovery(lab: Lab) -> Result 
     world.heal().await?;
     world.settled().await?;
     orders.ready().await.map(drop)
+}
+
+/// Waits until that command fails for want of a leader, and names the way out.
+async fn until_leaderless(orders: &Stretch<'_>, node: &Node, command: &str) -> Result {
+    let what = format!("{} to miss its leader", node.name);
+    let is_refused = async || says(orders, node, command, 1, "member recover").await;
+    eventually(&what, PATIENCE, is_refused).await.map(drop)
+}
+
+async fn recover_group(orders: &Stretch<'_>, node: &Node) -> Result {
+    let (command, advice) = ("member recover --yes", "stretchplane recover");
+    says(orders, node, command, 0, advice).await.map(drop)
 }

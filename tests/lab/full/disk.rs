@@ -170,8 +170,8 @@ cni = {{ bin_dir = "{plugins}", conf_dir = {networks:?} }}
     fn pod_network(&self) -> Value {
         let subnet = format!("10.244.{}.0/24", self.number);
         let routed = json!({
-        "type": "ptp",
-        "ipam": {"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}]},
+            "type": "ptp",
+            "ipam": {"type": "host-local", "subnet": subnet, "routes": [{"dst": "0.0.0.0/0"}]},
         });
         json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [routed]})
     }
