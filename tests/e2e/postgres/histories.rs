@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::{WHOLE, founded, moves_from, run, until_archived};
+use super::{WHOLE, founded, kill_primary, moves_from, run, until_archived};
 use crate::lab::full::{Application, Stretch};
 use crate::lab::{self, Lab, Result, S3, Seeder, Test};
 use crate::recovery::assignee;
@@ -160,11 +160,11 @@ async fn take_a_step(
         _ => {
             orders.ready().await?;
             orders.reaches(east, WHOLE).await?;
-            let (home, pod) = orders.primary(east).await?;
+            let (home, _) = orders.primary(east).await?;
             let survivor = world.others(home)[0];
             match kind {
                 13 => drop(run(orders, east, "switchover NAME").await?),
-                14 => home.signal_postmaster(&pod, "KILL").await?,
+                14 => drop(kill_primary(orders, &orders.application(east, None).await?).await?),
                 // The failover discards this, so no restore may have it.
                 _ => {
                     let doomed = orders

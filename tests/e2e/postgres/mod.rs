@@ -7,7 +7,7 @@ mod histories;
 mod moving_in;
 mod recovery;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use serde_json::json;
 
 use crate::lab::full::{Application, Node, Stretch, World};
@@ -73,6 +73,26 @@ async fn moves_from<'a>(orders: &Stretch<'a>, former: &Node, asked: &Node) -> Re
     .await
 }
 
+/// Kills the primary's process, and returns the member that takes over.
+///
+/// A primary that has opened again before busy operators could fail over rightly stays, and is killed once more.
+async fn kill_primary<'a>(orders: &Stretch<'a>, app: &Application) -> Result<&'a Node> {
+    let east = &orders.world["east"];
+    let (former, pod) = orders.primary(east).await?;
+    eventually("another broker to take writes", PATIENCE, async || {
+        let writable = "select current_setting('cluster_name') where not pg_is_in_recovery()";
+        let name = app.query(writable).await?.concat();
+        if pod["metadata"]["name"] == name.as_str() {
+            former.signal_postmaster(&pod, "KILL").await?;
+            bail!("{name} is the primary");
+        }
+        ensure!(!name.is_empty(), "the Service leads to a standby");
+        Ok(())
+    })
+    .await?;
+    moves_from(orders, former, east).await
+}
+
 async fn loses_its_primarys_process_and_then_its_member_and_no_commit(lab: Lab) -> Result {
     let world = lab.world().await?;
     let orders = founded(&world, |_| {}).await?;
@@ -87,9 +107,7 @@ async fn loses_its_primarys_process_and_then_its_member_and_no_commit(lab: Lab) 
     assert_eq!(said.trim(), "app|f|app");
 
     let commits = app.keep_committing().await?;
-    let (first, pod) = orders.primary(east).await?;
-    first.signal_postmaster(&pod, "KILL").await?;
-    let second = moves_from(&orders, first, east).await?;
+    let second = kill_primary(&orders, &app).await?;
     orders.reaches(east, WHOLE).await?;
     let commits = commits.stop().await?;
     println!("[after a kill: {:?}]", commits.longest_gap());

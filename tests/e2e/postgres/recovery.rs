@@ -4,7 +4,7 @@ use anyhow::{Context, ensure};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{WHOLE, founded, moves_from, run, until_archived};
+use super::{WHOLE, founded, kill_primary, run, until_archived};
 use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, eventually};
 use crate::recovery::{says, tells};
 
@@ -35,9 +35,7 @@ async fn a_dropped_table_comes_back_with_todays_passwords_and_that_can_be_undone
     );
     app.query("create table orders as select generate_series(1, 1000) as id")
         .await?;
-    let (first, pod) = orders.primary(east).await?;
-    first.signal_postmaster(&pod, "KILL").await?;
-    moves_from(&orders, first, east).await?;
+    kill_primary(&orders, &app).await?;
     app.query("insert into orders values (1001)").await?;
     let before = app
         .query("select to_json(clock_timestamp()) #>> '{}'")

@@ -17,7 +17,7 @@ use crate::engine::postgres::wal::{self, History};
 use crate::plan::ReplicaState;
 use crate::plan::record::Position;
 
-/// A new primary may have to restart before it opens, and a name may take a moment to resolve.
+/// Until it has first streamed: the primary may not be promoted yet, and a name may take a moment to resolve.
 const TIME_TO_CONNECT: Duration = Duration::from_secs(5);
 /// A receiver whose sender was ended is back sooner than this.
 const TIME_TO_RECONNECT: Duration = Duration::from_millis(250);
@@ -61,6 +61,24 @@ impl Following {
             inquired: now,
             inquiries: 0,
         }
+    }
+
+    /// Returns whether the last look found the same one, since a receiver that is about to be refused also streams for an instant.
+    fn note_receiver(&mut self, pid: Option<u32>, is_on_timeline: bool, now: Instant) -> bool {
+        let is_steady = std::mem::replace(&mut self.receiver, pid) == pid && pid.is_some();
+        if is_steady {
+            let back = now + TIME_TO_RECONNECT;
+            self.due = if is_on_timeline {
+                back
+            } else {
+                self.due.max(back)
+            };
+        }
+        is_steady
+    }
+
+    fn is_orphaned(&self, now: Instant) -> bool {
+        self.receiver.is_none() && now >= self.due
     }
 }
 
@@ -171,23 +189,18 @@ impl Broker {
             self.rows("select pg_wal_replay_resume()").await?;
         }
         let (now, receiver) = (Instant::now(), row.number::<u32>(0));
-        // One that is about to be refused also streams for an instant.
-        let is_steady =
-            std::mem::replace(&mut seen.receiver, receiver) == receiver && receiver.is_some();
+        let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
+        let is_steady = seen.note_receiver(receiver, streams, now);
         let has_moved =
             std::mem::replace(&mut seen.replayed, row.text(3).to_owned()) != seen.replayed;
         // Only its receiver fails on a full volume, and a new copy would be no remedy.
         if !is_steady && self.complaint().contains("No space left") {
             ensure!(!self.is_short_of_room(), "{}", self.complaint());
         }
-        if is_steady {
-            seen.due = seen.due.max(now + TIME_TO_RECONNECT);
-        }
         if is_steady || has_moved {
             (seen.inquired, seen.inquiries) = (now, 0);
         }
 
-        let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
         let flushed = wal::offset(row.text(5)).filter(|_| streams && is_steady);
         self.note_reach(flushed.map(|flushed| {
             (
@@ -199,7 +212,7 @@ impl Broker {
                 },
             )
         }));
-        let is_orphaned = receiver.is_none() && now >= seen.due;
+        let is_orphaned = seen.is_orphaned(now);
         let was_caught_up = seen.is_caught_up;
         let is_leaving_services =
             self.data.was_promoted() && now < seen.attached + TIME_FOR_SERVICES;
@@ -326,4 +339,34 @@ pub async fn history_of(conninfo: &str, timeline: u32) -> anyhow::Result<History
         .split_once('|')
         .with_context(|| format!("cannot read {answer:?}"))?;
     Ok(History::parse(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_standby_that_has_yet_to_stream_from_its_primary_gets_the_time_to_connect() {
+        for (receivers, is_on_timeline, waits) in [
+            (&[][..], false, true),
+            (&[7], true, true),
+            (&[7, 8], true, true),
+            (&[7, 7], false, true),
+            (&[7, 7], true, false),
+        ] {
+            let mut seen = Following::new();
+            let now = seen.attached;
+            for &pid in receivers {
+                seen.note_receiver(Some(pid), is_on_timeline, now);
+            }
+            seen.note_receiver(None, false, now);
+            assert!(!seen.is_orphaned(now), "{receivers:?}");
+            assert_eq!(
+                !seen.is_orphaned(now + TIME_TO_RECONNECT),
+                waits,
+                "{receivers:?}"
+            );
+            assert!(seen.is_orphaned(now + TIME_TO_CONNECT), "{receivers:?}");
+        }
+    }
 }
