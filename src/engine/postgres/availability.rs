@@ -124,7 +124,8 @@ impl Availability for PrimaryAndStandbys {
         };
         Blocker::Engine {
             why,
-            needs_a_person: !self.serves(survey) && !needed_for_failover(survey).is_empty(),
+            needs_a_person: !self.serves(survey)
+                && (!needed_for_failover(survey).is_empty() || lacks_a_survivor(survey)),
         }
     }
 
@@ -193,6 +194,11 @@ impl Availability for PrimaryAndStandbys {
                     survey.now.key
                 )
             }
+            Some(Transition::Recovery { to }) if lacks_a_survivor(survey) => format!(
+                "`recover` finds no data in {}. Bring a broker back with its volume, or run `stretchplane recover {}` again to see what is left",
+                to.as_deref().unwrap_or("any broker that answers"),
+                survey.now.key
+            ),
             Some(Transition::Switchover { to }) => format!("{name} is handing over to {to}"),
             Some(_) => format!("the primary {name} is being replaced"),
             None if self.is_in_charge(survey, primary) && replication.minimum_members > 1 => {
@@ -246,6 +252,19 @@ pub fn is_coming(broker: &BrokerState<'_>, timeline: u32) -> bool {
         ReplicaState::Fenced(_) => it.timeline < timeline,
         _ => it.timeline <= timeline,
     })
+}
+
+/// A person has asked to go on from a broker, and none that would do can start.
+fn lacks_a_survivor(survey: &Survey<'_>) -> bool {
+    let Some(Transition::Recovery { to }) =
+        primary(survey).and_then(|(it, _)| it.transition.as_ref())
+    else {
+        return false;
+    };
+    !survey
+        .those(|broker| to.as_ref().is_none_or(|name| name == broker.name))
+        .filter_map(BrokerState::replica)
+        .any(|replica| replica.state != ReplicaState::Unable)
 }
 
 /// The primary and the standbys that do not answer for their data, if a failover waits for those. Empty

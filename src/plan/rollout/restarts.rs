@@ -62,10 +62,14 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// A broker takes up a new identity only by starting again. Whatever still runs in that pod has no vote.
+    /// A broker takes up a new identity only by starting again. The old one has no vote. But a pod that runs and
+    /// says nothing may have started as the new one unaided, so it goes only while others show a quorum.
     pub fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Want<'a>> {
-        self.those(BrokerState::has_stale_pod)
-            .map(|broker| Want::restart(broker, Cause::StalePod, !broker.claims_health(), Ok(())))
+        self.those(BrokerState::has_stale_pod).map(|broker| {
+            let may_vote = self.decommissions() && broker.is_running() && broker.answer().is_none();
+            let permission = self.require(!may_vote || self.serves());
+            Want::restart(broker, Cause::StalePod, !broker.claims_health(), permission)
+        })
     }
 
     /// A healthy broker that a person drained is theirs to resume. A dead one would block every

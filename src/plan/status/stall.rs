@@ -42,8 +42,8 @@ pub fn cause(
         );
         Some(Verdict::yes(Reason::ProgressDeadlineExceeded, message))
     };
+    let absence = || obstacles.absence.as_ref().map(verdict);
     if facts.record.teardown().is_some() {
-        let absence = || obstacles.absence.as_ref().map(verdict);
         return in_a_member(facts).or_else(absence).or_else(past_deadline);
     }
     if let Some(divergence) = &obstacles.divergence {
@@ -59,13 +59,14 @@ pub fn cause(
         return backups::unusable_source(facts)
             .or_else(|| adverse_finding(facts))
             .or_else(|| survey.any(is_stuck).then(|| broker_fault(survey))?)
+            .or_else(absence)
             .or_else(|| in_a_member(facts))
             .or_else(past_deadline);
     }
     (survey.and_then(data_lost))
         .or_else(|| quorum_gone(facts))
         .or_else(|| survey.and_then(split))
-        .or_else(|| obstacles.absence.as_ref().map(verdict))
+        .or_else(absence)
         .or_else(|| obstacles.leftovers.as_ref().map(verdict))
         // The members that a recovery has given up may yet return, so their pools are no mistake.
         .or_else(|| unknown_member(facts).filter(|_| facts.restore().is_none()))

@@ -195,10 +195,19 @@ impl World {
         {
             let record = self.record();
             self.ledger.has_chosen_a_group = true;
-            self.members
-                .iter_mut()
-                .filter(|it| it.is_ahead(&record))
-                .for_each(|it| it.shared = None);
+            for member in self.members.iter_mut().filter(|it| it.is_ahead(&record)) {
+                let theirs = member
+                    .shared
+                    .take()
+                    .map(|(_, it)| it.secrets)
+                    .filter(|it| !it.are_absent());
+                self.ledger.owes_a_rotation |=
+                    theirs.zip(record.engine()).is_some_and(|(theirs, ours)| {
+                        theirs
+                            .clients_authorities()
+                            .any(|ca| ours.secrets.clients_authorities().all(|it| it != ca))
+                    });
+            }
         }
     }
 

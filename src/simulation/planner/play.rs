@@ -278,6 +278,11 @@ impl Play {
         if self.world.is_ready() && self.world.drop_old_authorities().is_ok() {
             self.come_to_rest();
         }
+        if self.world.is_ready() && std::mem::take(&mut self.world.ledger.owes_a_rotation) {
+            self.cause(&Event::RotateAuthorities);
+            self.come_to_rest();
+            return self.finish_maintenance();
+        }
         // A leader that has often lost its place has a long probation.
         while self.world.is_ready()
             && self

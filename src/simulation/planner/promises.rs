@@ -44,6 +44,8 @@ pub struct Ledger {
     pub has_been_mute: bool,
     /// Between two that had both changed the engine.
     pub has_chosen_a_group: bool,
+    /// The group that was not chosen had run `rotate --ca`, which status says to repeat.
+    pub owes_a_rotation: bool,
 }
 
 impl World {
