@@ -32,5 +32,5 @@ pub use layout::{Contents, Coverage, Folder, Snapshot, Span, Verification, uniqu
 pub use retention::prune;
 pub use search::{choose_lineage, find};
 pub use segment::{Changes, Commits, Packed};
-pub use upload::Upload;
+pub use upload::{Upload, compressor};
 pub use watched::Unwatched;

@@ -20,6 +20,10 @@ use super::layout::{ENCRYPTED_VERSION, Folder, Snapshot};
 use crate::api::Numbering;
 
 const PARTS_AT_ONCE: usize = 2;
+/// The least that S3 takes.
+const LEAST_PART_BYTES: usize = 5 << 20;
+/// S3 takes 10,000, and a database may grow while it is copied.
+const EXPECTED_PARTS: usize = 8_000;
 const HANDOVER_BYTES: usize = 512 << 10;
 const NOTE_FOR_OLDER_VERSIONS: &str =
     "Some backups under v1 are encrypted, which Stretchplane 0.1.0 cannot read.\n";
@@ -35,9 +39,6 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// The least that S3 takes. It takes 10,000 of them, so an object may have 50 GiB.
-    pub const PART_BYTES: usize = 5 << 20;
-
     pub async fn of_snapshot(
         bucket: &Bucket,
         folder: &Folder,
@@ -81,24 +82,39 @@ impl Upload {
         bucket: &Bucket,
         fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<u64> + Send + 'static,
     ) -> anyhow::Result<(u64, u64)> {
-        // Compressing and encrypting each have a thread, or the one would wait for the other.
-        let (sender, mut compressed) = mpsc::channel(4);
-        let compressor = tokio::task::spawn_blocking(move || {
-            let mut encoder = zstd::Encoder::new(Parts::new(sender, HANDOVER_BYTES), 1)?;
-            encoder.include_checksum(true)?;
+        let compress = move |output: &mut dyn Write| {
+            let mut encoder = compressor(output)?;
             let bytes = fill(&mut encoder)?;
-            anyhow::Ok((encoder.finish()?.part.freeze(), bytes))
+            encoder.finish()?;
+            Ok(bytes)
+        };
+        self.seal(bucket, 0, compress).await
+    }
+
+    /// The same, for a `fill` that writes the output of a [`compressor`]. Past 50 GiB, it needs the `expected_bytes` before compression.
+    pub async fn seal(
+        self,
+        bucket: &Bucket,
+        expected_bytes: usize,
+        fill: impl FnOnce(&mut dyn Write) -> anyhow::Result<u64> + Send + 'static,
+    ) -> anyhow::Result<(u64, u64)> {
+        // Filling and encrypting each have a thread, or the one would wait for the other.
+        let (sender, mut compressed) = mpsc::channel(4);
+        let filler = tokio::task::spawn_blocking(move || {
+            let mut output = Parts::new(sender, HANDOVER_BYTES);
+            let bytes = fill(&mut output)?;
+            anyhow::Ok((output.part.freeze(), bytes))
         });
         let (sender, parts) = mpsc::channel(1);
         let mut sealed = bucket
             .keyring()
-            .encrypt(Parts::new(sender, Self::PART_BYTES))?;
+            .encrypt(Parts::new(sender, part_bytes(expected_bytes)))?;
         let sealer = tokio::task::spawn_blocking(move || {
             let mut seal = |part: PutPayload| part.iter().try_for_each(|it| sealed.write_all(it));
             while let Some(part) = compressed.blocking_recv() {
                 seal(part)?;
             }
-            let (rest, bytes) = block_on(compressor)??;
+            let (rest, bytes) = block_on(filler)??;
             seal(rest)?;
             anyhow::Ok((sealed.finish()?.part.freeze(), bytes))
         });
@@ -174,6 +190,18 @@ impl Upload {
     }
 }
 
+/// How every snapshot in the store is compressed.
+pub fn compressor<W: Write>(output: W) -> io::Result<zstd::Encoder<'static, W>> {
+    let mut encoder = zstd::Encoder::new(output, 1)?;
+    encoder.include_checksum(true)?;
+    Ok(encoder)
+}
+
+/// Some stores take only parts of one size, so it is chosen before the first.
+fn part_bytes(expected_bytes: usize) -> usize {
+    LEAST_PART_BYTES.max(expected_bytes.div_ceil(EXPECTED_PARTS))
+}
+
 impl Snapshot {
     /// Writes its manifest, which makes it count.
     pub async fn publish(self, bucket: &Bucket) -> anyhow::Result<Self> {
@@ -231,5 +259,21 @@ impl Write for Parts {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_database_of_any_size_fits_in_the_parts_that_s3_takes() {
+        assert_eq!(part_bytes(2 << 30), 5 << 20);
+        for gibibytes in [0, 45, 60, 4000] {
+            let bytes = gibibytes << 30;
+            assert!(
+                part_bytes(bytes) >= 5 << 20 && part_bytes(bytes) * 10_000 >= bytes + bytes / 5
+            );
+        }
     }
 }

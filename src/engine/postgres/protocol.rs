@@ -27,8 +27,10 @@ pub const LOGINS: &str = "/logins";
 pub const LOG: &str = "/log";
 /// Takes a [`WalRequest`], and gives bytes, or the status 410 if they have been removed.
 pub const WAL: &str = "/wal";
-/// Takes the same id, and gives a tar.
+/// Takes the same id, and gives a tar, compressed as it is in the store. The agent may be in another region.
 pub const BASE_BACKUP: &str = "/base-backup";
+/// A header of that answer: the size of the data directory as the backup began.
+pub const DATA_BYTES: &str = "data-bytes";
 
 /// How far a primary's WAL goes, or that of a standby which streams from it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

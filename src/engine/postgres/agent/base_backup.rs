@@ -1,6 +1,6 @@
 //! Streams one base backup from a standby into the store, with the WAL that makes it whole.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use zstd::stream::write::Decoder;
 
 use super::brokers::{Brokers, Horizon};
 use super::tail::{Cut, Tail};
@@ -19,6 +20,7 @@ use crate::api::Numbering;
 use crate::backup::agent::Shared;
 use crate::backup::agent::archiver::Snapshots;
 use crate::backup::store::{Bucket, Contents, Coverage, Folder, Snapshot, Upload, unique_name};
+use crate::engine::postgres::protocol::DATA_BYTES;
 use crate::engine::postgres::wal;
 use crate::plan::record::Position;
 
@@ -44,25 +46,31 @@ impl Snapshots for BaseBackups {
         let upload =
             Upload::of_snapshot(bucket, &Folder::of(timeline), &name, Numbering::Lsn).await?;
 
-        let mut pieces = pieces(brokers.base_backup().await?).boxed();
-        let mut label = Vec::new();
-        while label.len() < LABEL_BYTES {
-            label.extend(pieces.next().await.context("the base backup is empty")??);
+        let response = brokers.base_backup().await?;
+        let expected_bytes = (response.headers().get(DATA_BYTES))
+            .and_then(|it| it.to_str().ok()?.parse().ok())
+            .context("the base backup has no size")?;
+        let mut pieces = pieces(response).boxed();
+        let (mut tar, mut first) = (Decoder::new(Ends::default())?, Vec::new());
+        while tar.get_ref().label.len() < LABEL_BYTES {
+            let piece = pieces.next().await.context("the base backup is empty")??;
+            tar.write_all(&piece).and_then(|()| tar.flush())?;
+            first.extend(piece);
         }
         // A replay reads the first page of a segment, whichever page it needs.
-        let start = start_in(&label).context("the base backup has no label")?;
+        let start = start_in(&tar.get_ref().label).context("the base backup has no label")?;
         let base = start - start % log.segment_bytes;
 
         let (tell_end, end) = watch::channel(None);
         let fill = move |output: &mut dyn Write| {
-            let (mut bytes, mut trailer) = (0, Vec::new());
-            for piece in block_on_stream(stream::iter([Ok(label.into())]).chain(pieces)) {
+            output.write_all(&first)?;
+            for piece in block_on_stream(pieces) {
                 let piece = piece?;
+                tar.write_all(&piece)?;
                 output.write_all(&piece)?;
-                bytes += piece.len() as u64;
-                trailer.extend(&piece[piece.len().saturating_sub(TRAILER_BYTES)..]);
-                trailer.drain(..trailer.len().saturating_sub(TRAILER_BYTES));
             }
+            tar.flush()?;
+            let Ends { trailer, bytes, .. } = tar.into_inner();
             tell_end.send_replace(Some(
                 end_in(&trailer).context("the base backup has no manifest")?,
             ));
@@ -74,8 +82,10 @@ impl Snapshots for BaseBackups {
             brokers,
             end,
         };
-        let ((database_bytes, stored_bytes), (revision, time)) =
-            tokio::try_join!(upload.pack(bucket, fill), completion.run(base))?;
+        let ((database_bytes, stored_bytes), (revision, time)) = tokio::try_join!(
+            upload.seal(bucket, expected_bytes, fill),
+            completion.run(base)
+        )?;
         let snapshot = Snapshot {
             name,
             stretch_cluster: shared.setup.stretch_cluster.clone(),
@@ -101,6 +111,33 @@ fn pieces(response: reqwest::Response) -> impl Stream<Item = anyhow::Result<Byte
         let piece = piece.context("the base backup broke off; the log of a standby says why")?;
         Ok(piece.map(|piece| (piece, response)))
     })
+}
+
+/// Keeps the two ends of the tar that is written to it.
+#[derive(Default)]
+struct Ends {
+    label: Vec<u8>,
+    trailer: Vec<u8>,
+    bytes: u64,
+}
+
+impl Write for Ends {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        let Self {
+            label,
+            trailer,
+            bytes,
+        } = self;
+        label.extend(piece.iter().take(LABEL_BYTES - label.len()));
+        trailer.extend(&piece[piece.len().saturating_sub(TRAILER_BYTES)..]);
+        trailer.drain(..trailer.len().saturating_sub(TRAILER_BYTES));
+        *bytes += piece.len() as u64;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn start_in(label: &[u8]) -> Option<u64> {

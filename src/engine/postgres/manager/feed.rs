@@ -1,17 +1,18 @@
 //! What a manager gives an agent: WAL from its files, and a base backup.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio_util::io::ReaderStream;
 
 use super::home::Home;
 use super::status::Status;
+use crate::backup::store::compressor;
 use crate::engine::postgres::WORKLOAD;
 use crate::engine::postgres::programs::{ANOTHER_TASKS_TOOLS, check_ending, tool};
 use crate::engine::postgres::protocol::{BrokerFile, LogStatus, Reach, WalRequest};
@@ -75,7 +76,7 @@ pub fn wal(
     }
 }
 
-/// A tar with no WAL in it. The stream ends in an error unless it is whole.
+/// A compressed tar with no WAL in it. The stream ends in an error unless it is whole.
 pub async fn base_backup(
     file: &BrokerFile,
 ) -> anyhow::Result<impl Stream<Item = io::Result<Bytes>> + use<>> {
@@ -112,5 +113,23 @@ pub async fn base_backup(
         tracing::warn!("a base backup has failed: {error:#}");
         Some(Err(io::Error::other(error)))
     });
-    Ok(stream::iter([first]).chain(tar).chain(ending))
+    Ok(compressed(stream::iter([first]).chain(tar).chain(ending))?)
+}
+
+/// A piece takes less than a millisecond, so this needs no thread.
+fn compressed<S: Stream<Item = io::Result<Bytes>>>(
+    pieces: S,
+) -> io::Result<impl Stream<Item = io::Result<Bytes>> + use<S>> {
+    let start = Some((Box::pin(pieces), compressor(Vec::new())?));
+    Ok(stream::try_unfold(start, async |state| {
+        let Some((mut pieces, mut encoder)) = state else {
+            return Ok(None);
+        };
+        let Some(piece) = pieces.try_next().await? else {
+            return Ok(Some((encoder.finish()?.into(), None)));
+        };
+        encoder.write_all(&piece)?;
+        let output = std::mem::take(encoder.get_mut());
+        Ok(Some((output.into(), Some((pieces, encoder)))))
+    }))
 }

@@ -28,6 +28,7 @@ use super::home::Home;
 use super::status::Status;
 use super::{accounts, feed, metrics, trial};
 use crate::api::{Client, Settings};
+use crate::backup::agent::volume::bytes_in;
 use crate::credentials::credential::CLIENT_FACING;
 use crate::engine::Version;
 use crate::engine::postgres::order::{Duty, Order};
@@ -274,9 +275,15 @@ async fn wal(State(desk): Shared, Json(asked): Json<WalRequest>) -> Result<Respo
     Ok(bytes.ok_or(StatusCode::GONE).into_response())
 }
 
-async fn base_backup(State(desk): Shared, Json(archive): Json<String>) -> Result<Body, Failure> {
+async fn base_backup(
+    State(desk): Shared,
+    Json(archive): Json<String>,
+) -> Result<Response, Failure> {
     feed::reach(&desk.status.borrow(), &archive)?;
-    Ok(Body::from_stream(feed::base_backup(&desk.file).await?))
+    let data = Home::of(&desk.file).data_directory();
+    let bytes = tokio::task::spawn_blocking(move || bytes_in(&data)).await?;
+    let tar = Body::from_stream(feed::base_backup(&desk.file).await?);
+    Ok(([(protocol::DATA_BYTES, bytes)], tar).into_response())
 }
 
 async fn ready(State(desk): Shared) -> StatusCode {
