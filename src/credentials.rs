@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use rand::distr::{Alphanumeric, SampleString};
+use rustls::ClientConfig;
+use rustls::client::Resumption;
 
 use crate::api::{Client, Shape};
-use crate::pki::{self, Leaf, Usage};
+use crate::pki::{self, KeyAndCertificate, Leaf, Trust, Usage};
 use crate::plan::{Authorities, Authority, Secrets};
 
 pub const LEAF_LIFETIME: Duration = Duration::from_hours(365 * 24);
@@ -44,15 +46,28 @@ pub fn open_authority(authority: &Authority) -> Result<pki::Authority, pki::Erro
     pki::Authority::from_pem(authority.certificate.as_bytes(), authority.key.as_bytes())
 }
 
-/// Issuing one costs less than the handshake, and leaves none to be renewed.
-pub fn operators_certificate(authority: &pki::Authority) -> Result<pki::Issued, pki::Error> {
+/// For one connection of the operator's. `protocol` is as ALPN names it.
+///
+/// Issuing a certificate costs less than the handshake, and leaves none to be renewed.
+pub fn operators_tls(
+    authority: &pki::Authority,
+    protocol: &str,
+) -> Result<ClientConfig, pki::Error> {
     let leaf = Leaf {
         common_name: Client::OPERATOR.to_owned(),
         names: Vec::new(),
         usage: Usage::Client,
         lifetime: LEAF_LIFETIME,
     };
-    authority.issue(&leaf, Timestamp::now())
+    let own = authority.issue(&leaf, Timestamp::now())?;
+    let identity =
+        KeyAndCertificate::from_pem(own.certificate_pem.as_bytes(), own.key_pem.as_bytes())?;
+    let trust = Trust::from_pem(authority.certificate_pem().as_bytes())?;
+    let mut config = pki::client_config(&trust, Some(&identity))?;
+    config.alpn_protocols = vec![protocol.into()];
+    // A replica may have thousands of these, and a store of sessions would only take memory.
+    config.resumption = Resumption::disabled();
+    Ok(config)
 }
 
 /// The keys of a Secret with credentials.

@@ -24,6 +24,7 @@ mod etcd {
 pub struct Engine {
     name: String,
     has_authentication: bool,
+    auth_revision: u64,
     users: BTreeMap<String, Vec<String>>,
     roles: BTreeMap<String, Vec<Permission>>,
 }
@@ -51,8 +52,8 @@ impl Engine {
             "Status" => return Ok(status(header).encode_to_vec()),
             "MemberList" => return Ok(self.members().encode_to_vec()),
             "AuthStatus" => {
-                let enabled = self.has_authentication;
-                return Ok(AuthStatusResponse { enabled }.encode_to_vec());
+                let (enabled, revision) = (self.has_authentication, self.auth_revision);
+                return Ok(AuthStatusResponse { enabled, revision }.encode_to_vec());
             }
             "UserList" => return Ok(names(self.users.keys().cloned().collect())),
             "RoleList" => return Ok(names(self.roles.keys().cloned().collect())),
@@ -74,6 +75,7 @@ impl Engine {
             }
             _ => bail!("no stand-in answers {method}"),
         }
+        self.auth_revision += 1;
         Ok(Vec::new())
     }
 

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
-use rustls::client::Resumption;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -17,8 +16,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
 use super::{Error, Site};
-use crate::credentials::{open_authority, operators_certificate};
-use crate::pki::{self, KeyAndCertificate, Trust};
+use crate::credentials::{open_authority, operators_tls};
+use crate::pki;
 use crate::plan::{Holder, Secrets};
 
 /// For DNS, TCP and TLS together.
@@ -116,17 +115,8 @@ impl Link {
             return Ok(TokioIo::new(Either::Left(socket)));
         };
 
-        let leaf = operators_certificate(authority)?;
-        let identity =
-            KeyAndCertificate::from_pem(leaf.certificate_pem.as_bytes(), leaf.key_pem.as_bytes())?;
-        let trust = Trust::from_pem(authority.certificate_pem().as_bytes())?;
-        let mut config = pki::client_config(&trust, Some(&identity))?;
-        config.alpn_protocols = vec![protocol.into()];
-        // This configuration serves one connection, so its store of sessions would only take memory.
-        config.resumption = Resumption::disabled();
-
         let name = ServerName::try_from(self.host.clone())?;
-        let connector = TlsConnector::from(Arc::new(config));
+        let connector = TlsConnector::from(Arc::new(operators_tls(authority, protocol)?));
         let stream = connector.connect(name, socket).await?;
         Ok(TokioIo::new(Either::Right(stream)))
     }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Digest, Goal, Point};
-use crate::credentials::{open_authority, operators_certificate};
+use crate::credentials::{open_authority, operators_tls};
 use crate::names::Revision;
 use crate::plan::{Archiving, Authority, Holder, Secrets};
 
@@ -108,17 +108,12 @@ impl Line {
                 format!("http://{}/", self.address),
             ));
         };
-        let own = operators_certificate(&open_authority(authority)?)?;
+        let tls = operators_tls(&open_authority(authority)?, "http/1.1")?;
         let client = reqwest::Client::builder()
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .resolve(SERVER_NAME, self.address)
-            .tls_certs_only(reqwest::Certificate::from_pem_bundle(
-                authority.certificate.as_bytes(),
-            )?)
-            .identity(reqwest::Identity::from_pem(
-                (own.certificate_pem + &own.key_pem).as_bytes(),
-            )?);
+            .tls_backend_preconfigured(tls);
         Ok(caller(
             client.build()?,
             format!("https://{SERVER_NAME}:{PORT}/"),

@@ -8,10 +8,11 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::agent_pod::AgentPod;
+use super::beat;
 use super::verifications::Wish;
 use crate::api::{Digest, Reason, Store, Verdict};
 use crate::backup::agent::{self, Ask, Caller, Line, Standing, Verifier};
@@ -197,7 +198,8 @@ async fn keep_asking(
         let mut caller = None;
         loop {
             if Instant::now() >= look_at {
-                let are_there = look_for(&secrets, &brief.secrets, &mut news).await;
+                // Boxed, or the task would keep room for it while it rests.
+                let are_there = Box::pin(look_for(&secrets, &brief.secrets, &mut news)).await;
                 look_at = Instant::now()
                     + if are_there {
                         LOOK_AT_A_PRESENT_SECRET
@@ -230,15 +232,17 @@ async fn keep_asking(
             tell(news.clone());
 
             let is_settled = |it: &Archiving| it.verdict.is_true() && it.answered >= brief.asked;
-            let pause = match (&brief.archiver, &news.archiving) {
-                (None, _) => look_at - Instant::now(),
-                (_, Some(it)) if is_settled(&it.1) => ASK_AT_REST,
-                _ if briefed.elapsed() < EAGER_FOR => ASK_EAGERLY,
-                _ => ASK_IN_TROUBLE,
+            let pause = async {
+                match (&brief.archiver, &news.archiving) {
+                    (None, _) => sleep_until(look_at).await,
+                    (_, Some(it)) if is_settled(&it.1) => beat::pause(ASK_AT_REST).await,
+                    _ if briefed.elapsed() < EAGER_FOR => sleep(ASK_EAGERLY).await,
+                    _ => beat::pause(ASK_IN_TROUBLE).await,
+                }
             };
             tokio::select! {
                 changed = briefs.changed() => if changed.is_ok() { break } else { return },
-                () = sleep(pause) => {}
+                () = pause => {}
             }
         }
     }

@@ -5,6 +5,7 @@
 mod agent_pod;
 mod agents;
 mod answering;
+mod beat;
 mod external_addresses;
 mod inventory;
 mod offers;
@@ -50,7 +51,6 @@ const PROBE_AT_REST: Duration = Duration::from_secs(2);
 /// At rest, this many quick probes come between two looks. A quick probe finds a broker that has failed, or a
 /// new leader. An alarm, a database's size or a member that was added by hand waits for the look.
 const QUICK_PROBES: u32 = 4;
-const BEAT_IN_MS: u32 = 200;
 /// While a change waits on one of our brokers, every interval adds to the length of the rollout.
 const PROBE_IN_A_CHANGE: Duration = Duration::from_millis(100);
 const EAGER_FOR: Duration = Duration::from_secs(30);
@@ -79,7 +79,6 @@ struct Shared {
     verifications: Verifications,
     lookouts: Mutex<Lookouts>,
     hired: Notify,
-    started: Instant,
 }
 
 impl Shared {
@@ -90,23 +89,6 @@ impl Shared {
             cache: &self.cache,
             client: &self.dry_runner.0,
         }
-    }
-
-    /// Returns when the next look is due, which is at once if a quick probe finds a change.
-    async fn rest(&self, probes: &Probes) {
-        self.pause().await;
-        for _ in 0..QUICK_PROBES {
-            if !probes.quick_probe().await {
-                return;
-            }
-            self.pause().await;
-        }
-    }
-
-    /// Ends on a beat that all lookouts share, since waking a thread costs more than a quick probe does.
-    async fn pause(&self) {
-        let past_the_beat = self.started.elapsed().subsec_millis() % BEAT_IN_MS;
-        sleep(PROBE_AT_REST.saturating_sub(Duration::from_millis(past_the_beat.into()))).await;
     }
 }
 
@@ -137,7 +119,6 @@ impl Reporter {
             verifications: Verifications::default(),
             lookouts: Mutex::default(),
             hired: Notify::new(),
-            started: Instant::now(),
         }))
     }
 
@@ -285,7 +266,7 @@ impl Lookout {
                 } else if is_changing || may_be_stuck {
                     sleep(PROBE_AT_REST).await;
                 } else {
-                    self.shared.rest(&probes).await;
+                    rest(&probes).await;
                 }
             };
             tokio::select! {
@@ -411,5 +392,16 @@ impl Lookout {
 
     fn stored(&self) -> Option<Arc<Stored>> {
         self.shared.records.get(&self.key)
+    }
+}
+
+/// Returns when the next look is due, which is at once if a quick probe finds a change.
+async fn rest(probes: &Probes) {
+    beat::pause(PROBE_AT_REST).await;
+    for _ in 0..QUICK_PROBES {
+        if !probes.quick_probe().await {
+            return;
+        }
+        beat::pause(PROBE_AT_REST).await;
     }
 }

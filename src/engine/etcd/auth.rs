@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tonic::{Code, Status};
+use tonic::{Code, Response, Status};
 
 use super::accounts::{Change, Permissions, Register, concerns_us, is_ours, permission_for};
 use super::channel::Channel;
@@ -29,6 +29,19 @@ impl Auth {
             users,
             roles,
         })
+    }
+
+    /// It rises with each change of a user or a role. `None` with authentication off, and on etcd 3.4.
+    pub async fn revision(&self) -> Result<Option<u64>, Status> {
+        match self
+            .client()
+            .auth_status(Nothing {})
+            .await
+            .map(Response::into_inner)
+        {
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            answer => answer.map(|it| it.enabled.then_some(it.revision)),
+        }
     }
 
     /// `passwords` has those of the users that sign in by one.

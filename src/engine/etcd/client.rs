@@ -23,7 +23,7 @@ use super::dial::DialCheck;
 use super::reads::Reads;
 use super::steps::Calls;
 use super::{NO_SPACE, peer_url, snapshots};
-use crate::api::{Account, Accounts};
+use crate::api::{Account, Accounts, Digest};
 use crate::engine::link::unreachable;
 use crate::engine::{Admin, Error, Link, Probe, Site};
 use crate::names::BrokerId;
@@ -48,6 +48,8 @@ pub struct Client {
     seat: Mutex<Option<Seat>>,
     dial_check: Option<DialCheck>,
     reads: Mutex<Reads>,
+    /// The revision of etcd's users and roles at which it last had these accounts.
+    audited: Mutex<Option<(u64, Digest)>>,
 }
 
 /// Who answers, and in which term. A new leader always begins a new term.
@@ -130,8 +132,16 @@ impl Admin for Client {
 
     async fn has_accounts(&self, accounts: &Accounts) -> Result<bool, Error> {
         let auth = Auth(self.channel());
+        // Reading them all puts a call for each user and each role through etcd's log.
+        let revision = self.within(soon(), auth.revision()).await?;
+        let asked = revision.map(|revision| (revision, Digest::of(accounts)));
+        if asked.is_some() && asked == *self.audited.lock() {
+            return Ok(true);
+        }
         let register = self.within(soon(), auth.read()).await?;
-        Ok(register.changes_to(accounts).is_empty())
+        let has_them = register.changes_to(accounts).is_empty();
+        *self.audited.lock() = asked.filter(|_| has_them);
+        Ok(has_them)
     }
 }
 
@@ -241,6 +251,7 @@ impl Client {
             seat: Mutex::new(None),
             dial_check: None,
             reads: Mutex::default(),
+            audited: Mutex::default(),
         }
     }
 

@@ -141,6 +141,13 @@ async fn each_key_may_do_just_what_its_client_is_granted() {
         next.shared = true;
         cluster.authorize(&next).await;
         expect(&[("client", "get anything", true), (&boss, join, true)]).await;
+
+        let admin = Etcd.admin(cluster.bench.reach().link(&cluster.bench.name(0)));
+        for _ in 0..2 {
+            assert!(admin.has_accounts(&next).await.unwrap());
+        }
+        expect(&[(&boss, &format!("user grant-role {new} root"), true)]).await;
+        assert!(!admin.has_accounts(&next).await.unwrap(), "{folder:?}");
     }
 }
 
