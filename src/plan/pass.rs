@@ -149,6 +149,7 @@ const STAGES: &[(When, Stage)] = &[
     (When::Running, settings::note_strayed),
     (When::Running, phases::advance),
     // Work out what is wanted.
+    (When::Running, group_recovery::replace_doubtful_keys),
     (When::Running, clients::follow_spec),
     (When::Always, pools::follow_spec),
     (When::Running, canary::release),

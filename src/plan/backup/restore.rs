@@ -352,7 +352,20 @@ pub fn could_serve_alone<'a>(
     let is_enough = rules
         .availability()
         .is_enough(running.len(), running.len() + off);
-    running.into_iter().filter(|_| is_enough).collect()
+    // After `member recover`, one that has not been heard may have voters that the record lacks.
+    let hosts = fleet.pools.values().map(|pool| &pool.member);
+    let is_unheard = |member| {
+        fleet
+            .group_recovery
+            .as_ref()
+            .is_some_and(|it| it.unheard.contains(member))
+    };
+    let unknown = hosts.filter(|member| is_unheard(*member) && !is_off(member));
+    running
+        .into_iter()
+        .filter(|_| is_enough)
+        .chain(unknown)
+        .collect()
 }
 
 impl<'a> Survey<'a> {

@@ -8,9 +8,9 @@
 
 use crate::api::{Digest, Problem, Reason};
 use crate::names::{MemberName, Revision};
-use crate::plan::observed::{Report, Situation};
+use crate::plan::observed::{Report, Situation, Survey};
 use crate::plan::record::journal::End;
-use crate::plan::record::{Change, Changes, Engine, GroupRecovery, Record};
+use crate::plan::record::{Change, Changes, Engine, Fleet, GroupRecovery, Record};
 
 /// Notes that the record is from before `member recover`.
 pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
@@ -26,14 +26,8 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         .unwrap_or_default();
     known.insert(read);
     unheard.extend(fleet.pools.values().map(|pool| pool.member.clone()));
-    // The old group may have let one of these join since, and its directory then holds an identity.
-    for broker in fleet
-        .brokers
-        .values_mut()
-        .filter(|broker| broker.is_waiting())
-    {
-        broker.incarnation = Revision { epoch, index: 0 };
-    }
+    let first = now.in_its_own_epoch().read;
+    renew_waiting_directories(&mut fleet, first);
     fleet.group_recovery = Some(Box::new(GroupRecovery {
         known,
         engine: essence(engine),
@@ -41,12 +35,13 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         unheard,
         is_overruled: false,
         has_own_spec: false,
+        disputed: None,
     }));
     Some(vec![
         Change::Fleet(fleet),
         Change::EndStep(End::CalledOff, read),
         // The old group's reports name revisions that this record never had.
-        Change::Barrier(Revision { epoch, index: 0 }),
+        Change::Barrier(first),
     ])
 }
 
@@ -64,14 +59,10 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     });
     let mut engine = ours.clone();
     keep_shut_out(&mut engine, theirs, &recovery, now.read);
-    let [we_changed_it, they_changed_it] = [ours, theirs].map(|it| essence(it) != recovery.engine);
-    let conflict = if they_changed_it && (we_changed_it || !theirs.fleet.is_whole()) {
-        Some("its data or its CAs")
-    } else {
-        (their_spec.is_some() && (recovery.has_own_spec || spec.digest() != recovery.spec))
-            .then_some("its spec")
-    };
-    if let Some(what) = conflict {
+    let is_news = recovery.disputed < Some(written);
+    let we_changed_it = essence(ours) != recovery.engine;
+    let they_changed_it = is_news && essence(theirs) != recovery.engine;
+    let conflict = |what: &str| {
         let message = format!(
             "since `member recover`, both this group and the old one have changed {what}, so {member} is \
              left as it is. To go on with this group's, delete the Secret {}-shared in {member}, and repeat \
@@ -79,19 +70,30 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
              either group has shut out stay out",
             now.key.name
         );
+        Problem::new(Reason::SplitEngine, message)
+    };
+    if they_changed_it && (we_changed_it || !theirs.fleet.is_whole()) {
         return Some((
             vec![Change::Engine(engine)],
-            Some(Problem::new(Reason::SplitEngine, message)),
+            Some(conflict("its data or its CAs")),
         ));
     }
+    let has_own_spec = recovery.has_own_spec || spec.digest() != recovery.spec;
+    let problem = (their_spec.is_some() && has_own_spec).then(|| conflict("its spec"));
+    if problem.is_some() && !is_news {
+        return Some((vec![Change::Engine(engine)], problem));
+    }
 
+    // Whoever chooses between two specs does not mean to give up a restore, a rotation or a broker.
     let takes_their_engine = they_changed_it || !(we_changed_it || recovery.is_overruled);
-    if takes_their_engine && theirs.fleet.is_whole() {
+    if is_news && takes_their_engine && theirs.fleet.is_whole() {
         recovery.engine = essence(theirs);
         engine = theirs.clone();
         engine.fleet.abandoned = false;
+        renew_waiting_directories(&mut engine.fleet, now.read);
         keep_shut_out(&mut engine, ours, &recovery, now.read);
     }
+    let their_spec = their_spec.filter(|_| problem.is_none());
     let mut copies = record.copies.clone();
     if let Some(theirs) = their_spec {
         recovery.spec = theirs.digest();
@@ -103,8 +105,12 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
             (copy.edited, copy.informed) = (true, false);
         }
     }
-    recovery.known.retain(|known| known.epoch != written.epoch);
-    recovery.known.insert(written);
+    if problem.is_some() {
+        recovery.disputed = Some(written);
+    } else {
+        recovery.known.retain(|known| known.epoch != written.epoch);
+        recovery.known.insert(written);
+    }
     engine.fleet.group_recovery = Some(recovery);
     let why = format!("{member} holds decisions from after `member recover`'s log ends");
     let changes = vec![
@@ -117,7 +123,13 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
                 .because(why),
         ),
     ];
-    Some((changes, None))
+    Some((changes, problem))
+}
+
+/// The old group may have let one of these join since, and its directory then holds an identity.
+fn renew_waiting_directories(fleet: &mut Fleet, incarnation: Revision) {
+    let waiting = fleet.brokers.values_mut().filter(|it| it.is_waiting());
+    waiting.for_each(|broker| broker.incarnation = incarnation);
 }
 
 /// Replaces each key from before the groups parted that the `other` no longer has.
@@ -158,6 +170,29 @@ fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, 
     }
     clients.is_revoking |= others.is_revoking && clients.given.is_none();
     clients.revoked = clients.revoked.max(others.revoked);
+}
+
+/// Say that a person goes on without the other members, and the engine then turns out to have other accounts than it
+/// was given. The old group may have shut any of our keys out, so none of them is given to it again.
+pub fn replace_doubtful_keys(survey: &Survey<'_>) -> Option<Changes> {
+    let Survey { fleet, now, .. } = *survey;
+    let recovery = fleet.group_recovery.as_ref().filter(|it| it.is_overruled)?;
+    let given = fleet
+        .clients
+        .as_ref()?
+        .given
+        .as_ref()
+        .filter(|it| it.at.epoch <= recovery.last_epoch())?;
+    now.reports()
+        .find(|(_, it)| it.strayed_accounts == Some(given.at))?;
+    let mut fleet = fleet.clone();
+    let clients = fleet.clients.as_mut()?;
+    clients.keys.values_mut().for_each(|key| *key = now.read);
+    (clients.shared_key, clients.given, clients.is_revoking) = (Some(now.read), None, true);
+    let entry = now
+        .decision("replacing every client's key")
+        .because("the group from before `member recover` may have shut some out");
+    Some(vec![Change::Fleet(fleet), Change::Decide(entry)])
 }
 
 pub fn note_heard(record: &Record, now: &Situation<'_>) -> Option<Changes> {

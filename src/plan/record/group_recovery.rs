@@ -19,6 +19,9 @@ pub struct GroupRecovery {
     /// This group has changed the spec since, even if it has then changed it back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_spec: bool,
+    /// The newest shared Secret that has been taken in but for its spec, on which a person must decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disputed: Option<Revision>,
     pub unheard: BTreeSet<MemberName>,
     /// A person has chosen to go on without them.
     pub is_overruled: bool,

@@ -108,3 +108,39 @@ fn members_that_are_lost_for_good_hold_nothing_up_once_their_pools_are_out() {
     world.recover().unwrap();
     world.settle();
 }
+
+#[test]
+fn a_key_that_the_old_group_shut_out_stays_out_though_it_is_never_heard() {
+    let mut world = recovered_after(|it| it.rotate(Rotate::Client("a".to_owned())).unwrap());
+    let shut_out = world.engine.keys.shut_out.clone();
+    // The leader's member is the one that audits the accounts.
+    world.engine.clusters[0].leader = world.engine.identity("db-east-0").map(|(_, id)| id.clone());
+    world.manifest["pools"] = json!([{"name": "east", "member": "east", "replicas": 1}]);
+    world.apply(EAST);
+    world.run(120);
+    let held = world.engine.clusters[0].accounts.as_ref().unwrap();
+    assert!(
+        held.clients
+            .iter()
+            .all(|it| it.key.epoch == world.revision.epoch && !shut_out.contains(&it.user())),
+        "{held:?}"
+    );
+}
+
+#[test]
+fn a_dispute_over_the_spec_gives_up_no_restore() {
+    let mut world = recovered_after(|it| {
+        it.restore().unwrap();
+        it.run(120);
+        it.set("clients", clients(&["b"]));
+    });
+    world.manifest["clients"] = clients(&["a", "b", "c"]);
+    world.apply(EAST);
+    world.run(20);
+    heal(&mut world);
+    world.until_reason(Stalled, Reason::SplitEngine);
+    world.apply(WEST);
+    world.choose_this_group();
+    world.settle();
+    assert_eq!(world.ledger.open, Some(1));
+}

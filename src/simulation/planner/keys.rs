@@ -47,9 +47,11 @@ impl World {
             .ledger
             .open
             .filter(|it| !self.ledger.restores.superseded.contains(it));
-        if let Some(open) =
-            open.filter(|_| !shut_out.is_empty() && !self.ledger.has_run_the_release)
-        {
+        if let Some(open) = open.filter(|_| {
+            !shut_out.is_empty()
+                && !self.ledger.has_run_the_release
+                && !self.ledger.has_changed_keys_unheard
+        }) {
             let accounts = self.engine.clusters[open].accounts.as_ref();
             let let_in = users(accounts.expect("authentication is off again"));
             assert!(
