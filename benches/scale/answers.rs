@@ -50,6 +50,8 @@ impl Engine {
         match method {
             "Range" | "LeaseTimeToLive" => return Ok(Receipt { header }.encode_to_vec()),
             "Status" => return Ok(status(header).encode_to_vec()),
+            // It is asked after a read has been slow.
+            "Alarm" => return Ok(Vec::new()),
             "MemberList" => return Ok(self.members().encode_to_vec()),
             "AuthStatus" => {
                 let (enabled, revision) = (self.has_authentication, self.auth_revision);

@@ -28,6 +28,8 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
     unheard.extend(fleet.pools.values().map(|pool| pool.member.clone()));
     let first = now.in_its_own_epoch().read;
     renew_waiting_directories(&mut fleet, first);
+    // It may have changed the membership too.
+    fleet.entries_since_change = Some(0);
     fleet.group_recovery = Some(Box::new(GroupRecovery {
         known,
         engine: essence(engine),
@@ -88,6 +90,9 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     let takes_their_engine = they_changed_it || !(we_changed_it || recovery.is_overruled);
     if is_news && takes_their_engine && theirs.fleet.is_whole() {
         recovery.engine = essence(theirs);
+        recovery
+            .unheard
+            .extend(theirs.fleet.pools.values().map(|pool| pool.member.clone()));
         engine = theirs.clone();
         engine.fleet.abandoned = false;
         renew_waiting_directories(&mut engine.fleet, now.read);
