@@ -221,7 +221,13 @@ impl Subject {
                 .as_ref()
                 .map(|why| format!("stalled: {why}"));
             if let Some(news) = stall.or(self.progress.progress.clone()) {
-                commentary.tell(format!("  {news}"));
+                let is_anothers = self.progress.restore.is_some_and(|restore| restore != id);
+                let whose = if is_anothers {
+                    "meanwhile, in a restore: "
+                } else {
+                    ""
+                };
+                commentary.tell(format!("  {whose}{news}"));
             }
         }
         Ok(())

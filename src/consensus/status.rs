@@ -97,8 +97,8 @@ pub enum Notice {
         ours: BTreeSet<MemberName>,
     },
     #[error(
-        "waiting to be admitted by the leader of the group that {0} belongs to; if that group \
-         has lost its majority for good, run `stretchplane member recover` in a surviving member"
+        "waiting to be admitted by the leader of the group that {0} belongs to, which takes a few seconds; \
+         only if that group has lost its majority for good, run `stretchplane member recover` in a surviving member"
     )]
     AwaitingAdmission(MemberName),
     #[error("this member was removed from the group, and rejoins only once it is readmitted")]

@@ -16,6 +16,10 @@ pub fn read(secret: &Object) -> Option<Shared> {
     Shared::read(&secret.decode().ok()?)
 }
 
+pub fn is_own_ahead(cache: &Cache, key: &ClusterKey, record: &Record) -> bool {
+    find(cache, key).is_some_and(|secret| is_ahead(&secret, record))
+}
+
 /// Whether it holds decisions of an earlier group that the record lacks. One with no keys could not
 /// be adopted, and needs no care.
 pub fn is_ahead(secret: &Object, record: &Record) -> bool {

@@ -43,6 +43,7 @@ pub mod testing;
 pub use admission::agreement::labels_of_mirrors;
 pub use admission::settings::warnings;
 pub use admission::versions::for_leader;
+pub use backup::jobs::SLOW_JOIN;
 pub use credentials::custody::ways_to_shut_out;
 pub use layout::{ClientSecret, Endpoint, Layout};
 pub use machine::{Machine, Records, Stored, command};
@@ -63,7 +64,6 @@ pub use status::copy::LocalCopy;
 pub use {
     admission::load::Load,
     admission::versions::without_non_readers,
-    backup::jobs::SLOW_JOIN,
     machine::Command,
     record::{CopyVersion, Life, Origin},
 };

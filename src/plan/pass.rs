@@ -52,7 +52,7 @@ pub fn next_deadline(record: &Record, idle: Duration, time: Timestamp) -> Option
         )
         .chain(record.engine().and_then(|it| it.secrets.next_time(time)));
     let is_joining =
-        (record.fleet()).is_some_and(|fleet| fleet.brokers.values().any(|it| it.is_joining()));
+        (record.fleet()).is_some_and(|fleet| fleet.brokers.values().any(|it| it.is_arriving()));
     let for_join = jobs::SLOW_JOIN
         .checked_sub(idle)
         .filter(|left| is_joining && !left.is_zero());

@@ -201,7 +201,7 @@ fn why_not(catalogue: &Catalogue, goal: &Goal) -> String {
         }
         (Some(before), Some(after)) => {
             format!(
-                "{goal} is in a gap of {url}: the changes between {before} and {after} are missing"
+                "{goal} is in a gap of {url}, which has {before}, and then nothing until {after}"
             )
         }
     };

@@ -144,7 +144,7 @@ pub fn quorum(sites: &[Site], findings: &mut Findings) {
     findings.fine = match spare {
         0 => "a group of one, which cannot survive the loss of its cluster".to_owned(),
         _ => format!(
-            "{}, which survive the loss of {spare}",
+            "{}, which survive the loss of {spare} when all are up",
             count(size, "member")
         ),
     };

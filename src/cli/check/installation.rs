@@ -13,7 +13,10 @@ use crate::text::list;
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn crds(sites: &[Site], findings: &mut Findings) {
-    findings.fine = format!("installed everywhere, as version {VERSION} has them");
+    findings.fine = format!(
+        "installed in {}, as version {VERSION} has them",
+        list(sites)
+    );
     let ours = api::crds(crate::engine::check_feature)
         .map(|crd| CustomResourceDefinition::deserialize(crd).ok());
     let ours: Vec<_> = ours.into_iter().flatten().collect();

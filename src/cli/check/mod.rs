@@ -242,7 +242,7 @@ fn contexts(visit: &Visit, sites: &[Site]) -> Findings {
         if !sites.iter().any(|site| site.is(member)) {
             findings.unchecked(format!(
                 "no context that answers is known to be that of member {member}, so its cluster \
-                 was not looked at; add it with --context{left_out}"
+                 was not looked at; if it is up, add it with --context{left_out}"
             ));
         }
     }

@@ -131,8 +131,13 @@ async fn restore(args: Args) -> anyhow::Result<()> {
         (Way::Backup(found.point), revision, loss)
     };
     let state = subject.progress.numbering().one(revision);
+    let moment = args
+        .choice
+        .time
+        .map(|time| format!(", as it was at {time:.3}"))
+        .unwrap_or_default();
     say(format!(
-        "{key} would go back to {state}.\n  \
+        "{key} would go back to {state}{moment}.\n  \
          - {loss}\n  \
          - Every broker is stopped for a moment, once the restored data is ready.\n  \
          - The present state stays on the volumes, so this can be undone."

@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::overview::{Health, Member, Overview};
 use super::stretch::{State, Stretch};
+use crate::api::Feature;
 use crate::api::{BrokerStatus, ConditionType, Reason};
 use crate::cli::screen::{
     BAD, BOLD, BUSY, DIM, DOUBTFUL, GOOD, PLAIN, age, count, hanging, heading, paint, table,
@@ -176,7 +177,12 @@ fn in_detail(stretch: &Stretch, now: Timestamp) -> String {
         facts[0] += &format!(" {version}");
     }
     if stretch.stale {
-        facts.push("as last reported".to_owned());
+        facts.extend(
+            status
+                .brokers
+                .is_some()
+                .then(|| "as last reported".to_owned()),
+        );
     } else if stretch
         .condition(ConditionType::Available, "True")
         .is_some()
@@ -206,10 +212,7 @@ fn in_detail(stretch: &Stretch, now: Timestamp) -> String {
 
     let mut brokers: Vec<_> = status.brokers.iter().flatten().collect();
     brokers.sort_by_key(|broker| (&broker.member, broker.name.len(), &broker.name));
-    let rows: Vec<_> = (brokers
-        .iter()
-        .map(|broker| broker_row(broker, stretch.stale)))
-    .collect();
+    let rows: Vec<_> = (brokers.iter().map(|broker| broker_row(broker, stretch))).collect();
     format!(
         "{}  {}  {}\n{}{}{}{}",
         name(stretch),
@@ -263,7 +266,11 @@ fn backups(stretch: &Stretch, now: Timestamp) -> Option<String> {
     ))
 }
 
-fn broker_row(broker: &BrokerStatus, is_stale: bool) -> Vec<String> {
+fn broker_row(broker: &BrokerStatus, stretch: &Stretch) -> Vec<String> {
+    let (is_stale, rules) = (
+        stretch.stale,
+        stretch.engine.parse().map(crate::engine::rules),
+    );
     let health = match broker.is_healthy {
         Some(true) if is_stale => paint(DIM, "was healthy"),
         Some(false) if is_stale => paint(DIM, "was down"),
@@ -272,6 +279,7 @@ fn broker_row(broker: &BrokerStatus, is_stale: bool) -> Vec<String> {
         None => paint(DOUBTFUL, "unseen"),
     };
     let role = match (broker.is_leader, broker.is_learner) {
+        (Some(true), _) if rules.is_ok_and(|it| it.has(Feature::Primary)) => "primary",
         (Some(true), _) => "leader",
         (_, Some(true)) => "learner",
         _ => "",
@@ -325,7 +333,11 @@ fn explanations(stretch: &Stretch, now: Timestamp) -> String {
         if is_news {
             told.push(&condition.message);
             let since = age(now.duration_since(condition.last_transition_time.0));
-            let text = format!("{} ({}, for {since})", condition.message, condition.reason);
+            // The reason may be newer than that.
+            let text = format!(
+                "{} ({}; {kind} has been {status} for {since})",
+                condition.message, condition.reason
+            );
             lines += &hanging(
                 &format!("  {}", paint(style, format!("{label:<12}"))),
                 &text,

@@ -10,6 +10,7 @@ use crate::api::{Client, DeletionPolicy, Problem, Reason, labels};
 use crate::cluster::{Kind, fence};
 use crate::controllers::claims::own_claims;
 use crate::controllers::consent_of;
+use crate::controllers::shared;
 use crate::names::ClusterKey;
 use crate::plan::{ClientSecret, Engine, Layout};
 use crate::render::Shared;
@@ -223,7 +224,8 @@ impl Projection<'_> {
         // Kept volumes are of use only with the Secret that says which directory holds what.
         let keeps_volumes = policy == DeletionPolicy::Retain && !volumes.is_empty();
         let kept_secret = keeps_volumes.then(|| Shared::name(key));
-        if keeps_volumes && self.cache.has_namespace(&key.namespace) {
+        let is_ahead = shared::is_own_ahead(self.cache, key, decision.record);
+        if keeps_volumes && !is_ahead && self.cache.has_namespace(&key.namespace) {
             self.write_shared_secret(decision, engine).await?;
         }
 

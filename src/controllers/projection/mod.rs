@@ -109,7 +109,7 @@ impl Projection<'_> {
             record,
         } = decision;
         // The reporter tells the leader what that Secret knows. Acting now would undo it.
-        if shared::find(self.cache, key).is_some_and(|secret| shared::is_ahead(&secret, record)) {
+        if record.teardown().is_none() && shared::is_own_ahead(self.cache, key, record) {
             return Ok(Next::Settled);
         }
         let copy = async {

@@ -57,6 +57,8 @@ pub struct LogStatus {
     pub history: String,
     pub segment_bytes: u64,
     pub version: String,
+    /// The hosts of the other brokers.
+    pub peers: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

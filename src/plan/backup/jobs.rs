@@ -9,7 +9,7 @@ use crate::api::{JobOrder, JobResult, Task, Volume};
 use crate::plan::observed::Survey;
 use crate::plan::record::{Change, Changes, Fleet, Job, JobState, Phase, PrefixRestore};
 
-/// A join that makes no decision necessary for so long is in doubt.
+/// A broker that takes so long to found or join, with no decision meanwhile, is in doubt.
 pub const SLOW_JOIN: Duration = Duration::from_secs(20);
 
 pub fn advance(survey: &Survey<'_>) -> Option<Changes> {

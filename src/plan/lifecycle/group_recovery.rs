@@ -62,8 +62,15 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     let mut engine = ours.clone();
     keep_shut_out(&mut engine, theirs, &recovery, now.read);
     let is_news = recovery.disputed < Some(written);
-    let we_changed_it = essence(ours) != recovery.engine;
-    let they_changed_it = is_news && essence(theirs) != recovery.engine;
+    // Calling off a restore from before the groups parted changes nothing.
+    let is_changed = |it: &Engine| {
+        essence(it) != recovery.engine
+            || it
+                .fleet
+                .pending_restore()
+                .is_some_and(|restore| recovery.is_later(restore.id))
+    };
+    let (we_changed_it, they_changed_it) = (is_changed(ours), is_news && is_changed(theirs));
     let conflict = |what: &str| {
         let message = format!(
             "since `member recover`, both this group and the old one have changed {what}, so {member} is \
@@ -143,13 +150,7 @@ fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, 
         return;
     };
     let clients = engine.fleet.clients.get_or_insert_default();
-    let is_new = |key: Revision| {
-        key.epoch > recovery.last_epoch()
-            || recovery
-                .known
-                .iter()
-                .any(|it| it.epoch == key.epoch && *it <= key)
-    };
+    let is_new = |key| recovery.is_later(key);
     for (name, key) in &mut clients.keys {
         if others.keys.get(name) != Some(key) && !is_new(*key) {
             (*key, clients.is_revoking) = (read, true);
@@ -230,12 +231,6 @@ pub fn note_heard(record: &Record, now: &Situation<'_>) -> Option<Changes> {
 }
 
 /// What can neither be found again by looking at the brokers, nor be taken from both groups.
-fn essence(Engine { secrets, fleet }: &Engine) -> Digest {
-    let restore = fleet.pending_restore().map(|it| it.id);
-    Digest::of(&(
-        &secrets.token,
-        &secrets.authorities,
-        &secrets.rotation,
-        restore,
-    ))
+fn essence(Engine { secrets, .. }: &Engine) -> Digest {
+    Digest::of(&(&secrets.token, &secrets.authorities, &secrets.rotation))
 }

@@ -77,7 +77,12 @@ pub struct Offer {
 impl Report {
     /// What the member's shared Secret says, if an earlier group wrote that and the record lacks it.
     pub fn missed_by(&self, record: &Record) -> Option<(Revision, &Engine)> {
-        let (written, engine) = self.holdings.earlier_engine.as_ref()?;
+        // A deletion waits for no merge. Whoever adopts the volumes finds that Secret as it was.
+        let (written, engine) = self
+            .holdings
+            .earlier_engine
+            .as_ref()
+            .filter(|_| record.teardown().is_none())?;
         // That of a member with no pool has no keys, and taking it in would lose ours.
         (record.has_missed(*written) && !engine.secrets.are_absent()).then_some((*written, engine))
     }

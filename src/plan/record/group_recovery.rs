@@ -33,6 +33,12 @@ impl GroupRecovery {
         (self.known.iter()).any(|known| known.epoch == written.epoch && *known < written)
     }
 
+    /// Whether what bears that revision in its name was made after the groups had parted.
+    pub fn is_later(&self, made: Revision) -> bool {
+        made.epoch > self.last_epoch()
+            || (self.known.iter()).any(|known| known.epoch == made.epoch && *known <= made)
+    }
+
     pub fn last_epoch(&self) -> Epoch {
         self.known.last().copied().unwrap_or_default().epoch
     }

@@ -164,7 +164,7 @@ impl Record {
     /// Whether an earlier group wrote a shared Secret at that revision, and this record lacks what it says.
     pub fn has_missed(&self, written: Revision) -> bool {
         let recovery = self.fleet().and_then(|fleet| fleet.group_recovery.as_ref());
-        recovery.is_some_and(|it| it.has_missed(written)) && self.teardown().is_none()
+        recovery.is_some_and(|it| it.has_missed(written))
     }
 
     pub fn teardown(&self) -> Option<&Teardown> {

@@ -3,7 +3,7 @@
 
 use jiff::SignedDuration;
 
-use crate::api::Action;
+use crate::api::{Action, ConditionType, Reason};
 use crate::plan::observed::{BrokerState, Survey};
 use crate::plan::record::{Change, Changes, MaintenanceState, Succession};
 use crate::plan::steps::{Cause, StepKind, Want, by_id};
@@ -89,7 +89,14 @@ impl<'a> Survey<'a> {
     pub fn handover(&self) -> Option<Want<'a>> {
         let succession = self.record.maintenance.succession.as_ref()?;
         let is_away = |broker: &BrokerState<'_>| broker.is_seen() && broker.absence.is_some();
-        let is_due = succession.due <= self.now.time && !self.any(is_away);
+        // A primary's switchover would break off the copies and the base backup that are being made.
+        let backed_up = self.record.summary.verdicts.get(&ConditionType::BackedUp);
+        let is_copying = self.fleet.replication.is_some()
+            && (self.fleet.restore.is_some()
+                || backed_up.is_some_and(|it| it.reason == Reason::BackupPending));
+        let is_due = succession.due <= self.now.time
+            && !self.any(is_away)
+            && (succession.is_asked || !is_copying);
         let broker = self.broker(&succession.broker).filter(|_| is_due)?;
         let action = by_id(broker, |broker, id| Action::Lead { broker, id });
         let want = |cause| Want::new(StepKind::Lead, broker, cause, action);

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::facts::Facts;
 use crate::api::{Reason, Verdict};
 use crate::plan::observed::Seeding;
+use crate::plan::observed::Survey;
 use crate::plan::record::{Purpose, Restore, RestoreStage};
 
 /// `None` without `spec.backup`.
@@ -32,6 +33,10 @@ pub fn backed_up(facts: &Facts<'_>) -> Option<Verdict> {
             now.key.namespace
         );
         return Some(Verdict::no(Reason::BackupFailing, message));
+    }
+    let is_away = |survey: &Survey<'_>| survey.fleet.is_stopped() || !survey.serves();
+    if facts.restore().is_some() && facts.survey.as_ref().is_some_and(is_away) {
+        return pending("the restored engine does not serve yet");
     }
     let Some(pool) = facts.record.assignment.as_ref().map(|it| &it.pool) else {
         return pending("a member is being chosen to take the backups");

@@ -31,10 +31,19 @@ pub fn available(facts: &Facts<'_>) -> Verdict {
         );
         Verdict::unknown(Reason::ClusterUnreachable, message)
     } else {
-        Verdict::no(
-            Reason::EngineQuorumLost,
-            survey.rules.availability().explain_outage(survey),
-        )
+        // A primary opens only once another broker has its data.
+        let restoring = survey
+            .fleet
+            .restore
+            .as_ref()
+            .filter(|it| it.has_switched() && survey.fleet.replication.is_some());
+        let work = survey.rules.maintenance().in_progress(survey);
+        let reason = match (restoring, work) {
+            (Some(restore), _) => restore.reason(),
+            (_, Some((Reason::SwitchingOver, _))) => Reason::SwitchingOver,
+            _ => Reason::EngineQuorumLost,
+        };
+        Verdict::no(reason, survey.rules.availability().explain_outage(survey))
     }
 }
 
@@ -51,7 +60,11 @@ pub fn degraded(facts: &Facts<'_>) -> Verdict {
     let Some(survey) = (facts.survey.as_ref()).filter(|_| facts.record.teardown().is_none()) else {
         return fine;
     };
-    let unseen = unseen_members(survey);
+    let mut unseen = unseen_members(survey);
+    // After a restore, the brokers of a lost member wait to be added.
+    let is_missed =
+        |it: &BrokerState<'_>| survey.fleet.is_open() && !it.is_seen() && !it.is_surplus();
+    unseen.extend(survey.those(is_missed).map(BrokerState::member));
     let alarms = survey.alarms();
     // In an engine of two, restarting one stops the other as well.
     let is_our_outage = survey.any(|broker| broker.is_restarted()) && survey.needs_everyone();
@@ -149,13 +162,13 @@ pub fn fault_tolerant(facts: &Facts<'_>) -> Verdict {
     let noun = survey.rules.availability().noun();
     let engine = match survey.serves() {
         true => format!(
-            "the engine would lose its {noun} with {}",
+            "the engine would lose its {noun} if {} were lost",
             losses(&for_engine)
         ),
         false => format!("the engine has no confirmed {noun}"),
     };
     let operators = format!(
-        "the operators would lose their quorum with {}",
+        "the operators would lose their quorum if {} were lost",
         losses(&for_operators)
     );
     match (

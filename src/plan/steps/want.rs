@@ -132,6 +132,11 @@ impl fmt::Display for Want<'_> {
         };
         match &self.action {
             Ok(_) => write!(f, "{subject} is about to be {fate}"),
+            Err(Blocker::Unconfirmed(members)) => write!(
+                f,
+                "{subject} will be {fate} when the last change is confirmed by {}",
+                list(members)
+            ),
             Err(blocker) => write!(f, "{subject} cannot be {fate}: {blocker}"),
         }
     }

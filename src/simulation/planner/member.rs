@@ -216,7 +216,8 @@ impl World {
             member.written = Some(revision);
             return;
         }
-        if member.is_ahead(record) {
+        let is_ahead = member.is_ahead(record);
+        if is_ahead && record.teardown().is_none() {
             return self.publish(index, revision, record);
         }
         member.keep_copy(record);
@@ -226,7 +227,9 @@ impl World {
         }
         match (record.engine(), record.teardown()) {
             (Some(engine), Some(teardown)) => {
-                self.members[index].write_shared(revision, record, engine);
+                if !is_ahead {
+                    self.members[index].write_shared(revision, record, engine);
+                }
                 self.tear_down(index, teardown.policy);
             }
             (Some(engine), None) => self.write_layout(index, revision, record, engine),

@@ -6,7 +6,7 @@ use super::member::Link;
 use super::operate::{PROGRESS_DEADLINE, clients, store};
 use super::world::{Turn, World};
 use super::{EAST, NORTH, WEST};
-use crate::api::ConditionType::{Available, BackedUp, Progressing, Stalled};
+use crate::api::ConditionType::{Available, BackedUp, Degraded, Progressing, Stalled};
 use crate::api::EngineKind::Etcd;
 use crate::api::{ClusterCommand, Reason, Way};
 use crate::plan::commands::Refusal;
@@ -151,6 +151,10 @@ fn recovery_needs_a_lost_quorum_and_a_word_on_every_unseen_voter() {
     world.until_reason(Progressing, Reason::Recovering);
     assert_eq!(world.finish_restore(), None);
     assert!(world.engine.is_healthy("db-east-0"));
+    assert_eq!(
+        world.verdict(Degraded).message,
+        "cannot see the brokers in north, west"
+    );
 
     world.members[WEST].lagging.clear();
     [WEST, NORTH]

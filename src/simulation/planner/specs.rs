@@ -231,15 +231,17 @@ fn a_property_that_the_engine_refuses_is_stalled_in_its_words() {
 
 #[test]
 fn fault_tolerant_names_the_members_whose_loss_would_be_fatal() {
-    let engine = "the engine would lose its quorum with";
-    let operators = "the operators would lose their quorum with";
+    let engine = "the engine would lose its quorum if";
+    let operators = "the operators would lose their quorum if";
     for (members, pools, expected) in [
         (3, &[2, 2, 1][..], None),
-        (3, &[2, 1, 1], Some(format!("{engine} east"))),
+        (3, &[2, 1, 1], Some(format!("{engine} east were lost"))),
         (
             2,
             &[2, 1],
-            Some(format!("{engine} east; {operators} east or west")),
+            Some(format!(
+                "{engine} east were lost; {operators} east or west were lost"
+            )),
         ),
     ] {
         let mut world = World::empty(0, Etcd, members).with_pools(pools);

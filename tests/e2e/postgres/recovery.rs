@@ -90,6 +90,12 @@ async fn a_dropped_table_comes_back_with_todays_passwords_and_that_can_be_undone
         .await?
         .query("select")
         .await?;
+    // The agent was started before that standby had joined.
+    run(&orders, east, "switchover NAME").await?;
+    eventually("the new primary to be archived", PATIENCE, async || {
+        until_archived(&orders, &app, east).await
+    })
+    .await?;
     orders.reaches(east, SAFE).await?;
 
     says(
@@ -114,7 +120,19 @@ async fn what_is_lost_comes_back_from_the_store_past_a_damaged_backup_and_founds
 ) -> Result {
     let world = lab.world().await?;
     let (s3, east) = (world.store().await?, &world["east"]);
-    let mut orders = founded(&world, |spec| spec["backup"] = s3.at("orders")).await?;
+    let mut orders = founded(&world, |spec| {
+        spec["backup"] = s3.at("orders");
+        spec["preferredLeaders"] = json!(["west"]);
+    })
+    .await?;
+    says(
+        &orders,
+        east,
+        "history orders",
+        0,
+        "making orders-west-0 the primary, on timeline 2",
+    )
+    .await?;
     orders.reaches(east, SAFE).await?;
     let app = orders.application(east, None).await?;
     let commits = app.keep_committing().await?;

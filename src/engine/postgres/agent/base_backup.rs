@@ -108,7 +108,10 @@ fn pieces(response: reqwest::Response) -> impl Stream<Item = anyhow::Result<Byte
         let piece = timeout(SILENCE, response.chunk())
             .await
             .context("the base backup has fallen silent")?;
-        let piece = piece.context("the base backup broke off; the log of a standby says why")?;
+        let piece = piece.ok().with_context(|| {
+let broker = response.url().host_str().and_then(|it| it.split('.').next());
+format!("the base backup from {} broke off, as it does in a switchover; that broker's log says why", broker.unwrap_or_default())
+})?;
         Ok(piece.map(|piece| (piece, response)))
     })
 }
@@ -296,6 +299,7 @@ mod tests {
             history: "2\t0/300\tx\n4\t0/500\tx\n".to_owned(),
             segment_bytes: 1 << 24,
             version: String::new(),
+            peers: Vec::new(),
         };
         let horizon = Horizon { durable, log };
         for (timeline, offset, expected) in [

@@ -57,7 +57,7 @@ impl Brokers {
     /// `archive` is the id of the history that is meant.
     pub async fn find(setup: &Setup, archive: &str) -> anyhow::Result<Self> {
         let addresses = setup.brokers()?.into_iter();
-        let all =
+        let mut all =
             Vec::from_iter(addresses.filter_map(|it| Some(it.url.rsplit_once(':')?.0.to_owned())));
         let mut brokers = Self {
             client: setup.https()?,
@@ -66,10 +66,8 @@ impl Brokers {
             primary: String::new(),
         };
         let (mut answered, mut primary, mut complaint) = (Vec::new(), None, None);
-        let mut answers = FuturesUnordered::from_iter(
-            all.iter()
-                .map(async |host| (host, brokers.status_of(host).await)),
-        );
+        let ask = async |host: String| (brokers.status_of(&host).await, host);
+        let mut answers = FuturesUnordered::from_iter(all.iter().cloned().map(&ask));
         // One that is silent must not hold the others up for long.
         let patience = |primary: &Option<_>| {
             if primary.is_some() {
@@ -78,11 +76,17 @@ impl Brokers {
                 TIME_TO_ANSWER * 2
             }
         };
-        while let Ok(Some((host, answer))) = timeout(patience(&primary), answers.next()).await {
+        while let Ok(Some((answer, host))) = timeout(patience(&primary), answers.next()).await {
             match answer {
-                Ok(LogStatus { reach, .. }) => {
-                    primary = primary.max(reach.durable.map(|_| (reach.timeline, host)));
+                Ok(LogStatus {
+                    reach, mut peers, ..
+                }) => {
+                    primary = primary.max(reach.durable.map(|_| (reach.timeline, host.clone())));
                     answered.push(host);
+                    // A kubelet takes a minute to renew our list, and a new broker can be the primary sooner.
+                    peers.retain(|it| !all.contains(it));
+                    answers.extend(peers.iter().cloned().map(&ask));
+                    all.extend(peers);
                 }
                 Err(error) => complaint = Some(format!(" ({error:#})")),
             }
@@ -94,16 +98,16 @@ impl Brokers {
                 complaint.unwrap_or_default()
             )
         })?;
-        brokers.primary.clone_from(primary);
+
         // The primary is asked before each piece, so it cannot have fallen silent unnoticed, as a far standby can.
         answered.sort_by_key(|it| {
             (
-                Some(*it) != all.first(),
+                Some(it) != all.first(),
                 *it != primary,
-                all.iter().position(|other| other == *it),
+                all.iter().position(|other| other == it),
             )
         });
-        brokers.hosts = answered.into_iter().cloned().collect();
+        (brokers.hosts, brokers.primary) = (answered, primary);
         Ok(brokers)
     }
 

@@ -14,6 +14,7 @@ use super::home::Home;
 use super::status::Status;
 use crate::backup::store::compressor;
 use crate::engine::postgres::WORKLOAD;
+use crate::engine::postgres::order::Order;
 use crate::engine::postgres::programs::{ANOTHER_TASKS_TOOLS, check_ending, tool};
 use crate::engine::postgres::protocol::{BrokerFile, LogStatus, Reach, WalRequest};
 use crate::engine::postgres::sql::SUPERUSER;
@@ -30,9 +31,18 @@ pub fn reach(status: &Status, archive: &str) -> anyhow::Result<Reach> {
     Ok(reach)
 }
 
-pub fn log_status(file: &BrokerFile, reach: Reach, version: String) -> anyhow::Result<LogStatus> {
+pub fn log_status(
+    file: &BrokerFile,
+    order: Option<&Order>,
+    reach: Reach,
+    version: String,
+) -> anyhow::Result<LogStatus> {
     let wal = Home::of(file).wal();
+    let peers = order.iter().flat_map(|it| &it.peers);
     Ok(LogStatus {
+        peers: peers
+            .map(|name| format!("{name}{}", file.host_suffix))
+            .collect(),
         history: wal.history_text(reach.timeline),
         segment_bytes: wal.segment_bytes()?,
         version,

@@ -265,7 +265,13 @@ async fn logins(State(desk): Shared) -> Result<Json<BTreeMap<String, String>>, F
 
 async fn log(State(desk): Shared, Json(archive): Json<String>) -> Result<Json<LogStatus>, Failure> {
     let reach = feed::reach(&desk.status.borrow(), &archive)?;
-    Ok(Json(feed::log_status(&desk.file, reach, desk.version())?))
+    let order = desk.orders.borrow().clone();
+    Ok(Json(feed::log_status(
+        &desk.file,
+        order.as_ref(),
+        reach,
+        desk.version(),
+    )?))
 }
 
 async fn wal(State(desk): Shared, Json(asked): Json<WalRequest>) -> Result<Response, Failure> {

@@ -9,6 +9,7 @@ use super::switchover::rank;
 use super::sync_set::{self, Standby};
 use crate::api::Action;
 use crate::engine::postgres::availability::is_coming;
+use crate::plan::SLOW_JOIN;
 use crate::plan::observed::{BrokerState, Replica, ReplicaState};
 use crate::plan::record::journal::End;
 use crate::plan::record::{Broker, Change, Phase, Position, Primary, Transition};
@@ -225,8 +226,21 @@ impl<'s, 'a> Draft<'s, 'a> {
             .survey
             .those(|it| it.phase == Phase::Founding && it.replica().is_some());
         let is_present = |name: &str| matches!(&self.next.transition, Some(Transition::Founding { founder: Some(it) }) if it == name);
-        if let Some(founder) =
-            founders.min_by_key(|it| (!is_present(it.name), rank(self.survey, it)))
+        // Otherwise the first clients would meet a switchover.
+        let awaits_a_better = |founder: &BrokerState<'_>| {
+            let is_starting = |it: &BrokerState<'_>| {
+                it.phase == Phase::Founding
+                    && it.is_seen()
+                    && it.pod.is_none_or(|pod| pod.trouble.is_none())
+            };
+            self.survey.now.idle < SLOW_JOIN
+                && self
+                    .survey
+                    .any(|it| is_starting(it) && rank(self.survey, it) < rank(self.survey, founder))
+        };
+        if let Some(founder) = founders
+            .min_by_key(|it| (!is_present(it.name), rank(self.survey, it)))
+            .filter(|it| is_present(it.name) || !awaits_a_better(it))
         {
             self.next.transition = Some(Transition::Founding {
                 founder: Some(founder.name.to_owned()),
