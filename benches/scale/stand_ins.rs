@@ -20,15 +20,15 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit, setpriority_process, setrlimit};
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{self, Runtime};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::MEMBERS;
 use crate::answers::{self, Engine};
@@ -55,7 +55,16 @@ pub fn enter_network() -> Result {
 pub struct StandIns {
     engines: Mutex<HashMap<String, Arc<Mutex<Engine>>>>,
     pods: Pods,
-    _servers: Vec<AbortOnDropHandle<()>>,
+    runtime: Option<Runtime>,
+}
+
+impl Drop for StandIns {
+    fn drop(&mut self) {
+        self.runtime
+            .take()
+            .into_iter()
+            .for_each(Runtime::shutdown_background);
+    }
 }
 
 type Pods = Arc<Mutex<HashMap<IpAddr, (TlsAcceptor, Role)>>>;
@@ -72,18 +81,23 @@ impl StandIns {
         open_files.current = open_files.maximum;
         setrlimit(Resource::Nofile, open_files)?;
 
-        let (pods, mut servers) = (Pods::default(), Vec::new());
+        // They stand for other machines. Starved, they would time out, and the reconnections would starve them further.
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .on_thread_start(|| setpriority_process(None, -15).expect("this part runs as root"))
+            .enable_all()
+            .build()?;
+        let pods = Pods::default();
         for port in [BROKER_PORT, AGENT_PORT] {
-            let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await?;
-            servers.push(AbortOnDropHandle::new(tokio::spawn(serve(
-                listener,
-                pods.clone(),
-            ))));
+            let listener = runtime
+                .spawn(TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))
+                .await??;
+            runtime.spawn(serve(listener, pods.clone()));
         }
         Ok(Self {
             engines: Mutex::default(),
             pods,
-            _servers: servers,
+            runtime: Some(runtime),
         })
     }
 
@@ -162,7 +176,10 @@ fn acceptor(secret: &Value, stem: &str, protocol: &str) -> Result<TlsAcceptor> {
         |end| serde_json::from_value::<ByteString>(secret["data"][format!("{stem}.{end}")].clone());
     let certificate = CertificateDer::from_pem_slice(&held("crt")?.0)?;
     let key = PrivateKeyDer::from_pem_slice(&held("key")?.0)?;
-    let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+    // In a debug build, a post-quantum key exchange takes many times as long.
+    let mut provider = aws_lc_rs::default_provider();
+    provider.kx_groups = vec![aws_lc_rs::kx_group::X25519];
+    let mut config = ServerConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![certificate], key)?;

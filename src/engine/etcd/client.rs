@@ -272,10 +272,16 @@ impl Client {
     async fn examine_voter(&self, deadline: Instant) -> (Option<Vec<Identity>>, bool) {
         let is_suspect = self.reads.lock().are_failing();
         let applies = async { is_suspect && self.list_alarms(deadline).await.is_ok() };
-        let (membership, applies) = tokio::join!(self.current_membership(deadline), applies);
-        let mut reads = self.reads.lock();
-        reads.note(membership.is_ok(), applies, Instant::now());
-        (membership.ok(), reads.are_stuck(Instant::now()))
+        // One call against one. A broker that is only slow may have no time left for a second.
+        let (read, applies) = tokio::join!(self.read_with_a_quorum(deadline), applies);
+        self.reads
+            .lock()
+            .note(read.is_ok(), applies, Instant::now());
+        let membership = match read {
+            Ok(_) => self.membership(deadline).await.ok(),
+            Err(_) => None,
+        };
+        (membership, self.reads.lock().are_stuck(Instant::now()))
     }
 
     /// A linearizable read returns only once a quorum has confirmed the leader and this broker has
@@ -296,8 +302,8 @@ impl Client {
         }
     }
 
-    async fn current_membership(&self, deadline: Instant) -> Result<Vec<Identity>, Error> {
-        self.read_with_a_quorum(deadline).await?;
+    /// It is current only after a read with a quorum.
+    async fn membership(&self, deadline: Instant) -> Result<Vec<Identity>, Error> {
         let members = self.members(deadline).await?;
         let site = self.link.site();
         let mut membership: Vec<_> = members.iter().map(|one| identity(site, one)).collect();

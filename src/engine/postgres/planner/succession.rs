@@ -228,11 +228,7 @@ impl<'s, 'a> Draft<'s, 'a> {
         let is_present = |name: &str| matches!(&self.next.transition, Some(Transition::Founding { founder: Some(it) }) if it == name);
         // Otherwise the first clients would meet a switchover.
         let awaits_a_better = |founder: &BrokerState<'_>| {
-            let is_starting = |it: &BrokerState<'_>| {
-                it.phase == Phase::Founding
-                    && it.is_seen()
-                    && it.pod.is_none_or(|pod| pod.trouble.is_none())
-            };
+            let is_starting = |it: &BrokerState<'_>| it.phase == Phase::Founding && it.is_seen();
             self.survey.now.idle < SLOW_JOIN
                 && self
                     .survey
