@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use super::facts::Facts;
 use crate::api::{Reason, Verdict};
-use crate::plan::observed::Seeding;
-use crate::plan::observed::Survey;
+use crate::plan::observed::{Seeding, Survey};
 use crate::plan::record::{Purpose, Restore, RestoreStage};
 
 /// `None` without `spec.backup`.

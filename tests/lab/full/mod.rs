@@ -160,7 +160,12 @@ async fn replace_namespace(node: &Node, name: &str) -> Result {
     }
     let namespace = json!({"metadata": {"name": name, "labels": {TEST_LABEL: "true"}}});
     node.create("namespaces", "", &namespace).await?;
-    Ok(())
+    // Until then no pod is admitted.
+    eventually("the namespace's service account", PATIENCE, async || {
+        node.get("serviceaccounts", name, "default").await
+    })
+    .await
+    .map(drop)
 }
 
 impl World {
