@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Status};
 
 use super::accounts::{Change, Permissions, Register, concerns_us, is_ours, permission_for};
 use super::channel::Channel;
 use super::proto::auth_client::AuthClient;
 use super::proto::permission::Type;
 use super::proto::{
-    AuthenticateRequest, Named, Nothing, Permission, RoleGrantRequest, RoleRevokeRequest,
-    UserAddRequest, UserRole, user_add_request,
+    AuthStatusResponse, AuthenticateRequest, Named, Nothing, Permission, RoleGrantRequest,
+    RoleRevokeRequest, UserAddRequest, UserRole, user_add_request,
 };
 use crate::api::{Access, Accounts, Client};
 
@@ -33,15 +33,8 @@ impl Auth {
 
     /// It rises with each change of a user or a role. `None` with authentication off, and on etcd 3.4.
     pub async fn revision(&self) -> Result<Option<u64>, Status> {
-        match self
-            .client()
-            .auth_status(Nothing {})
-            .await
-            .map(Response::into_inner)
-        {
-            Err(status) if status.code() == Code::Unimplemented => Ok(None),
-            answer => answer.map(|it| it.enabled.then_some(it.revision)),
-        }
+        let status = self.status().await?;
+        Ok(status.filter(|it| it.enabled).map(|it| it.revision))
     }
 
     /// `passwords` has those of the users that sign in by one.
@@ -106,11 +99,18 @@ impl Auth {
         read.buffer_unordered(AT_ONCE).try_collect().await
     }
 
+    /// `None` on etcd 3.4, which lacks the call.
+    async fn status(&self) -> Result<Option<AuthStatusResponse>, Status> {
+        match self.client().auth_status(Nothing {}).await {
+            Err(status) if status.code() == Code::Unimplemented => Ok(None),
+            answer => Ok(Some(answer?.into_inner())),
+        }
+    }
+
     /// etcd 3.4 tells only by how it refuses a user that does not exist.
     async fn is_enabled(&self) -> Result<bool, Status> {
-        match self.client().auth_status(Nothing {}).await {
-            Err(status) if status.code() == Code::Unimplemented => {}
-            answer => return Ok(answer?.into_inner().enabled),
+        if let Some(status) = self.status().await? {
+            return Ok(status.enabled);
         }
         match self.sign_in(Client::MARK, "").await {
             Err(status) if status.message().contains("is not enabled") => Ok(false),
