@@ -61,7 +61,7 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     });
     let mut engine = ours.clone();
     keep_shut_out(&mut engine, theirs, &recovery, now.read);
-    let is_news = recovery.disputed < Some(written);
+    let is_news = recovery.disputed < Some(written) && !has_void_restore(theirs, ours, &recovery);
     // Calling off a restore from before the groups parted changes nothing.
     let is_changed = |it: &Engine| {
         essence(it) != recovery.engine
@@ -136,6 +136,15 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
         ),
     ];
     Some((changes, problem))
+}
+
+/// Say that the old group switched to a restored engine whose seed is in east, and that east was cut off before it
+/// heard of that. The restored engine has then never run, and east's broker may have started again on its old data.
+fn has_void_restore(theirs: &Engine, ours: &Engine, recovery: &GroupRecovery) -> bool {
+    let restore = theirs.fleet.restore.as_ref().filter(|it| it.has_switched());
+    let member = restore.and_then(|it| ours.fleet.member_of(&it.seed));
+    theirs.secrets.token != ours.secrets.token
+        && member.is_some_and(|it| !recovery.unheard.contains(it))
 }
 
 /// The old group may have let one of these join since, and its directory then holds an identity.

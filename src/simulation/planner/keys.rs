@@ -4,13 +4,29 @@ use std::collections::BTreeSet;
 
 use super::engine::Engine;
 use super::world::World;
-use crate::api::{Account, Accounts, Client};
+use crate::api::{Account, Accounts, Action, Client};
+use crate::plan::Record;
 
 /// Of one engine, through its restores.
 #[derive(Default)]
 pub struct Keys {
     given: BTreeSet<String>,
     pub shut_out: BTreeSet<String>,
+    /// The old group may have shut these out, and the promise leaves them out.
+    unaudited: BTreeSet<String>,
+}
+
+impl Keys {
+    /// A person has gone on without the old group, and has changed the clients before an audit could show what it did.
+    pub fn note_unaudited(&mut self, record: &Record) {
+        let recovery = record.fleet().and_then(|it| it.group_recovery.as_ref());
+        if let Some(Action::Authorize { accounts }) = record.step.as_ref().map(|it| it.action())
+            && recovery.is_some_and(|it| it.is_overruled)
+            && record.given_accounts().is_none()
+        {
+            self.unaudited.extend(users(accounts));
+        }
+    }
 }
 
 fn users(accounts: &Accounts) -> BTreeSet<String> {
@@ -42,16 +58,14 @@ impl Engine {
 
 impl World {
     pub fn check_keys_stay_out(&self) {
-        let shut_out = &self.engine.keys.shut_out;
+        let shut_out = &(&self.engine.keys.shut_out - &self.engine.keys.unaudited);
         let open = self
             .ledger
             .open
             .filter(|it| !self.ledger.restores.superseded.contains(it));
-        if let Some(open) = open.filter(|_| {
-            !shut_out.is_empty()
-                && !self.ledger.has_run_the_release
-                && !self.ledger.has_changed_keys_unheard
-        }) {
+        if let Some(open) =
+            open.filter(|_| !shut_out.is_empty() && !self.ledger.has_run_the_release)
+        {
             let accounts = self.engine.clusters[open].accounts.as_ref();
             let let_in = users(accounts.expect("authentication is off again"));
             assert!(

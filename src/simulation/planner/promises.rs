@@ -46,8 +46,6 @@ pub struct Ledger {
     pub has_chosen_a_group: bool,
     /// The group that was not chosen had run `rotate --ca`, which status says to repeat.
     pub owes_a_rotation: bool,
-    /// A person has gone on without the old group, and the engine was then given a change of its clients before it was audited.
-    pub has_changed_keys_unheard: bool,
 }
 
 impl World {
@@ -245,12 +243,7 @@ impl World {
             self.engine.keys = Default::default();
         }
 
-        let is_authorizing = next
-            .step
-            .as_ref()
-            .is_some_and(|it| matches!(it.action(), Action::Authorize { .. }));
-        self.ledger.has_changed_keys_unheard |=
-            is_authorizing && next.fleet().is_some_and(|it| it.group_recovery.is_some());
+        self.engine.keys.note_unaudited(next);
         self.check_restore(last, next);
         self.note_opening(next);
         if let Some(last) = last.filter(|last| last.teardown().is_none()) {
