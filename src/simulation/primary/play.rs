@@ -247,7 +247,13 @@ impl Play {
             Event::Wipe(_) => {
                 (seat.process, seat.volume, self.has_wiped) = (None, Default::default(), true)
             }
-            Event::Snapshot(_) => seat.snapshot = Some(seat.volume.clone()),
+            Event::Snapshot(_) => {
+                // The promises leave out one of a primary that writes alone. Put back, it needs nobody's word to commit.
+                let mut orders = seat.volume.values().filter_map(|it| it.order.as_ref());
+                let is_alone =
+                    orders.any(|it| matches!(&it.duty, Duty::Lead { set, .. } if set.needed == 0));
+                seat.snapshot = (!is_alone).then(|| seat.volume.clone());
+            }
             Event::CutOperator(..) => member.operator_cut_until = until,
             Event::StopOperator(..) => {
                 (member.operator_stopped_until, member.report) = (until, None)
