@@ -32,6 +32,11 @@ impl Decisions {
         let record = named::readable(&stored)?;
 
         let mut gaps = Vec::new();
+        if record.journal.may_be_cut() {
+            gaps.push(
+                "only the last decisions are kept, so earlier ones may be missing".to_owned(),
+            );
+        }
         if !status.caught_up {
             gaps.push(format!(
                 "{here} has not caught up with a leader, so later decisions may be missing"

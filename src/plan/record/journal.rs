@@ -48,6 +48,16 @@ impl Journal {
         &self.history
     }
 
+    /// Whether it is so full that older entries may have made room.
+    pub fn may_be_cut(&self) -> bool {
+        self.history.len() == Self::MOST_ENTRIES
+            || self.text_bytes() + Entry::MOST_TEXT_BYTES > Self::MOST_TEXT_BYTES
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.history.iter().map(Entry::text_bytes).sum()
+    }
+
     pub fn entry_of_step(&self, id: Revision) -> Option<&Entry> {
         (self.history.iter()).rfind(|entry| entry.kind == Kind::Step && entry.id == id)
     }
@@ -59,9 +69,7 @@ impl Journal {
 
     pub(super) fn note(&mut self, entry: Entry) {
         self.history.push_back(entry);
-        while self.history.len() > Self::MOST_ENTRIES
-            || self.history.iter().map(Entry::text_bytes).sum::<usize>() > Self::MOST_TEXT_BYTES
-        {
+        while self.history.len() > Self::MOST_ENTRIES || self.text_bytes() > Self::MOST_TEXT_BYTES {
             self.history.pop_front();
         }
     }
@@ -129,6 +137,8 @@ pub struct Entry {
 impl Entry {
     /// One long image or user name must not push all else out of the history.
     const LONGEST_TEXT: usize = 300;
+    /// Three such texts, and a broker's name.
+    const MOST_TEXT_BYTES: usize = 3 * Self::LONGEST_TEXT + 64;
 
     pub fn new(Moment { read, time }: Moment, kind: Kind, what: impl fmt::Display) -> Self {
         Self {
