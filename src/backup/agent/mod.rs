@@ -4,6 +4,7 @@
 //! thing and ends. The engine's own programs run in a container of its image, through `runner`.
 
 pub mod archiver;
+mod caller;
 pub mod directories;
 pub mod exit;
 pub mod progress;
@@ -15,11 +16,9 @@ pub mod setup;
 mod verifier;
 pub mod volume;
 
+pub use caller::Line;
 pub use exit::Exit;
-pub use protocol::{
-    Ask, Caller, Found, Line, Lookup, PORT, SERVER_NAME, Standing, Verifier, VerifierState,
-    plain_http,
-};
+pub use protocol::{Ask, Found, Lookup, PORT, SERVER_NAME, Standing, Verifier, VerifierState};
 pub use runner::{PROGRAMS_SOCKET, run_program, serve_programs};
 pub use server::Shared;
 pub use setup::{Address, BROKERS, Placement, Setup, TOKEN};

@@ -15,7 +15,7 @@ use super::agent_pod::AgentPod;
 use super::beat;
 use super::verifications::Wish;
 use crate::api::{Digest, Reason, Store, Verdict};
-use crate::backup::agent::{self, Ask, Caller, Line, Standing, Verifier};
+use crate::backup::agent::{self, Ask, Line, Standing, Verifier};
 use crate::cluster::Cache;
 use crate::names::{ClusterKey, MemberName, Revision};
 use crate::plan::{Archiving, Record, Report};
@@ -195,7 +195,7 @@ async fn keep_asking(
                 .is_none_or(|(order, _)| *order != it.0)
         });
         news.wish.take_if(|_| news.archiving.is_none());
-        let mut caller = None;
+        let mut connection = None;
         loop {
             if Instant::now() >= look_at {
                 // Boxed, or the task would keep room for it while it rests.
@@ -209,7 +209,8 @@ async fn keep_asking(
             }
             if let Some((order, line)) = &brief.archiver {
                 let (asked, verifier) = (brief.asked, brief.verifier.clone());
-                let answer = match ask(line, &mut caller, &Ask::Status { asked, verifier }).await {
+                let ask = Ask::Status { asked, verifier };
+                let answer = match Box::pin(line.ask_on(&mut connection, &ask)).await {
                     Ok(Standing {
                         archiving,
                         verification,
@@ -246,14 +247,6 @@ async fn keep_asking(
             }
         }
     }
-}
-
-/// After a failure it begins anew, so a certificate that has expired is replaced.
-async fn ask(line: &Line, kept: &mut Option<Caller>, ask: &Ask) -> anyhow::Result<Standing> {
-    let caller = kept.take().map_or_else(|| line.caller(), Ok)?;
-    let standing = caller.ask(ask).await?;
-    *kept = Some(caller);
-    Ok(standing)
 }
 
 /// Says whether all are there. Only their metadata is read, so the keys never reach the operator.

@@ -1,7 +1,6 @@
 //! A connection to one etcd, for its data. Every call has a deadline, since without a quorum they hang.
 
 use std::error::Error;
-
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -12,7 +11,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Response, Status};
 
 use crate::backup::agent::exit::Unreachable;
-use crate::backup::agent::plain_http;
+
 use crate::backup::agent::setup::{Address, Setup};
 use crate::engine::etcd::metrics::samples;
 use crate::engine::etcd::proto::kv_client::KvClient;
@@ -228,7 +227,13 @@ pub fn header(header: Option<ResponseHeader>) -> anyhow::Result<ResponseHeader> 
 
 /// A count without labels, from a page of metrics.
 pub async fn metric(url: &str, name: &str) -> anyhow::Result<u64> {
-    let page = plain_http()?
+    // It is a pod of our own, so this goes through no proxy and needs no roots.
+    let client = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .no_proxy()
+        .tls_certs_only([]);
+    let page = client
+        .build()?
         .get(url)
         .timeout(QUICK)
         .send()
