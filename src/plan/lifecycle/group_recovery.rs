@@ -7,7 +7,7 @@
 //! If both have changed the data, the CAs or the spec, a person must choose.
 
 use crate::api::{Digest, Problem, Reason};
-use crate::names::{MemberName, Revision};
+use crate::names::{Epoch, MemberName, Revision};
 use crate::plan::observed::{Report, Situation, Survey};
 use crate::plan::record::journal::End;
 use crate::plan::record::{Change, Changes, Engine, Fleet, GroupRecovery, Record};
@@ -25,6 +25,12 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         .map(|it| (it.known, it.unheard))
         .unwrap_or_default();
     known.insert(read);
+    // There may have been a recovered group before this one, of whose log this member had nothing.
+    let previous = Epoch(epoch.0 - 1);
+    known.extend((read.epoch < previous).then_some(Revision {
+        epoch: previous,
+        index: 0,
+    }));
     unheard.extend(fleet.pools.values().map(|pool| pool.member.clone()));
     let first = now.in_its_own_epoch().read;
     renew_waiting_directories(&mut fleet, first);
@@ -120,8 +126,8 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     if problem.is_some() {
         recovery.disputed = Some(written);
     } else {
-        recovery.known.retain(|known| known.epoch != written.epoch);
-        recovery.known.insert(written);
+        let theirs = theirs.fleet.group_recovery.iter().flat_map(|it| &it.known);
+        theirs.chain([&written]).for_each(|it| recovery.learn(*it));
     }
     engine.fleet.group_recovery = Some(recovery);
     let why = format!("{member} holds decisions from after `member recover`'s log ends");

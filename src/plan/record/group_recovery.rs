@@ -11,7 +11,7 @@ use crate::names::{Epoch, MemberName, Revision};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct GroupRecovery {
-    /// Of each earlier group, the last revision that this record takes into account.
+    /// Of each earlier group, the last revision that this record takes into account. Of a group between these it knows nothing.
     pub known: BTreeSet<Revision>,
     /// What the engine and the spec were then.
     pub engine: Digest,
@@ -30,13 +30,23 @@ pub struct GroupRecovery {
 impl GroupRecovery {
     /// Whether an earlier group wrote something at that revision which this record does not know of.
     pub fn has_missed(&self, written: Revision) -> bool {
-        (self.known.iter()).any(|known| known.epoch == written.epoch && *known < written)
+        written.epoch <= self.last_epoch()
+            && self.is_later(written)
+            && !self.known.contains(&written)
     }
 
     /// Whether what bears that revision in its name was made after the groups had parted.
     pub fn is_later(&self, made: Revision) -> bool {
-        made.epoch > self.last_epoch()
-            || (self.known.iter()).any(|known| known.epoch == made.epoch && *known <= made)
+        let is_taken_in = |known: &Revision| known.epoch == made.epoch && made < *known;
+        self.known.first() <= Some(&made) && !self.known.iter().any(is_taken_in)
+    }
+
+    pub fn learn(&mut self, revision: Revision) {
+        let of_its_group = self
+            .known
+            .extract_if(.., |known| known.epoch == revision.epoch);
+        let latest = of_its_group.fold(revision, Revision::max);
+        self.known.insert(latest);
     }
 
     pub fn last_epoch(&self) -> Epoch {
