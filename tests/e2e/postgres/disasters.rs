@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_failover_that_cannot_be_proved_waits_for_a_person,
         two_members_and_a_witness_block_or_write_alone_and_need_no_operator,
         a_full_volume_is_named_and_mended_by_growing_it,
+        a_rewind_ends_though_an_idle_primarys_log_ends_with_a_page,
     ]
 }
 
@@ -212,4 +213,46 @@ async fn a_full_volume_is_named_and_mended_by_growing_it(lab: Lab) -> Result {
     orders.reaches(east, WHOLE).await?;
     app.has_all(&commits.stop().await?).await?;
     volume.unmount().await
+}
+
+async fn a_rewind_ends_though_an_idle_primarys_log_ends_with_a_page(lab: Lab) -> Result {
+    let world = lab.world().await?;
+    let orders = founded(&world, |spec| {
+        spec["config"] = json!({"autovacuum": "off"});
+        spec["clients"] = json!([{"name": "admin", "admin": true}]);
+    })
+    .await?;
+    let (first, _) = orders.primary(&world["east"]).await?;
+    let survivor = world.others(first)[0];
+    let commits = orders
+        .application(first, None)
+        .await?
+        .keep_committing()
+        .await?;
+    world.isolate(first).await?;
+    moves_from(&orders, first, survivor).await?;
+    commits.stop().await?;
+
+    let mut app = orders.application(survivor, Some("admin")).await?;
+    app.secret
+        .insert("database".to_owned(), "postgres".to_owned());
+    // Otherwise the rewind's own queries would tidy up pages of the catalog, which is logged.
+    app.query("vacuum (freeze, disable_page_skipping)").await?;
+    app.query("select from pg_ls_dir('global', true, false), pg_stat_file('PG_VERSION', true), pg_read_binary_file('PG_VERSION', 0, 1, true)").await?;
+    // Some seconds after the last write, PostgreSQL logs a record of 56 bytes, and then falls silent.
+    let fill_the_page = "do $$ declare room int; begin loop
+        room := 8192 - (pg_current_wal_insert_lsn() - '0/0') % 8192;
+        exit when room = 56 or pg_current_wal_insert_lsn() - pg_current_wal_flush_lsn() = 24;
+        perform pg_logical_emit_message(false, '', case room % 56 when 0 then '' else '12345678' end);
+    end loop; end $$;
+    select (pg_current_wal_flush_lsn() - '0/0') % 8192, pg_current_wal_insert_lsn() - pg_current_wal_flush_lsn()";
+    eventually("the log to end with a page", PATIENCE, async || {
+        let found = app.query(fill_the_page).await?;
+        ensure!(found == ["0|24"], "{found:?}");
+        Ok(())
+    })
+    .await?;
+
+    world.heal().await?;
+    orders.reaches(survivor, WHOLE).await.map(drop)
 }

@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use rand::distr::{Alphanumeric, SampleString};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::broker::{Broker, POLL};
 use super::conf::{self, slot_of};
@@ -32,6 +33,8 @@ pub fn new_copy(control: &str) -> anyhow::Result<Whole> {
         stranded: None,
     })
 }
+
+const BETWEEN_RECORDS: Duration = Duration::from_secs(5);
 
 impl Broker {
     /// Its collation rests on no library of the image's, so a new image cannot spoil an index.
@@ -165,13 +168,33 @@ impl Broker {
         // It is whole only once it has streamed up to where the primary was. Until then its word must not count.
         self.conf.upstream = Some((primary.clone(), "rewinding".to_owned()));
         self.start(Server::Standby).await?;
+        let mut write_at = Instant::now();
         while !self.is_up()? {
             if self.complaint().contains("has already been removed") {
                 bail!("the primary no longer has the WAL that the rewind needs");
+            }
+            if Instant::now() >= write_at {
+                have_it_write(&conninfo).await;
+                write_at = Instant::now() + BETWEEN_RECORDS;
             }
             sleep(POLL).await;
         }
         self.keep(Data::Whole(whole))?;
         self.attach(order)
+    }
+}
+
+/// A rewind ends where the primary's next record would begin. After a record that fills its page, that is past the next
+/// page's header, and replay gets there only with another record. An empty commit makes one, and waits for no standby.
+async fn have_it_write(conninfo: &str) {
+    let commit = [
+        "-Xw",
+        "--dbname",
+        conninfo,
+        "--command",
+        "select pg_current_xact_id()",
+    ];
+    if let Err(error) = output(tool("psql").args(commit)).await {
+        tracing::warn!("cannot have the primary write a record: {error:#}");
     }
 }
