@@ -39,6 +39,8 @@ const ROUNDS_OF_PATRONI: usize = 3;
 #[derive(Clone, Copy)]
 enum Event {
     Cut,
+    /// With the members 150 ms apart.
+    DistantCut,
     Kill,
     Switchover,
 }
@@ -94,7 +96,7 @@ async fn measure(
     runs: impl Fn(&str) -> bool,
     targets: &mut Targets,
 ) -> Result {
-    let (world, patroni) = (orders.world, Patroni::start(lab).await?);
+    let patroni = Patroni::start(lab).await?;
     let (mut freezes, mut switchovers) = (Vec::new(), Vec::new());
     for _ in 0..ROUNDS_OF_PATRONI {
         if ["cut", "150ms", "kill"].into_iter().any(&runs) {
@@ -113,19 +115,11 @@ async fn measure(
         ("kill", Event::Kill, &freezes, 0.07),
         ("switchover", Event::Switchover, &switchovers, 0.25),
         ("cut", Event::Cut, &freezes, 0.15),
-        ("150ms", Event::Cut, &freezes, 0.25),
+        ("150ms", Event::DistantCut, &freezes, 0.25),
     ] {
         if !runs(part) {
             continue;
         }
-        let _distance = match part {
-            "150ms" => Some(
-                world
-                    .spread_out(Duration::from_millis(150), Duration::ZERO)
-                    .await?,
-            ),
-            _ => None,
-        };
         let mut gaps = Vec::new();
         for _ in 0..ROUNDS {
             gaps.push(gap(orders, event).await?);
@@ -144,17 +138,26 @@ async fn gap(orders: &Stretch<'_>, event: Event) -> Result<Duration> {
         .await?;
     let (home, primary) = orders.primary(&world["east"]).await?;
     let survivor = world.others(home)[0];
-    if matches!(event, Event::Cut) {
+    if matches!(event, Event::Cut | Event::DistantCut) {
         // The worst case: the operators must elect a leader first.
         world.let_lead(home).await?;
     }
+    // It ends with the round, so that the old primary's rewind is quick.
+    let _distance = match event {
+        Event::DistantCut => Some(
+            world
+                .spread_out(Duration::from_millis(150), Duration::ZERO)
+                .await?,
+        ),
+        _ => None,
+    };
     let app = orders.application(survivor, None).await?;
     let commits = app.keep_committing().await?;
     // Past kube-proxy's limit on its rate, and then to any moment between two heartbeats.
     sleep(Duration::from_secs(4) + Duration::from_secs(1).mul_f64(rand::random())).await;
 
     match event {
-        Event::Cut => world.isolate(home).await?,
+        Event::Cut | Event::DistantCut => world.isolate(home).await?,
         Event::Kill => home.signal_postmaster(&primary, "KILL").await?,
         Event::Switchover => drop(
             survivor

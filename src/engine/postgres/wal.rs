@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fs;
-use std::io;
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -49,6 +49,15 @@ impl std::fmt::Display for History {
 
 pub fn history_name(timeline: u32) -> String {
     format!("{timeline:08X}.history")
+}
+
+/// Of the segment that has that offset.
+pub fn segment_name(timeline: u32, offset: u64, segment_bytes: u64) -> String {
+    format!(
+        "{timeline:08X}{:08X}{:08X}",
+        offset >> 32,
+        (offset & 0xFFFF_FFFF) / segment_bytes
+    )
 }
 
 /// Reads an LSN such as `16/B374D848`.
@@ -106,11 +115,7 @@ impl Wal {
             .iter()
             .find(|left| left.offset / segment_bytes > offset / segment_bytes);
         let timeline = earlier.map_or(timeline, |it| it.timeline);
-        self.0.join(format!(
-            "{timeline:08X}{:08X}{:08X}",
-            offset >> 32,
-            (offset & 0xFFFF_FFFF) / segment_bytes
-        ))
+        self.0.join(segment_name(timeline, offset, segment_bytes))
     }
 
     /// With its timeline. The server may be running.
@@ -207,6 +212,35 @@ impl Wal {
             file.write_all_at(&vec![0; (segment.bytes - from) as usize], from)?;
             file.sync_all()
         })
+    }
+
+    /// Makes a later timeline's copy of the segment in which this log ends: its own bytes up to `end`, the `rest`, and zeros.
+    pub fn begin_timeline(
+        &self,
+        end: Position,
+        timeline: u32,
+        rest: &[u8],
+        history: &[u8],
+    ) -> io::Result<()> {
+        let own = self
+            .segment_at(end)?
+            .ok_or_else(|| io::Error::other("its log ends with a segment"))?;
+        let shared = fs::File::open(own.path)?.take(end.offset - own.start);
+        let segment = shared.chain(rest).chain(io::repeat(0)).take(own.bytes);
+        self.put(&segment_name(timeline, end.offset, own.bytes), segment)?;
+        self.put(&history_name(timeline), history)
+    }
+
+    /// A crash leaves the whole file or none.
+    fn put(&self, name: &str, mut contents: impl Read) -> io::Result<()> {
+        // PostgreSQL clears such a file away after a crash.
+        let unfinished = self.0.join("xlogtemp.manager");
+        let mut file = io::BufWriter::with_capacity(256 << 10, fs::File::create(&unfinished)?);
+        io::copy(&mut contents, &mut file)?;
+        file.flush()?;
+        file.get_ref().sync_all()?;
+        fs::rename(unfinished, self.0.join(name))?;
+        fs::File::open(&self.0)?.sync_all()
     }
 
     /// Rule 2. A promotion takes the first timeline that has no history file, so each that is to be passed over
@@ -317,6 +351,28 @@ mod tests {
             bytes[end as usize..].fill(0);
             assert!(fs::read(&file).unwrap() == bytes);
         }
+    }
+
+    #[test]
+    fn a_new_timeline_begins_with_the_old_log_up_to_its_end_and_nothing_that_lay_beyond() {
+        let folder = tempfile::tempdir().unwrap();
+        let (wal, size) = (Wal(folder.path().to_owned()), 4 * PAGE);
+        let read = |name| fs::read(folder.path().join(name)).unwrap();
+        fs::write(
+            folder.path().join("000000030000000000000006"),
+            vec![7; size as usize],
+        )
+        .unwrap();
+        let end = Position {
+            timeline: 3,
+            offset: 6 * size + 400,
+        };
+        wal.begin_timeline(end, 5, &[9; 100], b"history").unwrap();
+
+        let expected = [vec![7; 400], vec![9; 100], vec![0; size as usize - 500]].concat();
+        assert!(read("000000050000000000000006") == expected);
+        assert_eq!(read("00000005.history"), b"history");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 3);
     }
 
     #[test]

@@ -7,6 +7,8 @@ mod histories;
 mod moving_in;
 mod recovery;
 
+use std::time::Duration;
+
 use anyhow::{bail, ensure};
 use serde_json::json;
 
@@ -163,6 +165,9 @@ async fn loses_its_primarys_process_and_then_its_member_and_no_commit(lab: Lab) 
         "the WAL that its rewind discarded was not kept"
     );
 
+    let distance = world
+        .spread_out(Duration::from_millis(60), Duration::ZERO)
+        .await?;
     let commits = app.keep_committing().await?;
     run(
         &orders,
@@ -175,6 +180,18 @@ async fn loses_its_primarys_process_and_then_its_member_and_no_commit(lab: Lab) 
     let commits = commits.stop().await?;
     println!("[in a switchover: {:?}]", commits.longest_gap());
     app.has_all(&commits).await?;
+    drop(distance);
+    let mut logs = String::new();
+    for node in world.others(second) {
+        let pod = format!("orders-{}-0", node.name);
+        logs += &node
+            .kubectl(&["logs", "-n", &world.namespace, &pod])
+            .await?;
+    }
+    ensure!(
+        logs.contains("fetched the start of timeline"),
+        "each distant standby read a whole segment again"
+    );
 
     let mut reader = orders.application(third, None).await?;
     reader.address = orders.service_address(third, "orders-replicas").await?;

@@ -49,11 +49,17 @@ pub fn slot_of(broker: &str) -> String {
 }
 
 /// How this broker connects to another.
-pub fn conninfo(file: &BrokerFile, broker: &str) -> String {
+pub fn conninfo(file: &BrokerFile, broker: &str, major: u32) -> String {
+    // It saves a round trip.
+    let negotiation = if major >= 17 {
+        " sslnegotiation=direct"
+    } else {
+        ""
+    };
     let path = |name| file.scratch.join(name).display().to_string();
     format!(
         "host={broker}{} port={} user={PEER_ROLE} dbname=postgres sslmode=verify-full sslrootcert={} sslcert={} sslkey={} \
-         gssencmode=disable connect_timeout=3 tcp_user_timeout=10000 keepalives_idle=5 keepalives_interval=1",
+         gssencmode=disable connect_timeout=3 tcp_user_timeout=10000 keepalives_idle=5 keepalives_interval=1{negotiation}",
         file.host_suffix,
         WORKLOAD.client_port,
         path(CLIENT_FACING.authority),
@@ -123,7 +129,7 @@ impl Conf {
         let upstream = self.upstream.as_ref().map(|(primary, name)| {
             format!(
                 "{} application_name={name} options='-c wal_sender_timeout=4s'",
-                conninfo(file, primary)
+                conninfo(file, primary, self.major)
             )
         });
         let is_outside = self.outside.is_some();

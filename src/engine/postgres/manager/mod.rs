@@ -9,6 +9,7 @@ mod conf;
 mod copy;
 pub mod decide;
 mod feed;
+mod first_segment;
 pub mod home;
 mod import;
 mod listeners;
@@ -204,6 +205,7 @@ impl Manager {
             Task::Detach { is_planned } => broker.detach(is_planned).await?,
             Task::Attach => {
                 self.following = Following::new();
+                broker.fetch_first_segment(order).await;
                 broker.attach(order)?;
             }
             Task::Rewind { from } => {

@@ -88,6 +88,7 @@ impl Broker {
             sleep(POLL).await;
         }
         self.check_timeline(order.timeline).await?;
+
         self.keep(Data::Whole(Whole {
             promoted: Some(order.timeline),
             ..whole
@@ -227,7 +228,7 @@ impl Broker {
                 "set local synchronous_commit = local;
                 create role {PEER_ROLE} login replication;
                 grant execute on function pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), pg_read_binary_file(text),
-                    pg_read_binary_file(text, bigint, bigint, boolean) to {PEER_ROLE};
+                    pg_read_binary_file(text, bigint, bigint, boolean), pg_switch_wal() to {PEER_ROLE};
                 {close}
                 grant connect on database postgres to {PEER_ROLE}"
             )).await?;

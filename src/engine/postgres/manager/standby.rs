@@ -297,7 +297,7 @@ impl Broker {
         if conf::copy_credentials(&self.file).context("cannot read the certificates")? {
             self.reload();
         }
-        let conninfo = conf::conninfo(&self.file, primary);
+        let conninfo = conf::conninfo(&self.file, primary, self.conf.major);
         let found = identify(&conninfo)
             .await
             .with_context(|| format!("cannot reach {primary}"))?;
