@@ -65,11 +65,14 @@ async fn attempt(place: &mut impl Workplace, order: &StepOrder) -> anyhow::Resul
         place.try_pod(broker).await;
     }
     match (action, place.problem()) {
-        // Another member may have applied newer ones since. These would undo that, and so bring
-        // back a setting that was removed, or a key that was shut out.
-        (Action::Configure { .. } | Action::Authorize { .. }, _)
-            if place.ordered() != Some(order.id) =>
-        {
+        // The group may have gone on since. These would then bring back a setting that was removed, or a key that
+        // was shut out, or stop a broker that works just after the membership has changed.
+        (
+            Action::Configure { .. }
+            | Action::Authorize { .. }
+            | Action::Restart { broken: false, .. },
+            _,
+        ) if place.ordered() != Some(order.id) => {
             let why = "this member has yet to hear whether that is still wanted".to_owned();
             Ok(Outcome::Waiting { why })
         }

@@ -221,9 +221,9 @@ fn no_other_broker_is_restarted_while_a_member_that_is_cut_off_may_yet_restart_i
 
     world.members[WEST].lagging.clear();
     world.run(60);
-    assert_eq!(world.ledger.deeds, ["restart db-west-0"]);
+    assert!(world.ledger.deeds.is_empty(), "it is out of touch");
     world.set_link(WEST, Link::Up);
-    assert_eq!(world.settle().len(), 6);
+    assert_eq!(world.settle().len(), 5);
 }
 
 #[test]
