@@ -352,13 +352,13 @@ pub fn could_serve_alone<'a>(
     let is_enough = rules
         .availability()
         .is_enough(running.len(), running.len() + off);
-    // After `member recover`, one that has not been heard may have voters that the record lacks.
+    // After `member recover`, one that has not been heard may have voters that the record lacks, unless a person has given it up.
     let hosts = fleet.pools.values().map(|pool| &pool.member);
     let is_unheard = |member| {
         fleet
             .group_recovery
             .as_ref()
-            .is_some_and(|it| it.unheard.contains(member))
+            .is_some_and(|it| !it.is_overruled && it.unheard.contains(member))
     };
     let unknown = hosts.filter(|member| is_unheard(*member) && !is_off(member));
     running

@@ -216,10 +216,11 @@ pub fn replace_doubtful_keys(survey: &Survey<'_>) -> Option<Changes> {
     Some(vec![Change::Fleet(fleet), Change::Decide(entry)])
 }
 
+/// A deletion takes in no Secret, so it leaves every member unheard for whoever adopts the volumes.
 pub fn note_heard(record: &Record, now: &Situation<'_>) -> Option<Changes> {
     let mut fleet = record
         .fleet()
-        .filter(|fleet| fleet.group_recovery.is_some())?
+        .filter(|fleet| fleet.group_recovery.is_some() && record.teardown().is_none())?
         .clone();
     let spec = record.spec()?;
     let recovery = fleet.group_recovery.as_mut()?;

@@ -34,11 +34,10 @@ impl World {
             return;
         };
         // After `member recover`, a record may take in a switch that the old group has made.
-        let is_known = self
-            .engine
-            .clusters
-            .iter()
-            .any(|it| it.token == after.secrets.token && it.leader.is_some());
+        let is_known = self.engine.clusters.iter().enumerate().any(|(index, it)| {
+            it.token == after.secrets.token
+                && (it.leader.is_some() || self.ledger.open == Some(index))
+        });
         let is_switch = before.secrets.token != after.secrets.token && !is_known;
         let Some(old) = self.ledger.open.filter(|_| is_switch) else {
             return;
