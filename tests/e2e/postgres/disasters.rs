@@ -69,8 +69,10 @@ async fn a_failover_that_cannot_be_proved_waits_for_a_person(lab: Lab) -> Result
     let commits = app.keep_committing().await?;
     world.isolate(survivor).await?;
     moves_from(&orders, survivor, first).await?;
+    // Until then, its status may be from before the cut.
+    orders.reaches(first, "Degraded=True").await?;
     world.heal().await?;
-    orders.reaches(east, WHOLE).await?;
+    orders.reaches(first, WHOLE).await?;
     app.has_all(&commits.stop().await?).await?;
     ensure!(
         run(&orders, east, "prune NAME --yes")
