@@ -42,6 +42,7 @@ pub struct Ledger {
     pub has_run_the_release: bool,
     /// A voter that answers nothing cannot be made to take a raft snapshot, and may need its restart all the more.
     pub has_been_mute: bool,
+    pub has_recovered_the_group: bool,
     /// Between two that had both changed the engine.
     pub has_chosen_a_group: bool,
     /// The group that was not chosen had run `rotate --ca`, which status says to repeat.
@@ -98,8 +99,14 @@ impl World {
         // Whoever chooses a group gives up the brokers that only the other had added.
         let voter = self
             .healthy_voter(broker)
-            .filter(|_| !is_for_a_restore && !self.ledger.has_chosen_a_group);
+            .filter(|_| !is_for_a_restore && !self.has_given_up_the_old_group());
         assert!(voter.is_none(), "the pod of {broker} goes while it votes");
+    }
+
+    /// A person has chosen the recovered group, or a member has run the last release, which merges no groups.
+    fn has_given_up_the_old_group(&self) -> bool {
+        self.ledger.has_chosen_a_group
+            || (self.ledger.has_run_the_release && self.ledger.has_recovered_the_group)
     }
 
     pub fn check_engine(&mut self) {
@@ -172,7 +179,7 @@ impl World {
         for (key, (name, is_learner)) in before {
             let is_needless = !self.ledger.unwanted.contains(&key)
                 && !is_learner
-                && !self.ledger.has_chosen_a_group
+                && !self.has_given_up_the_old_group()
                 && self.engine.holds_data(key.0, &key.1);
             assert!(!is_needless, "{name} is removed, though wanted and whole");
             deeds.push(format!("remove {name}"));

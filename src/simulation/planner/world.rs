@@ -354,6 +354,7 @@ impl World {
 
     /// `member recover`: one member goes on alone, from the record as it last had it. The old group ends.
     pub fn recover_group(&mut self, survivor: usize) {
+        self.ledger.has_recovered_the_group = true;
         self.note_fault(format_args!(
             "the group is recovered in {}",
             MEMBERS[survivor]

@@ -299,6 +299,8 @@ impl Play {
             command,
             &now,
         );
+        let record =
+            record.inspect_err(|refusal| self.world.log(|| format!("  it is refused: {refusal}")));
         self.world.commit(record.ok()?);
         Some(())
     }
@@ -389,12 +391,13 @@ impl Play {
                     .and_then(|it| it.volume.get(&broker.incarnation.directory()));
                 broker.has_data() && disk.and_then(whole).is_some()
             };
+            let is_archived = world.ledger.archives.values().any(|it| !it.is_empty());
             let asked = match fleet
                 .filter(|_| is_open)
                 .map(|it| it.brokers.iter().any(has_a_copy))
             {
                 Some(true) => self.recover(),
-                Some(false) if self.has_backups => self.restore(100),
+                Some(false) if self.has_backups && is_archived => self.restore(100),
                 _ => return,
             };
             assert!(
