@@ -95,11 +95,8 @@ impl World {
             if self.runs_on(broker, &name) {
                 return JobState::Failed("an etcd is running on it".to_owned());
             }
-            let record = self.has_record().then(|| self.record());
-            let own = record
-                .and_then(|it| Some(it.fleet()?.brokers.get(broker)?.incarnation.directory()));
             assert_ne!(
-                own.as_ref(),
+                self.recorded_directory(broker).as_ref(),
                 Some(&name),
                 "the directory of {broker} is pruned"
             );
@@ -110,6 +107,21 @@ impl World {
                 .remove(&name);
         }
         JobState::Done(JobResult::Volume(self.volume(broker)))
+    }
+
+    /// `None` after `member recover`, until its member has been heard: the old group may have given it another.
+    fn recorded_directory(&self, broker: &str) -> Option<String> {
+        let stored = self
+            .records
+            .get(&self.key)
+            .filter(|it| it.revision.epoch.0 == self.epoch)?;
+        let fleet = stored.record().ok()?.fleet()?;
+        let member = fleet.member_of(broker)?;
+        let is_heard = fleet
+            .group_recovery
+            .as_ref()
+            .is_none_or(|it| !it.unheard.contains(member));
+        is_heard.then(|| fleet.brokers[broker].incarnation.directory())
     }
 
     fn runs_on(&self, broker: &str, directory: &str) -> bool {
