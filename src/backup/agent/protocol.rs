@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-
 use serde::{Deserialize, Serialize};
 
 use crate::api::{Digest, Goal, Point};
-
 use crate::names::Revision;
 use crate::plan::Archiving;
 

@@ -11,7 +11,6 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Response, Status};
 
 use crate::backup::agent::exit::Unreachable;
-
 use crate::backup::agent::setup::{Address, Setup};
 use crate::engine::etcd::metrics::samples;
 use crate::engine::etcd::proto::kv_client::KvClient;

@@ -12,7 +12,7 @@ use super::broker::{Broker, POLL};
 use super::conf::{self, slot_of};
 use super::decide::{Data, Server, Whole};
 use super::home::remove;
-use super::standby::history_of;
+use super::standby::{history_of, psql};
 use crate::backup::agent::volume::{Room, bytes_in};
 use crate::engine::postgres::order::{Duty, Order};
 use crate::engine::postgres::programs::{control_value, output, tool};
@@ -187,14 +187,7 @@ impl Broker {
 /// A rewind ends where the primary's next record would begin. After a record that fills its page, that is past the next
 /// page's header, and replay gets there only with another record. An empty commit makes one, and waits for no standby.
 async fn have_it_write(conninfo: &str) {
-    let commit = [
-        "-Xw",
-        "--dbname",
-        conninfo,
-        "--command",
-        "select pg_current_xact_id()",
-    ];
-    if let Err(error) = output(tool("psql").args(commit)).await {
+    if let Err(error) = psql(conninfo, "select pg_current_xact_id()").await {
         tracing::warn!("cannot have the primary write a record: {error:#}");
     }
 }

@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 use super::broker::{Broker, POLL};
 use super::conf;
 use super::decide::Server;
+use super::standby::psql;
 use crate::engine::postgres::order::{Duty, Order};
-use crate::engine::postgres::programs::{output, tool};
 use crate::engine::postgres::wal::{self, history_name, segment_name};
 use crate::engine::postgres::{WORKLOAD, lsn};
 use crate::plan::record::Position;
@@ -64,14 +64,9 @@ impl Broker {
     ) -> anyhow::Result<()> {
         let wal = self.home.wal();
         let segment_bytes = wal.segment_bytes()?;
-        let mut psql = tool("psql");
-        psql.args([
-            "-XAtwq",
-            "--dbname",
-            &conf::conninfo(&self.file, primary, self.conf.major),
-        ]);
-        psql.args(["--command", &question(own.offset, timeline, segment_bytes)]);
-        let answer = timeout(TIME_TO_FETCH, output(&mut psql)).await;
+        let conninfo = conf::conninfo(&self.file, primary, self.conf.major);
+        let question = question(own.offset, timeline, segment_bytes);
+        let answer = timeout(TIME_TO_FETCH, psql(&conninfo, &question)).await;
         let answer = answer.context("the primary is not promoted yet, or does not answer")??;
         let (history, rest) = answer
             .split_once('|')

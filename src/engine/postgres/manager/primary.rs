@@ -88,7 +88,6 @@ impl Broker {
             sleep(POLL).await;
         }
         self.check_timeline(order.timeline).await?;
-
         self.keep(Data::Whole(Whole {
             promoted: Some(order.timeline),
             ..whole

@@ -310,16 +310,14 @@ impl Broker {
     }
 }
 
+/// Returns the rows, with `|` between values.
+pub async fn psql(conninfo: &str, command: &str) -> anyhow::Result<String> {
+    output(tool("psql").args(["-XAtwq", "--dbname", conninfo, "--command", command])).await
+}
+
 /// `tokio-postgres` has no replication connections.
 async fn ask_sender(conninfo: &str, command: &str) -> anyhow::Result<String> {
-    output(tool("psql").args([
-        "-XAtw",
-        "--dbname",
-        &format!("{conninfo} replication=true"),
-        "--command",
-        command,
-    ]))
-    .await
+    psql(&format!("{conninfo} replication=true"), command).await
 }
 
 /// A server's system identifier and timeline.
