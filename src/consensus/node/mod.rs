@@ -205,9 +205,18 @@ impl Node {
         }
     }
 
-    pub fn receive(&mut self, env: &mut Env, message: eraftpb::Message) -> Result<(), Rejection> {
+    pub fn receive(
+        &mut self,
+        env: &mut Env,
+        mut message: eraftpb::Message,
+    ) -> Result<(), Rejection> {
         if !self.admits(env, &message)? {
             return Ok(());
+        }
+        // The leader goes by what this member has acknowledged, which may be what our successor holds
+        // and we do not. Only the term shows that, and the leader has none for an entry that it has compacted.
+        if message.msg_type == MessageType::MsgHeartbeat && message.commit_term == 0 {
+            message.commit = 0;
         }
         let (from, term, kind) = (message.from, message.term, message.msg_type);
         let leaders_commit = match kind {

@@ -296,3 +296,36 @@ fn what_would_harm_raft_is_refused_and_changes_nothing() {
         "an id from a roster that we have yet to see is heard"
     );
 }
+
+#[test]
+fn a_heartbeat_commits_only_an_entry_whose_term_it_names() {
+    let mut target = Target::new(false);
+    let end = target.replica.core.inspect().log_end;
+    let (term, index) = (end.term.0, end.index + 1);
+    let mut commit_after = |message| {
+        let envelope = target.envelope(1, Body::Raft(message));
+        target.receive(1, envelope.encode_to_vec());
+        target.replica.core.inspect().commit_index
+    };
+    let append = proto::RaftMessage {
+        kind: Kind::Append.into(),
+        term,
+        index: end.index,
+        log_term: term,
+        entries: vec![proto::Entry {
+            term,
+            payload: Some(Payload::Blank(proto::Blank {})),
+        }],
+        ..Default::default()
+    };
+    let heartbeat = |commit_term| proto::RaftMessage {
+        kind: Kind::Heartbeat.into(),
+        term: term + 1,
+        commit: index,
+        commit_term,
+        ..Default::default()
+    };
+    assert_eq!(commit_after(append), end.index);
+    assert_eq!(commit_after(heartbeat(0)), end.index);
+    assert_eq!(commit_after(heartbeat(term)), index);
+}
