@@ -94,7 +94,9 @@ impl<'s, 'a> Draft<'s, 'a> {
             let incarnation = last
                 .standbys
                 .get(broker.name)
-                .filter(|_| !streams.missing.contains(broker.name))?;
+                .filter(|_| !streams.missing.contains(broker.name))
+                // It has been copied anew, so the listed one will never connect.
+                .filter(|listed| streamed(broker).is_none_or(|it| it == *listed))?;
             Some((broker, incarnation.clone()))
         });
         let caught_up = others().filter_map(|broker| {
