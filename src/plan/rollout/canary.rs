@@ -7,7 +7,7 @@
 //! down. With the new image it would not come back either, and the quorum would be lost.
 
 use crate::api::{Action, Digest};
-use crate::plan::observed::{BrokerState, Sight, Survey};
+use crate::plan::observed::{BrokerState, Exit, Sight, Survey};
 use crate::plan::record::{Change, Changes, Phase, PoolState};
 use crate::plan::steps::{Blocker, Permission, unless};
 
@@ -54,10 +54,15 @@ impl<'a> Survey<'a> {
             .any(|broker| broker.last_template() == Some(template))
     }
 
+    fn needs_mending(&self, broker: &BrokerState<'_>) -> bool {
+        self.is_broken(broker) && self.cause_to_restart(broker).is_some()
+    }
+
     /// Such a broker may be unable to prove a template, and loses nothing by a bad one.
     fn is_empty(&self, broker: &BrokerState<'_>) -> bool {
         match broker.phase {
             Phase::Waiting | Phase::Lost => true,
+            Phase::Leaving => broker.pod.is_some_and(|pod| pod.exit == Some(Exit::NoData)),
             Phase::Joining { .. } => self.identity_of(broker).is_some_and(|known| !known.started),
             _ => false,
         }
@@ -69,8 +74,13 @@ impl<'a> Survey<'a> {
             let has_it = broker.has(template);
             broker.is_fresh()
                 && if self.is_empty(broker) {
-                    // One that is not joining is never restarted, so it would hold the others up for good.
-                    !broker.is_joining() || has_it || broker.pool.template != *template
+                    // Its old pod may yet join, and then has data when it is evicted. But it may be
+                    // unable to join until another is mended, and must not hold that up for good.
+                    let makes_way = || {
+                        !broker.is_joining()
+                            && self.any(|it| it.pool_name() != pool && self.needs_mending(it))
+                    };
+                    has_it || broker.pool.template != *template || makes_way()
                 } else {
                     !has_it && broker.pool.template != *template
                 }
@@ -99,44 +109,43 @@ pub fn release(survey: &Survey<'_>) -> Option<Changes> {
 /// Say that east has taken a template for a restart that was then called off, and west-0 breaks
 /// and needs that template. East-0 can no longer be spared, so east must make way.
 pub fn revert_if_idle(survey: &Survey<'_>) -> Option<Changes> {
-    let needs_mending = |broker: &BrokerState<'_>| {
-        survey.is_broken(broker) && survey.cause_to_restart(broker).is_some()
-    };
-    survey.those(needs_mending).find_map(|waiting| {
-        let canary = survey.canary_in_the_way_of(waiting.pool)?;
-        let name = canary.pool_name();
-        let template = &canary.pool.template;
-        let is_idle = |broker: &BrokerState<'_>| {
-            broker.is_fresh()
-                && broker.pod.is_some_and(|pod| !pod.terminating)
-                && (survey.is_empty(broker) || !broker.has(template))
-        };
-        let mut earlier = survey
-            .with_pods_in(name)
-            .filter_map(BrokerState::last_template);
-        let former = earlier.find(|it| *it != template && survey.is_proven(it))?;
-        let can_revert = canary.pool.canary.as_ref() == Some(template)
-            && !is_restarting(survey, name)
-            && survey.fleet.templates.contains_key(former)
-            && survey.with_pods_in(name).all(is_idle);
-        can_revert.then(|| {
-            let pool = PoolState {
-                template: former.clone(),
-                ..canary.pool.clone()
+    survey
+        .those(|it| survey.needs_mending(it))
+        .find_map(|waiting| {
+            let canary = survey.canary_in_the_way_of(waiting.pool)?;
+            let name = canary.pool_name();
+            let template = &canary.pool.template;
+            let is_idle = |broker: &BrokerState<'_>| {
+                broker.is_fresh()
+                    && broker.pod.is_some_and(|pod| !pod.terminating)
+                    && (survey.is_empty(broker) || !broker.has(template))
             };
-            let entry = survey
-                .now
-                .decision(format!("giving pool {name} its former template back"));
-            let why = format!(
-                "none of its data has met the new one, and {} needs that",
-                waiting.name
-            );
-            vec![
-                Change::Pool(name.clone(), pool),
-                Change::Decide(entry.because(why)),
-            ]
+            let mut earlier = survey
+                .with_pods_in(name)
+                .filter_map(BrokerState::last_template);
+            let former = earlier.find(|it| *it != template && survey.is_proven(it))?;
+            let can_revert = canary.pool.canary.as_ref() == Some(template)
+                && !is_restarting(survey, name)
+                && survey.fleet.templates.contains_key(former)
+                && survey.with_pods_in(name).all(is_idle);
+            can_revert.then(|| {
+                let pool = PoolState {
+                    template: former.clone(),
+                    ..canary.pool.clone()
+                };
+                let entry = survey
+                    .now
+                    .decision(format!("giving pool {name} its former template back"));
+                let why = format!(
+                    "none of its data has met the new one, and {} needs that",
+                    waiting.name
+                );
+                vec![
+                    Change::Pool(name.clone(), pool),
+                    Change::Decide(entry.because(why)),
+                ]
+            })
         })
-    })
 }
 
 /// Gives a pool its target where no restart would. Either all its pods run the target already,
@@ -214,6 +223,8 @@ mod tests {
             ("canary+new+down ok ok", false),
             ("canary+new ok ok", true),
             ("canary+new+lost ok ok", true),
+            ("canary+lost ok ok", false),
+            ("canary+lost down ok", true),
             ("canary+new+lost+stale ok ok", false),
         ] {
             let found = ask(EngineKind::Etcd, scene, |survey, _| {

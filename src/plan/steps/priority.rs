@@ -26,12 +26,19 @@ impl<'a> Survey<'a> {
             wants.extend(self.removals_under_way());
             wants.extend(self.replacements());
             wants.extend(self.removals());
-            let restarts = Vec::from_iter(self.rolling_restarts());
+            let mut restarts = Vec::from_iter(self.rolling_restarts());
             // Once serves for all the changes of the membership that come before the next restart.
             let is_changing =
                 !wants.is_empty() || self.any(|broker| broker.is_seen() && broker.is_joining());
             if !is_changing || restarts.iter().any(|restart| restart.action.is_ok()) {
-                wants.extend(maintenance(Urgency::BeforeRestarts));
+                let first = maintenance(Urgency::BeforeRestarts);
+                // A lone voter may be stopped while it does not answer, and so before that could be done.
+                if !first.is_empty() && !self.serves() {
+                    let blocked =
+                        |it: &mut Want<'a>| it.action = self.check_serves().map(|()| None);
+                    restarts.iter_mut().for_each(blocked);
+                }
+                wants.extend(first);
             }
             wants.extend(restarts);
             if wants.is_empty() {

@@ -39,7 +39,8 @@ pub struct Member {
 
     pub has_namespace: bool,
     pub copy: Option<Copy>,
-    copies_made: u32,
+    /// Gives each copy its UID.
+    pub copies_made: u32,
     pub shared: Option<(Revision, Engine)>,
     /// The spec in that Secret.
     pub shared_spec: Option<RawSpec>,

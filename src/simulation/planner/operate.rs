@@ -264,7 +264,6 @@ impl World {
     }
 
     pub fn set_mute(&mut self, member: usize, is_mute: bool) {
-        self.ledger.has_been_mute = true;
         self.note_fault(format_args!("{} is mute: {is_mute}", MEMBERS[member]));
         match is_mute {
             true => self.engine.mute.insert(member),
@@ -287,7 +286,8 @@ impl World {
     /// The member is made anew, with nothing in it but the operator.
     pub fn rebuild(&mut self, member: usize) {
         self.set_link(member, Link::Down);
-        let empty = Member::new(self.members[member].name.clone());
+        let mut empty = Member::new(self.members[member].name.clone());
+        empty.copies_made = self.members[member].copies_made;
         for claim in std::mem::replace(&mut self.members[member], empty).claims {
             self.wipe(&claim);
         }

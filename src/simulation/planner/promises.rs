@@ -40,8 +40,6 @@ pub struct Ledger {
     pub evicted: BTreeSet<String>,
     /// Some member has. What is new since then is promised only to a group that has left it behind.
     pub has_run_the_release: bool,
-    /// A voter that answers nothing cannot be made to take a raft snapshot, and may need its restart all the more.
-    pub has_been_mute: bool,
     pub has_recovered_the_group: bool,
     /// Between two that had both changed the engine.
     pub has_chosen_a_group: bool,
@@ -63,7 +61,7 @@ impl World {
                 .model()
                 .is_safe_to_restart(&self.engine.clusters[voter.0]);
             assert!(
-                has_snapshot || self.ledger.has_run_the_release || self.ledger.has_been_mute,
+                has_snapshot || self.ledger.has_run_the_release,
                 "{broker} would replay a change of the membership"
             );
 
@@ -170,7 +168,13 @@ impl World {
                 }
                 let is_wanted = self.wanted_brokers().any(|wanted| wanted == *name);
                 let is_replaced = self.ledger.to_replace.contains(name);
-                if !is_wanted || is_replaced || !self.engine.holds_data(index, id) && node.started {
+                // It lets others join first, and may find room just as it is being removed.
+                let has_no_room = !node.started && self.store.full_volumes.contains(name);
+                if !is_wanted
+                    || is_replaced
+                    || has_no_room
+                    || !self.engine.holds_data(index, id) && node.started
+                {
                     self.ledger.unwanted.insert(key.clone());
                 }
                 self.ledger.nodes.insert(key, (name.clone(), node.learner));

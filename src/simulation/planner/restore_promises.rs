@@ -44,7 +44,7 @@ impl World {
         };
         let Some(restore) = after.fleet.restore.as_ref() else {
             assert!(
-                after.fleet.group_recovery.is_some(),
+                before.fleet.group_recovery.is_some() || after.fleet.group_recovery.is_some(),
                 "an engine in use is put back unasked"
             );
             restores.superseded.insert(old);
