@@ -77,6 +77,11 @@ impl Following {
         is_steady
     }
 
+    /// A receiver that ends because its primary has fallen silent will not be back in a moment.
+    fn note_silence(&mut self, now: Instant) {
+        self.due = now;
+    }
+
     fn is_orphaned(&self, now: Instant) -> bool {
         self.receiver.is_none() && now >= self.due
     }
@@ -181,7 +186,8 @@ impl Broker {
     pub async fn follow(&mut self, order: &Order, seen: &mut Following) -> anyhow::Result<bool> {
         let row = self.row(
             "select r.pid, r.received_tli, greatest(r.latest_end_lsn - pg_last_wal_replay_lsn(), 0), pg_last_wal_replay_lsn(),
-                pg_get_wal_replay_pause_state() <> 'not paused', r.flushed_lsn
+                pg_get_wal_replay_pause_state() <> 'not paused', r.flushed_lsn,
+                now() - r.last_msg_receipt_time > current_setting('wal_receiver_timeout')::interval * 0.75
             from (select) as one left join pg_stat_wal_receiver as r on r.status = 'streaming'",
         ).await?;
         if row.is(4) {
@@ -191,6 +197,9 @@ impl Broker {
         let (now, receiver) = (Instant::now(), row.number::<u32>(0));
         let streams = receiver.is_some() && row.number(1) == Some(order.timeline);
         let is_steady = seen.note_receiver(receiver, streams, now);
+        if is_steady && streams && row.is(6) {
+            seen.note_silence(now);
+        }
         let has_moved =
             std::mem::replace(&mut seen.replayed, row.text(3).to_owned()) != seen.replayed;
         // Only its receiver fails on a full volume, and a new copy would be no remedy.
@@ -365,6 +374,23 @@ mod tests {
                 "{receivers:?}"
             );
             assert!(seen.is_orphaned(now + TIME_TO_CONNECT), "{receivers:?}");
+        }
+    }
+
+    #[test]
+    fn a_receiver_that_ends_after_a_silence_is_not_waited_for() {
+        for has_heard_since in [false, true] {
+            let mut seen = Following::new();
+            let now = seen.attached;
+            seen.note_receiver(Some(7), true, now);
+            seen.note_receiver(Some(7), true, now);
+            seen.note_silence(now);
+            assert!(!seen.is_orphaned(now), "it still runs");
+            if has_heard_since {
+                seen.note_receiver(Some(7), true, now);
+            }
+            seen.note_receiver(None, false, now);
+            assert_eq!(seen.is_orphaned(now), !has_heard_since);
         }
     }
 }
