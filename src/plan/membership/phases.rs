@@ -191,7 +191,7 @@ fn note_phase(next: &mut Broker, broker: &BrokerState<'_>, survey: &Survey<'_>) 
         Some(Exit::NoData) => next.permit().is_none(),
         Some(Exit::IdentitySpent) => !broker.has_stale_pod(),
         None if next.is_giving_way() => broker.is_fresh() && broker.pod.is_none(),
-        None => holds_another_identity(broker, survey),
+        None => holds_another_identity(broker, survey) || is_an_empty_primary(broker),
     };
     // A volume that comes back may be from a snapshot. If that is of a primary, it starts as one, and writes other
     // WAL on the same timeline, which no rewind would notice. So it is replaced, unless a person's `recover` chooses it.
@@ -233,6 +233,18 @@ fn holds_another_identity(broker: &BrokerState<'_>, survey: &Survey<'_>) -> bool
     broker.phase == Phase::Voter
         && !broker.is_foreign()
         && other.is_some_and(|view| survey.is_outside(&view.id))
+}
+
+/// A pod's files keep a permit for up to a minute after it is taken back. A broker that is wiped meanwhile
+/// starts empty. A standby then copies the data again, but a primary has nobody to copy from.
+fn is_an_empty_primary(broker: &BrokerState<'_>) -> bool {
+    let (Some(replication), Some(replica)) = (&broker.fleet.replication, broker.replica()) else {
+        return false;
+    };
+    broker.has_data()
+        && replication.is_primary(broker.name)
+        && replica.timeline == replication.timeline
+        && !replica.has_data()
 }
 
 fn note_recovery(next: &mut Broker, broker: &BrokerState<'_>) {
