@@ -53,7 +53,7 @@ impl<'a> Survey<'a> {
     /// A broker that runs and does not answer may be hanging, or may be voting behind a silent admin
     /// API. It is taken to vote if its pod has ever worked. It is also taken to vote if the engine
     /// has a quorum that the others could not make alone, as when one of three is down and the
-    /// third reports that all is well.
+    /// third reports that all is well. A learner may vote too: a promotion can land after it was called off.
     pub fn is_broken(&self, broker: &BrokerState<'_>) -> bool {
         let is_missed = || {
             self.serves()
@@ -61,7 +61,10 @@ impl<'a> Survey<'a> {
         };
         let may_be_voting = || match broker.votes() {
             true => broker.has_worked() || is_missed(),
-            false => broker.has_worked() && broker.may_be_taking_an_id(),
+            false => {
+                broker.has_worked()
+                    && (broker.phase == Phase::Learner || broker.may_be_taking_an_id())
+            }
         };
         !broker.is_running() || !(broker.claims_health() || may_be_voting())
     }
@@ -217,6 +220,8 @@ mod tests {
             ("silent ok ok", false),
             ("hung ok down", false),
             ("hung down down", true),
+            ("learner+silent ok ok", false),
+            ("learner+hung ok ok", true),
             ("joining ok ok", true),
         ] {
             let found = ask(EngineKind::Etcd, scene, |survey, a| survey.is_broken(a));

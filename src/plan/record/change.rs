@@ -61,6 +61,7 @@ pub enum Change {
 
 impl Record {
     pub fn apply(&mut self, changes: Changes) {
+        let cluster_id = self.cluster_id().cloned();
         for change in changes {
             match (change, &mut self.life) {
                 (Change::Spec(spec), life) => *life = std::mem::take(life).with_spec(spec),
@@ -129,6 +130,14 @@ impl Record {
                 (Change::Allowance(allowance), _) => self.allowance = allowance,
             }
         }
+        // It names a revision, and a restored engine gives the same numbers to other changes.
+        if self.cluster_id() != cluster_id.as_ref() {
+            self.maintenance.reclaim = None;
+        }
+    }
+
+    fn cluster_id(&self) -> Option<&String> {
+        self.fleet()?.cluster_id()
     }
 
     pub fn with(&self, changes: Changes) -> Self {
