@@ -51,21 +51,15 @@ impl<'a> Survey<'a> {
     /// Whether stopping it costs the engine nothing, so that it need not wait for its turn.
     ///
     /// A broker that runs and does not answer may be hanging, or may be voting behind a silent admin
-    /// API. It is taken to vote if its pod has ever worked. It is also taken to vote if the engine
-    /// has a quorum that the others could not make alone, as when one of three is down and the
-    /// third reports that all is well. A learner may vote too: a promotion can land after it was called off.
+    /// API. It is taken to vote if its pod has ever worked, whatever its phase: a promotion can land
+    /// after it was called off. A voter is also taken to vote if the engine has a quorum that the
+    /// others could not make alone, as when one of three is down and the third reports that all is well.
     pub fn is_broken(&self, broker: &BrokerState<'_>) -> bool {
         let is_missed = || {
             self.serves()
                 && !self.would_serve_with(|other| other.name != broker.name && other.works())
         };
-        let may_be_voting = || match broker.votes() {
-            true => broker.has_worked() || is_missed(),
-            false => {
-                broker.has_worked()
-                    && (broker.phase == Phase::Learner || broker.may_be_taking_an_id())
-            }
-        };
+        let may_be_voting = || broker.has_worked() || (broker.votes() && is_missed());
         !broker.is_running() || !(broker.claims_health() || may_be_voting())
     }
 
