@@ -74,8 +74,14 @@ impl Availability for Majority {
         };
         let is_gone = |broker: &BrokerState<'_>| broker.sight == Sight::Gone;
         let for_good = missing().filter(|broker| is_gone(broker) || broker.phase == Phase::Lost);
-        let may_return = quorum.holds_with(quorum.voters - for_good.count());
-        match missing().any(is_gone) && !may_return && !self.serves(survey) {
+        // Say that a person chose this group's record, and the old group had added a voter. No pod runs as that again.
+        let abandoned = (survey.fleet.retired.values())
+            .filter(|name| survey.broker(name).is_none())
+            .filter(|_| missing().all(|broker| broker.answer().is_some()))
+            .count();
+        let may_return = quorum.holds_with(quorum.voters - for_good.count() - abandoned);
+        let is_for_good = abandoned > 0 || missing().any(is_gone);
+        match is_for_good && !may_return && !self.serves(survey) {
             true => Blocker::QuorumGone(shortfall),
             false => Blocker::Quorum(shortfall),
         }

@@ -116,7 +116,7 @@ impl fmt::Display for Blocker<'_> {
             Self::Quorum(shortfall) => shortfall.fmt(f),
             Self::QuorumGone(shortfall) => write!(
                 f,
-                "{shortfall}, and too many are in members that have left the group for the rest \
+                "{shortfall}, and too many were given up or are in members that have left the group for the rest \
                  ever to be a quorum. Bring those members back with their volumes, or go on from \
                  what is left, with `stretchplane recover` if the engine has that; see \"An engine has lost \
                  its quorum for good\" in docs/operations.md"

@@ -408,7 +408,12 @@ impl Play {
                     it.retired.contains_key(id)
                         || it.brokers.get(&node.broker).is_some_and(|it| it.replacing)
                 };
-                engine.model().gives_way_first() && fleet.is_some_and(gives_way)
+                // So is one that only the group which a person did not choose had added.
+                let is_unknown = |it: &Fleet| !it.brokers.contains_key(&node.broker);
+                (engine.model().gives_way_first() && fleet.is_some_and(gives_way))
+                    || (world.ledger.has_chosen_a_group
+                        && world.verdict(ConditionType::Stalled).reason == Reason::EngineQuorumLost
+                        && record.fleet().is_some_and(is_unknown))
             };
             let whole = voters()
                 .filter(|(id, node)| engine.holds_data(index, id) && !is_given_up(id, node));
