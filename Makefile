@@ -98,7 +98,9 @@ crds: ## Write the chart's copy of the CRDs, and the reference of their fields, 
 dashboard: ## Write the chart's copy of the dashboard again
 	cp docs/operator-grafana-dashboard.json chart/files/dashboard.json
 
-bench: $(addprefix bench-,$(or $(ONLY),wrapper failover outage roll scale recovery postgres)) ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
+# Make reads the prerequisites of every target, and the colons in a test's name would stop it there.
+bench: ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
+	@$(MAKE) --no-print-directory $(addprefix bench-,$(or $(ONLY),wrapper failover outage roll scale recovery postgres))
 
 bench-wrapper:
 	cargo bench --locked --bench wrapper
