@@ -75,9 +75,10 @@ impl Availability for Majority {
         let is_gone = |broker: &BrokerState<'_>| broker.sight == Sight::Gone;
         let for_good = missing().filter(|broker| is_gone(broker) || broker.phase == Phase::Lost);
         // Say that a person chose this group's record, and the old group had added a voter. No pod runs as that again.
+        // It may be only a learner, so it is blamed only when the voters all answer and still have no quorum.
+        let all_answer = missing().all(|broker| broker.answer().is_some());
         let abandoned = (survey.fleet.retired.values())
-            .filter(|name| survey.broker(name).is_none())
-            .filter(|_| missing().all(|broker| broker.answer().is_some()))
+            .filter(|name| all_answer && survey.broker(name).is_none())
             .count();
         let may_return = quorum.holds_with(quorum.voters - for_good.count() - abandoned);
         let is_for_good = abandoned > 0 || missing().any(is_gone);

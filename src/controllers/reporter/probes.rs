@@ -174,7 +174,7 @@ impl Probes {
     }
 
     fn find_expired(&mut self, answers: &Answers, record: &Record) -> Option<i64> {
-        let ours = record.fleet()?.cluster_id()?;
+        let ours = record.cluster_id()?;
         let mut probes = answers.probes.values();
         let probe = probes.find(|it| it.view.healthy && it.view.cluster_id == *ours)?;
         self.past.note(ours, probe.revision?);

@@ -136,10 +136,6 @@ impl Record {
         }
     }
 
-    fn cluster_id(&self) -> Option<&String> {
-        self.fleet()?.cluster_id()
-    }
-
     pub fn with(&self, changes: Changes) -> Self {
         let mut next = self.clone();
         next.apply(changes);

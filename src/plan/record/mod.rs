@@ -149,6 +149,10 @@ impl Record {
         self.engine().map(|engine| &engine.fleet)
     }
 
+    pub fn cluster_id(&self) -> Option<&String> {
+        self.fleet()?.cluster_id()
+    }
+
     pub fn replication(&self) -> Option<&Replication> {
         self.fleet()?.replication.as_deref()
     }

@@ -25,7 +25,7 @@ fn backed_up(pools: &[u32]) -> World {
 
 impl World {
     fn cluster_id(&self) -> Option<String> {
-        self.record().fleet()?.cluster_id().cloned()
+        self.record().cluster_id().cloned()
     }
 
     fn restore_stage(&self) -> Option<String> {

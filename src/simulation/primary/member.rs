@@ -199,7 +199,7 @@ impl Member {
                 ..Seat::default()
             })
             .volume;
-        let system = self.known.as_ref()?.1.fleet()?.cluster_id()?.clone();
+        let system = self.known.as_ref()?.1.cluster_id()?.clone();
         let log = ledger.archives[&point.timeline][..point.revision as usize].to_vec();
         let disk = volume
             .entry(order.incarnation.directory())
