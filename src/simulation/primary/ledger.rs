@@ -1,6 +1,6 @@
 //! The model of WAL, and the promises about commits, which are judged by what is so and not by what was reported.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::plan::record::Position;
 
@@ -41,6 +41,8 @@ pub struct Ledger {
     latest: u32,
     /// A person has given up what was acknowledged under earlier orders than this.
     recovered_at: u32,
+    /// Each broker that has been promoted, and under which order.
+    promotions: BTreeSet<(String, u32)>,
     pub commits: u64,
     /// What an agent may have stored, by the id of its history.
     pub archives: BTreeMap<String, Log>,
@@ -76,8 +78,12 @@ impl Ledger {
     }
 
     /// P3: a failover that has happened was safe.
-    pub fn check_promotion(&self, broker: &str, term: u32, log: &Log) {
-        if term >= self.latest.max(self.recovered_at) {
+    ///
+    /// A volume snapshot from just before a promotion repeats it when it is put back, without what was committed
+    /// since. That is no failover. It does harm only if it acknowledges a commit, which is checked as any other.
+    pub fn check_promotion(&mut self, broker: &str, term: u32, log: &Log) {
+        let is_new = self.promotions.insert((broker.to_owned(), term));
+        if is_new && term >= self.latest.max(self.recovered_at) {
             self.check_has_all(broker, log);
         }
     }
