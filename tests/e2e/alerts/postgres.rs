@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::firing::Faults;
 use super::watch::scrape_brokers;
-use crate::lab::{Lab, Result};
+use crate::lab::{Lab, PATIENCE, Result, eventually};
 
 pub async fn make_faults(lab: &Lab, faults: &Faults<'_>) -> Result {
     let world = faults.watch.world;
     let mut shop = world.postgres("shop").await?;
     shop.spec["clients"] = serde_json::json!([{"name": "admin", "admin": true}]);
+    shop.spec["config"] = serde_json::json!({"max_standby_streaming_delay": "-1"});
     shop.apply(&world["east"]).await?;
     shop.ready().await?;
     let (home, primary) = shop.primary(&world["east"]).await?;
@@ -47,11 +48,18 @@ pub async fn make_faults(lab: &Lab, faults: &Faults<'_>) -> Result {
         .fire(&["StretchClusterWraparoundNear"], "", age)
         .await?;
 
-    let mut reader = admin.clone();
+    let mut reader = shop.application(near, Some("admin")).await?;
     reader.address = shop.service_address(near, "shop-replicas").await?;
     let reader = reader.session().await?;
+    admin.query("create table report ()").await?;
+    eventually("the standby to have the table", PATIENCE, async || {
+        reader.query("table report").await
+    })
+    .await?;
+    // A long query holds replay up at the drop.
     let outrun = async {
-        reader.query("select pg_wal_replay_pause()").await?;
+        reader.query("begin; table report").await?;
+        admin.query("drop table report").await?;
         admin
             .query("select pg_logical_emit_message(true, '', repeat('x', 70000000))")
             .await
@@ -60,6 +68,7 @@ pub async fn make_faults(lab: &Lab, faults: &Faults<'_>) -> Result {
     faults
         .fire(&["StretchClusterReplicaLagging"], "", outrun)
         .await?;
+    drop(reader);
     shop.ready().await?;
 
     let mut standbys = Vec::new();
