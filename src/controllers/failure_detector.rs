@@ -16,7 +16,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::api::NetworkMode;
@@ -37,6 +37,7 @@ pub struct FailureDetector {
     election_timeout: Duration,
     /// Each member that was found lost, with its last word before that.
     verdicts: Mutex<BTreeMap<MemberName, Instant>>,
+    new_verdict: Notify,
 }
 
 impl FailureDetector {
@@ -46,6 +47,7 @@ impl FailureDetector {
             records,
             election_timeout,
             verdicts: Mutex::default(),
+            new_verdict: Notify::new(),
         }
     }
 
@@ -53,6 +55,11 @@ impl FailureDetector {
     pub fn is_lost(&self, member: &MemberName) -> bool {
         let verdict = self.verdicts.lock().get(member).copied();
         verdict.is_some() && verdict == self.queues.last_word(member)
+    }
+
+    /// For one caller: the leader's roll call.
+    pub async fn until_a_verdict(&self) {
+        self.new_verdict.notified().await;
     }
 
     /// Runs on followers too, so that whoever succeeds a lost leader has no need to start afresh.
@@ -74,7 +81,7 @@ impl FailureDetector {
             status.wait_for(owes_words).await.ok()?;
             let last_word = self.queues.last_word(peer)?;
             let is_still_silent = || self.queues.last_word(peer) == Some(last_word);
-            sleep_until(last_word + self.election_timeout / 4).await;
+            sleep_until(last_word + self.election_timeout / 5).await;
             let witnesses = if is_still_silent() {
                 self.witnesses_in(peer)
             } else {
@@ -90,6 +97,7 @@ impl FailureDetector {
                 if are_silent && is_still_silent() {
                     tracing::warn!("{peer} and its brokers have fallen silent");
                     self.verdicts.lock().insert(peer.clone(), last_word);
+                    self.new_verdict.notify_one();
                     break;
                 }
                 sleep(POLL).await;

@@ -14,7 +14,7 @@ use anyhow::anyhow;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::board::Board;
 use super::failure_detector::FailureDetector;
@@ -193,7 +193,7 @@ impl Leader {
                     .for_each(|key| self.queue.add(key));
                 last = roll;
             }
-            sleep(ROLL_CALL).await;
+            let _ = timeout(ROLL_CALL, self.failure_detector.until_a_verdict()).await;
         }
     }
 
