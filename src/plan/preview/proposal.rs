@@ -129,7 +129,7 @@ pub fn preview(last: Option<&Record>, proposal: &Proposal, now: &Situation<'_>) 
     });
     dry_run.mend_everything();
     dry_run.run(|entry, record, now| preview.steps.push(foresee(entry, record, now)));
-    preview.dead_end = hindrance(&dry_run.record);
+    preview.dead_end = hindrance(&dry_run.record).filter(|_| !awaits_promote(&dry_run.record));
     if preview.dead_end.is_none() {
         preview.fault_tolerance =
             (dry_run.record.summary.verdicts).remove(&ConditionType::FaultTolerant);
@@ -193,6 +193,12 @@ fn hindrance(record: &Record) -> Option<String> {
     Some(work.or(refusal)?.message.clone())
 }
 
+/// To follow a server until a person ends that is what the spec asks for.
+fn awaits_promote(record: &Record) -> bool {
+    let progressing = record.summary.verdicts.get(&ConditionType::Progressing);
+    stall(record).is_none() && progressing.is_some_and(|it| it.reason == Reason::Following)
+}
+
 fn foresee(entry: &Entry, record: &Record, now: &Situation<'_>) -> Foreseen {
     let step =
         (record.step.as_ref()).filter(|it| entry.kind == Kind::Step && it.order.id == entry.id);
@@ -238,6 +244,9 @@ fn notes(
                 "nothing is founded if {} has backups of this name that spec.source lacks",
                 it.store.url
             )
+        }));
+        notes.extend(spec.source_secret().map(|_| {
+            "the server of spec.source is taken to be fit; the brokers check that before they copy it".to_owned()
         }));
         return notes;
     };

@@ -93,14 +93,8 @@ impl<'a> Scene<'a> {
             .await
     }
 
-    /// What `plan -f` says of the spec as it is here.
     async fn plan(&self) -> Result<String> {
-        let manifest = self.orders.manifest().to_string();
-        self.east
-            .stretchplane()
-            .args(["plan", "-f", "-"])
-            .run_with(&manifest)
-            .await
+        self.orders.plan(self.east).await
     }
 
     async fn history_has(&self, words: &str) -> Result {

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use super::{WHOLE, founded, moves_from, run};
-use crate::lab::{self, Lab, PATIENCE, Result, Run, Test, condition, eventually};
+use crate::lab::{self, Lab, PATIENCE, Result, Test, condition, eventually};
 
 pub fn tests() -> Vec<Test> {
     lab::tests![
@@ -102,11 +102,7 @@ async fn settings_are_reloaded_or_rolled_or_refused_and_a_new_image_rolls(lab: L
         .reaches(east, "Stalled=True/UnsupportedVersion")
         .await?;
     orders.spec["image"] = json!(format!("{image}-1"));
-    let foreseen = east
-        .stretchplane()
-        .args(["plan", "-f", "-"])
-        .run_with(&orders.manifest().to_string())
-        .await?;
+    let foreseen = orders.plan(east).await?;
     ensure!(
         foreseen.matches("restarting orders-").count() == 3
             && foreseen.contains("is the last to be restarted"),

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use anyhow::ensure;
 use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::WHOLE;
-use crate::lab::full::Patroni;
+use crate::lab::full::{Patroni, Stretch};
 use crate::lab::{self, Lab, PATIENCE, Result, Test, eventually};
 use crate::recovery::{says, tells};
 
@@ -98,6 +99,9 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
         old.query("drop table accents; drop extension postgis")
             .await?;
         tells(&orders, east, "Progressing", "every broker has caught up").await?;
+        for foreseen in [orders.plan(east).await?, plan_another(&orders).await?] {
+            ensure!(foreseen.contains("has caught up"), "{foreseen}");
+        }
         old.query("alter role shop set default_transaction_read_only = off")
             .await?;
         says(&orders, east, "promote orders", 1, "alter role shop reset").await?;
@@ -174,4 +178,20 @@ async fn a_patroni_under_load_moves_in_and_no_commit_stays_behind(lab: Lab) -> R
     says(&orders, east, "promote orders", 1, "it follows no server").await?;
     patroni.stop();
     Ok(())
+}
+
+/// What `plan -f` says of the same spec under a new name.
+async fn plan_another(orders: &Stretch<'_>) -> Result<String> {
+    let world = orders.world;
+    let mut another = world.postgres("another").await?;
+    another.spec = orders.spec.clone();
+    for node in &world.nodes {
+        let trust = "stretchplane.dev/trust-members=true";
+        node.kubectl(&["label", "namespace", &world.namespace, trust])
+            .await?;
+    }
+    eventually("the members to consent", PATIENCE, async || {
+        another.plan(&world["east"]).await
+    })
+    .await
 }

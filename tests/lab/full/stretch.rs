@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
 use super::{EtcdClient, Node, World};
-use crate::lab::{PATIENCE, Result, eventually, is_in_state};
+use crate::lab::{PATIENCE, Result, Run, eventually, is_in_state};
 
 /// A StretchCluster in the test's namespace.
 pub struct Stretch<'a> {
@@ -56,6 +56,14 @@ impl Stretch<'_> {
     /// `kubectl apply` in one member.
     pub async fn apply(&self, node: &Node) -> Result {
         node.apply(&self.manifest().to_string()).await
+    }
+
+    /// What `plan -f` says of the spec as it is here.
+    pub async fn plan(&self, node: &Node) -> Result<String> {
+        node.stretchplane()
+            .args(["plan", "-f", "-"])
+            .run_with(&self.manifest().to_string())
+            .await
     }
 
     /// One member's copy.

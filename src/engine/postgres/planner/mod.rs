@@ -14,7 +14,9 @@ use self::draft::Draft;
 use super::Postgres;
 use super::order::{Duty, Order};
 use crate::api::{Action, Digest, Reason};
-use crate::plan::observed::{BrokerView, Replica, ReplicaState, Stream, Streams, Survey};
+use crate::plan::observed::{
+    BrokerView, Replica, ReplicaState, SourceView, Stream, Streams, Survey,
+};
 use crate::plan::record::{Changes, Fleet, Position, SyncSet};
 use crate::plan::rules::{Maintenance, Urgency};
 use crate::plan::steps::Want;
@@ -118,6 +120,11 @@ impl Maintenance for Postgres {
                 }))
             }
         };
+        let source = matches!(order.duty, Duty::Import { .. }).then_some(SourceView {
+            timeline: order.timeline,
+            lag_bytes: Some(0),
+            end: None,
+        });
         // One that is only between two orders will get there.
         view.healthy |= replication.transition.is_some();
         view.settled = view.healthy && !matches!(state, ReplicaState::Fenced(_));
@@ -128,6 +135,7 @@ impl Maintenance for Postgres {
             incarnation: Some(incarnation_of(broker)),
             state,
             settings: Some(Digest::of(&order.settings)),
+            source,
             ..Replica::default()
         }));
     }
