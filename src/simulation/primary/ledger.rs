@@ -41,8 +41,8 @@ pub struct Ledger {
     latest: u32,
     /// A person has given up what was acknowledged under earlier orders than this.
     recovered_at: u32,
-    /// Each broker that has been promoted, and under which order.
-    promotions: BTreeSet<(String, u32)>,
+    /// Each broker that has been promoted, under which order, and the id of its last record then.
+    promotions: BTreeSet<(String, u32, Option<u64>)>,
     pub commits: u64,
     /// What an agent may have stored, by the id of its history.
     pub archives: BTreeMap<String, Log>,
@@ -82,7 +82,8 @@ impl Ledger {
     /// A volume snapshot from just before a promotion repeats it when it is put back, without what was committed
     /// since. That is no failover. It does harm only if it acknowledges a commit, which is checked as any other.
     pub fn check_promotion(&mut self, broker: &str, term: u32, log: &Log) {
-        let is_new = self.promotions.insert((broker.to_owned(), term));
+        let last = log.last().map(|it| it.id);
+        let is_new = self.promotions.insert((broker.to_owned(), term, last));
         if is_new && term >= self.latest.max(self.recovered_at) {
             self.check_has_all(broker, log);
         }
