@@ -211,7 +211,9 @@ async fn talk(caller: TcpStream, tls: TlsAcceptor, role: Role) -> Result {
         }
         Role::Broker { id, engine } => {
             let service = service_fn(move |request| call(id, engine.clone(), request));
+            // etcd sends no date. A new one in each answer would fill the caller's table of headers.
             http2::Builder::new(TokioExecutor::new())
+                .auto_date_header(false)
                 .serve_connection(caller, service)
                 .await?;
         }

@@ -22,7 +22,7 @@ impl Capture {
     pub fn encode(self) -> Captured {
         Captured {
             node: self.node,
-            snapshot: Arc::new(Snapshot::new(self.header, (self.encoder)().into())),
+            snapshot: Arc::new(Snapshot::new(self.header, &(self.encoder)())),
         }
     }
 }

@@ -31,8 +31,10 @@ pub struct Log {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Snapshot {
     pub header: SnapshotHeader,
-    pub data: Bytes,
+    pub size: usize,
     pub checksum: u32,
+    /// The data is stored once and seldom sent, but it is kept until the next snapshot.
+    compressed: Box<[u8]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,12 +45,20 @@ pub struct SnapshotHeader {
 }
 
 impl Snapshot {
-    pub fn new(header: SnapshotHeader, data: Bytes) -> Self {
+    pub fn new(header: SnapshotHeader, data: &[u8]) -> Self {
+        let compressed = zstd::bulk::compress(data, 1).expect("any bytes can be compressed");
         Self {
             header,
-            checksum: crc32fast::hash(&data),
-            data,
+            size: data.len(),
+            checksum: crc32fast::hash(data),
+            // A copy, since the allocator does not give back the spare room of a vector.
+            compressed: compressed.as_slice().into(),
         }
+    }
+
+    pub fn decompress(&self) -> Bytes {
+        let data = zstd::bulk::decompress(&self.compressed, self.size);
+        data.expect("we compressed it ourselves").into()
     }
 
     /// What raft needs to know of it. The data travels beside raft, in pieces.

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use raft::eraftpb::Entry;
 
 use super::{Core, Voice};
@@ -19,9 +18,9 @@ impl Core {
     pub(super) fn assume(&mut self, durable: Option<Durable>) -> Result<(), Error> {
         self.forget();
         if let Some(durable) = durable {
-            let snapshot = &durable.log.latest_snapshot().data;
+            let snapshot = durable.log.latest_snapshot().decompress();
             self.machine
-                .restore(snapshot)
+                .restore(&snapshot)
                 .map_err(|error| Error::UnreadableSnapshot(error.to_string()))?;
             self.id = durable.id;
             self.node = Some(Node::new(&mut self.env, durable));
@@ -52,7 +51,7 @@ impl Core {
             term: 1,
             roster: Roster::founded_by(self.own_seat(), epoch),
         };
-        let log = Log::new(Arc::new(Snapshot::new(header, Bytes::new())));
+        let log = Log::new(Arc::new(Snapshot::new(header, &[])));
         let id = self.id;
         self.assume(Some(Durable { group, id, log }))
     }

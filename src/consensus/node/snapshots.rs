@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use raft::SnapshotStatus;
 use raft::eraftpb::{self, MessageType};
 
@@ -30,6 +30,7 @@ pub struct Compaction {
 /// A snapshot on its way out.
 pub struct Transfer {
     snapshot: Arc<Snapshot>,
+    data: Bytes,
     term: u64,
     /// Where the piece that is under way begins.
     offset: usize,
@@ -60,7 +61,7 @@ impl Assembly {
         if received < piece.size {
             return Ok((received, None));
         }
-        let snapshot = Snapshot::new(piece.header, std::mem::take(self).data.freeze());
+        let snapshot = Snapshot::new(piece.header, &std::mem::take(self).data);
         require(
             snapshot.checksum == piece.checksum,
             "its snapshot fails its checksum",
@@ -77,7 +78,7 @@ impl Node {
         // Waiting for as much log as snapshot keeps the cost of snapshots in proportion.
         let due = log.snapshot_wanted.get()
             || entries >= sizes.log_entries
-            || self.compaction.bytes >= sizes.log_bytes.max(latest.data.len());
+            || self.compaction.bytes >= sizes.log_bytes.max(latest.size);
         if !due || entries == 0 || self.compaction.encoding {
             return;
         }
@@ -153,8 +154,10 @@ impl Node {
     }
 
     pub(super) fn start_transfer(&mut self, env: &Env, to: NodeId, term: u64) {
+        let snapshot = self.log().latest_snapshot().clone();
         let mut transfer = Transfer {
-            snapshot: self.log().latest_snapshot().clone(),
+            data: snapshot.decompress(),
+            snapshot,
             term,
             offset: 0,
             tries: 0,
@@ -171,7 +174,7 @@ impl Node {
         if transfer.snapshot.header.index != index {
             return;
         }
-        if received >= transfer.snapshot.data.len() as u64 {
+        if received >= transfer.data.len() as u64 {
             self.end_transfer(env, from, SnapshotStatus::Finish);
         } else if received as usize != transfer.offset {
             let piece = transfer.piece_from(env, received as usize);
@@ -218,7 +221,7 @@ impl Transfer {
         };
         self.offset = offset;
         self.repeat_at = env.after(1);
-        let data = &self.snapshot.data;
+        let data = &self.data;
         let end = data.len().min(offset + env.config.sizes.message_bytes);
         Body::Piece(Box::new(Piece {
             term: self.term,
@@ -233,7 +236,7 @@ impl Transfer {
 
 /// Gives the machine a snapshot that came from a peer.
 pub fn restore(machine: &mut dyn StateMachine, snapshot: &Snapshot) -> Result<(), Malformed> {
-    machine.restore(&snapshot.data).map_err(|error| {
+    machine.restore(&snapshot.decompress()).map_err(|error| {
         tracing::error!(%error, "cannot read the leader's snapshot; is the leader a newer version?");
         Malformed("its snapshot cannot be read")
     })

@@ -68,7 +68,7 @@ pub fn assemble(state: &proto::State, contents: &[Bytes]) -> Result<Durable, Err
     }
     let (snapshot, segments) = contents.split_at(state.snapshot_chunks.len());
     let header = convert::snapshot_header(state.snapshot.as_ref())?;
-    let snapshot = Snapshot::new(header, snapshot.concat().into());
+    let snapshot = Snapshot::new(header, &snapshot.concat());
     let mut log = Log::new(Arc::new(snapshot));
     for (segment, content) in state.segments.iter().zip(segments) {
         let proto::Entries { entries } =

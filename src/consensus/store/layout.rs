@@ -77,10 +77,9 @@ impl Layout {
         let snapshot_chunks = if self.holds(snapshot) {
             self.snapshot_chunks.clone()
         } else {
-            let parts = snapshot.data.chunks(sizes.chunk_bytes);
-            parts
-                .map(|part| new.add(snapshot.data.slice_ref(part)))
-                .collect()
+            let data = snapshot.decompress();
+            let parts = data.chunks(sizes.chunk_bytes);
+            parts.map(|part| new.add(data.slice_ref(part))).collect()
         };
 
         // Logs that agree on an entry's term agree up to it, so one look proves a whole segment.
