@@ -3,6 +3,7 @@
 //! Two Services of ours differ in a name and an address, and in little else. So each is compressed
 //! against an earlier one, the *model*, and takes only the room of what differs.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -13,6 +14,12 @@ use zstd::zstd_safe::{self, CCtx, DCtx};
 const LEVEL: i32 = 3;
 /// Every call reads the whole model, so a large one would make small values slow.
 const MOST_MODEL_BYTES: usize = 8 << 10;
+
+// A new context asks the CPU for its features. In a virtual machine that takes longer than the work itself.
+thread_local! {
+    static COMPRESSOR: RefCell<CCtx<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::default();
+}
 
 /// Packs values of one sort.
 pub struct Packer {
@@ -37,7 +44,8 @@ impl Packer {
         let json = serde_json::to_vec(value).expect("our types serialize as JSON");
         let model = self.model_for(&json);
         let mut bytes = Vec::with_capacity(zstd_safe::compress_bound(json.len()));
-        (CCtx::create().compress_using_dict(&mut bytes, &json, &model, LEVEL))
+        COMPRESSOR
+            .with_borrow_mut(|it| it.compress_using_dict(&mut bytes, &json, &model, LEVEL))
             .expect("any bytes can be compressed into their bound");
         Packed {
             // A copy, since the allocator does not give back the spare room of a vector.
@@ -60,7 +68,8 @@ impl Packer {
 impl Packed {
     pub fn unpack<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         let mut json = Vec::with_capacity(self.length_of_json);
-        (DCtx::create().decompress_using_dict(&mut json, &self.bytes, &self.model))
+        DECOMPRESSOR
+            .with_borrow_mut(|it| it.decompress_using_dict(&mut json, &self.bytes, &self.model))
             .map_err(|code| serde_json::Error::custom(zstd_safe::get_error_name(code)))?;
         serde_json::from_slice(&json)
     }
