@@ -105,10 +105,10 @@ bench: ## Run the benchmarks; ONLY=NAME picks one, PARTS="A B" its parts
 bench-wrapper:
 	cargo bench --locked --bench wrapper
 
-# These measure the binary that ships. The program that drives it needs no second release build.
+# These measure the binary that ships. The program that drives it needs no optimising, unless it answers for 3,000 brokers.
 bench-%: binary
 	@$(INSTALL) clusters $(if $(filter outage roll scale recovery postgres,$*),pods) $(if $(filter postgres,$*),postgres patroni) $(if $(filter recovery postgres,$*),stores)
-	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile dev --bench $* -- $(PARTS)
+	STRETCHPLANE_TEST_BINARY=$(CURDIR)/$(BINARY) cargo bench --locked --profile $(if $(filter scale,$*),bench,dev) --bench $* -- $(PARTS)
 
 audit: ## Check the dependencies for advisories and licences
 	@$(INSTALL) audit

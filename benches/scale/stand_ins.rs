@@ -176,10 +176,7 @@ fn acceptor(secret: &Value, stem: &str, protocol: &str) -> Result<TlsAcceptor> {
         |end| serde_json::from_value::<ByteString>(secret["data"][format!("{stem}.{end}")].clone());
     let certificate = CertificateDer::from_pem_slice(&held("crt")?.0)?;
     let key = PrivateKeyDer::from_pem_slice(&held("key")?.0)?;
-    // In a debug build, a post-quantum key exchange takes many times as long.
-    let mut provider = aws_lc_rs::default_provider();
-    provider.kx_groups = vec![aws_lc_rs::kx_group::X25519];
-    let mut config = ServerConfig::builder_with_provider(provider.into())
+    let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![certificate], key)?;
