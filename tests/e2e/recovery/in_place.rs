@@ -61,7 +61,13 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
     let (keys, revision) = client.dump("app/").await?;
     archived(&orders, west, revision).await?;
 
-    let moment = jiff::Timestamp::now();
+    // An agent that was starved for a second rightly refuses the times within it.
+    let restore = eventually("a time that the agent vouches for", PATIENCE, async || {
+        let restore = format!("restore orders --time {}", jiff::Timestamp::now());
+        says(&orders, west, &restore, 1, "pass --yes").await?;
+        Ok(restore)
+    })
+    .await?;
     tenant.delete("configmaps", "default", "order").await?;
     tenant
         .create("configmaps", "default", &map("mistake"))
@@ -74,8 +80,6 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
     watcher_has(&["mistake"]).await?;
     let (_, highest) = client.dump("app/").await?;
 
-    let restore = format!("restore orders --time {moment}");
-    says(&orders, west, &restore, 1, "pass --yes").await?;
     let said = says(&orders, west, &format!("{restore} --yes"), 0, "and serves").await?;
     let (restored, first_revision) = client.dump("app/").await?;
     ensure!(

@@ -175,6 +175,8 @@ impl ApiServer {
         manager.args([
             "--controllers=garbagecollector,namespace,serviceaccount,statefulset,disruption,\
              pvc-protection,resourcequota",
+            // When a pod is replaced, a quota can miss the new one until it next counts them all.
+            "--resource-quota-sync-period=2s",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=500",

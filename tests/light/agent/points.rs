@@ -88,14 +88,12 @@ async fn every_point_comes_back(scene: &Scene) -> Result {
         Ok(())
     })
     .await?;
-    let history = scene.archived().await?;
-    let from: Timestamp = serde_json::from_value(history["windows"][0]["from"].clone())?;
-    let moment = eventually("the first whole second", PATIENCE, async || {
-        Some(Timestamp::now())
-            .filter(|now| *now >= from)
-            .context("it has not come")
+    scene.archived().await?;
+    let moment = eventually("a time that the agent vouches for", PATIENCE, async || {
+        let goal = json!({"Time": Timestamp::now()});
+        agent.find(goal.clone()).await.map(|_| goal)
     });
-    points.push((json!({"Time": moment.await?}), etcd.dump().await?.0));
+    points.push((moment.await?, etcd.dump().await?.0));
 
     etcd.put("after", "the moment", 0).await?;
     etcd.etcdctl()

@@ -76,6 +76,7 @@ async fn a_full_quota_allows_a_roll_and_is_named_for_a_new_broker(lab: Lab) -> R
         reaches(east, NAME, "Ready=True", "").await?;
         assert_rolled_once(kubelet);
 
+        until(east, "resourcequotas", "team", is_full).await?;
         edit(east, NAME, json!({"pools": spec("", 4)["pools"]})).await?;
         let stalled = "Stalled=True/ObjectRejected";
         reaches(east, NAME, stalled, "exceeded quota: team")
