@@ -141,7 +141,7 @@ enum When {
 /// What a pass does for an engine, in order. Each stage sees what those before it have changed, so after a
 /// decision no report is fresh.
 const STAGES: &[(When, Stage)] = &[
-    (When::Always, founding::advance),
+    (When::Active, founding::advance),
     // Take in what has happened.
     (When::Running, slot::finish_step),
     (When::Running, phases::note_cluster_id),

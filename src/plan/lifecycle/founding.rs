@@ -182,7 +182,7 @@ fn permit_founders(fleet: &mut Fleet) -> String {
 /// No broker has run yet, so a change of mind costs nothing.
 pub fn advance(survey: &Survey<'_>) -> Option<Changes> {
     let Survey { spec, now, .. } = survey;
-    if !survey.fleet.awaits_founders() || spec.is_paused() {
+    if !survey.fleet.awaits_founders() {
         return None;
     }
     let wanted = brokers(spec, now.key, now.read, &Phase::Waiting);

@@ -8,7 +8,7 @@ use crate::plan::admission::agreement;
 use crate::plan::lifecycle::founding;
 use crate::plan::observed::{BrokerState, Survey};
 use crate::plan::record::{Fleet, Origin, Phase, RotationStage, Step};
-use crate::plan::steps::{Cause, StepKind, Want};
+use crate::plan::steps::{Blocker, Cause, StepKind, Want};
 use crate::text::list;
 
 type Work = (Reason, String);
@@ -176,11 +176,14 @@ fn work(survey: &Survey<'_>, facts: &Facts<'_>) -> Option<Work> {
         return Some((reason, inquiry.describe()));
     }
     if !survey.fleet.is_open() {
-        let message = match survey.fleet.ancestry {
-            Some(_) => "letting clients in",
-            None => "withdrawing the founders' permits",
+        let message = match (survey.fleet.awaited_member(), &survey.fleet.ancestry) {
+            (Some(member), _) if survey.fleet.awaits_founders() => {
+                Blocker::Unheard(member).to_string()
+            }
+            (_, Some(_)) => "letting clients in".to_owned(),
+            (_, None) => "withdrawing the founders' permits".to_owned(),
         };
-        return Some((Reason::Bootstrapping, message.to_owned()));
+        return Some((Reason::Bootstrapping, message));
     }
     let is_at_the_root = |want: &&Want<'_>| !want.action.as_ref().is_err_and(|it| it.is_a_turn());
     let Some(next) = wants.iter().find(is_at_the_root).or(wants.first()) else {

@@ -31,8 +31,9 @@ pub struct Ledger {
     births: Vec<u32>,
     /// The cluster that clients were let into, until its deletion begins.
     pub open: Option<usize>,
-    /// The templates that pools took before clients were let in, when nothing was at stake.
-    founding_templates: BTreeSet<(String, Digest)>,
+    /// The templates that pools had when nothing of theirs was at stake: before clients were let in, or
+    /// once they were out of the spec and their member out of the group.
+    harmless_templates: BTreeSet<(String, Digest)>,
     /// The members that this group has heard of as holding something of an engine.
     pub witnesses: BTreeSet<MemberName>,
     pub restores: Restores,
@@ -199,8 +200,8 @@ impl World {
         let is_given_up = |id| fleet.is_some_and(|fleet| fleet.retired.contains_key(id));
         let mut broken_pools = BTreeMap::new();
         for (name, pod) in self.members.iter().flat_map(|member| &member.pods) {
-            let is_from_founding = || {
-                (self.ledger.founding_templates).contains(&(pod.pool.clone(), pod.template.clone()))
+            let is_harmless = || {
+                (self.ledger.harmless_templates).contains(&(pod.pool.clone(), pod.template.clone()))
             };
             let is_in_service = || {
                 self.ledger.open.is_some_and(|open| {
@@ -213,7 +214,7 @@ impl World {
             if pod.image.ends_with(CRASHING)
                 && !pod.terminating
                 && is_in_service()
-                && !is_from_founding()
+                && !is_harmless()
             {
                 let first = broken_pools.entry(&pod.template).or_insert(&pod.pool);
                 assert_eq!(**first, pod.pool, "a bad image has spread");
@@ -257,6 +258,11 @@ impl World {
         self.engine.keys.note_unaudited(next);
         self.check_restore(last, next);
         self.note_opening(next);
+        let pools = next.fleet().into_iter().flat_map(|fleet| &fleet.pools);
+        let given_up =
+            pools.filter(|(_, it)| it.wanted == 0 && !now.members.contains_key(&it.member));
+        (self.ledger.harmless_templates)
+            .extend(given_up.map(|(name, it)| (name.clone(), it.template.clone())));
         if let Some(last) = last.filter(|last| last.teardown().is_none()) {
             self.check_teardown(last, next, now);
         }
@@ -339,7 +345,7 @@ impl World {
         } else {
             let pools = engine.fleet.pools.iter();
             let taken = pools.map(|(name, pool)| (name.clone(), pool.template.clone()));
-            ledger.founding_templates.extend(taken);
+            ledger.harmless_templates.extend(taken);
         }
     }
 
