@@ -107,8 +107,8 @@ pub struct Process {
     pub frozen: u32,
     /// The seconds for which it still sends a snapshot.
     pub sends_snapshot: u32,
-    /// It has run since before some key was shut out.
-    pub serves_revoked_watch: bool,
+    /// The users that were shut out while it ran.
+    pub revoked_watches: BTreeSet<String>,
 }
 
 pub fn majority(voters: usize) -> usize {
@@ -167,7 +167,7 @@ impl Engine {
             restart_property: None,
             frozen: 0,
             sends_snapshot: 0,
-            serves_revoked_watch: false,
+            revoked_watches: BTreeSet::new(),
         };
         self.processes.insert(broker.to_owned(), process);
         if let Some((cluster, id)) = identity {

@@ -17,7 +17,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// A person has gone on without the old group, and has changed the clients before an audit could show what it did.
+    /// A person has gone on without the old group, and the clients are changed before an audit could show what it did.
     pub fn note_unaudited(&mut self, record: &Record) {
         let recovery = record.fleet().and_then(|it| it.group_recovery.as_ref());
         if let Some(Action::Authorize { accounts }) = record.step.as_ref().map(|it| it.action())
@@ -45,10 +45,8 @@ impl Engine {
     pub fn authorize(&mut self, cluster: usize, accounts: &Accounts) {
         let (keys, users) = (&mut self.keys, users(accounts));
         let revoked = &(&keys.given - &users) - &keys.shut_out;
-        if !revoked.is_empty() {
-            self.processes
-                .values_mut()
-                .for_each(|it| it.serves_revoked_watch = true);
+        for process in self.processes.values_mut() {
+            process.revoked_watches.extend(revoked.iter().cloned());
         }
         keys.shut_out.extend(revoked);
         keys.given.extend(users);
@@ -78,9 +76,9 @@ impl World {
 
     /// For an engine that is `Ready`.
     pub fn check_watches_have_ended(&self, broker: &str) {
-        let is_open = self.engine.processes[broker].serves_revoked_watch;
+        let open = &self.engine.processes[broker].revoked_watches;
         assert!(
-            !is_open || self.ledger.has_run_the_release,
+            open.is_subset(&self.engine.keys.unaudited) || self.ledger.has_run_the_release,
             "Ready, and {broker} serves a revoked key"
         );
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::world::World;
 use crate::api::NodePoolSpec;
 use crate::names::Revision;
-use crate::plan::Record;
+use crate::plan::record::{Purpose, Record};
 
 /// What these checks remember.
 #[derive(Default)]
@@ -50,8 +50,10 @@ impl World {
             restores.superseded.insert(old);
             return;
         };
+        // Both groups were founding it from a source, and a person chose the one that was not done yet.
+        let is_chosen = restore.purpose == Purpose::Founding && self.ledger.has_chosen_a_group;
         assert!(
-            restores.asked.contains(&restore.id),
+            restores.asked.contains(&restore.id) || is_chosen,
             "an engine in use is put back unasked"
         );
         // A person who gives a member up is told that its brokers may go on.
