@@ -53,6 +53,15 @@ pub fn finish_step(survey: &Survey<'_>) -> Option<Changes> {
                 stale_pod: pod.cloned(),
             };
         }
+        // It may have been given an empty directory before it began to leave, and then still gives way.
+        (Action::Reinstate { id, .. }, Some(broker))
+            if broker.id.as_ref() == Some(id)
+                && broker.phase == Phase::Leaving
+                && broker.replacing
+                && broker.is_to_be_replaced() =>
+        {
+            (broker.phase, broker.incarnation) = (Phase::Voter, read);
+        }
         (Action::Promote { id, .. } | Action::Reinstate { id, .. }, Some(broker))
             if broker.id.as_ref() == Some(id) && broker.phase != Phase::Lost =>
         {
