@@ -13,6 +13,7 @@ use crate::consensus::Format;
 use crate::format;
 use crate::plan::commands::broker::{self as request, Refusal, RequestKind};
 use crate::plan::journal::{Asker, Basis};
+use crate::plan::record::Phase;
 use crate::plan::{Record, commands};
 
 /// Those with a quorum of their own. One with a primary has a simulation of its own.
@@ -171,6 +172,17 @@ impl World {
                 let _ = self.request(&name, RequestKind::Replace);
             }
         }
+    }
+
+    /// Does as the runbook says for a voter that waits to join, since it was wiped while its pod had a permit.
+    pub fn restart_an_empty_voter(&mut self) -> bool {
+        let record = self.record();
+        let brokers = record.fleet().into_iter().flat_map(|it| &it.brokers);
+        let mut voters = brokers.filter(|(_, it)| it.phase == Phase::Voter);
+        let waits =
+            |name| (self.engine.processes.get(name)).is_some_and(|it| it.identity.is_none());
+        let found = voters.find(|(name, _)| waits(*name));
+        found.map(|(name, _)| self.evict(name)).is_some()
     }
 
     /// Does as status advises for backups that a founding would pass over.

@@ -329,8 +329,13 @@ impl Play {
                 break;
             }
         }
+        let summary = self.world.record().summary;
+        let is_down =
+            !summary.holds(ConditionType::Available) && !summary.holds(ConditionType::Stalled);
         if self.world.is_ready() {
             self.world.check_rolled_out();
+        } else if is_down && self.world.restart_an_empty_voter() {
+            self.come_to_rest();
         } else {
             assert!(
                 self.is_rightly_stalled(),

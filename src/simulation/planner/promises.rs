@@ -8,6 +8,7 @@ use super::restore_promises::Restores;
 use super::world::World;
 use crate::api::{Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Source, Spec};
 use crate::names::{BrokerId, MemberName};
+use crate::plan::record::Broker;
 use crate::plan::{Engine, Origin, Record, Situation, without_non_readers};
 
 /// What the checks remember.
@@ -197,7 +198,13 @@ impl World {
         let stored = self.records.get(&self.key);
         let fleet = stored.as_ref().and_then(|it| it.record().unwrap().fleet());
         // No pod will run such an identity again, whatever its image.
-        let is_given_up = |id| fleet.is_some_and(|fleet| fleet.retired.contains_key(id));
+        let is_given_up = |id| {
+            let has_left_its_directory =
+                |it: &Broker| it.id.as_ref() == Some(id) && it.replacing && !it.is_joining();
+            fleet.is_some_and(|fleet| {
+                fleet.retired.contains_key(id) || fleet.brokers.values().any(has_left_its_directory)
+            })
+        };
         let mut broken_pools = BTreeMap::new();
         for (name, pod) in self.members.iter().flat_map(|member| &member.pods) {
             let is_harmless = || {
