@@ -81,9 +81,8 @@ pub fn follow_spec(survey: &Survey<'_>) -> Option<Changes> {
 
 /// Forgets the brokers that are neither wanted nor in the engine, and what only they used.
 pub fn prune(survey: &Survey<'_>) -> Option<Changes> {
-    // A pod that has yet to be seen may be made from a template that its pool has left.
-    let knows_all_pods =
-        survey.check_fresh().is_ok() && !survey.any(|it| it.has_pod() && it.pod.is_none());
+    // Until a member has looked, it may have made a pod from a template that its pool has left.
+    let knows_all_pods = survey.check_fresh().is_ok();
     let step = survey.record.step.as_ref();
     let mut fleet = survey.fleet.clone();
     fleet.brokers.retain(|name, broker| {

@@ -35,9 +35,13 @@ impl<'a> Survey<'a> {
         {
             return None;
         }
-        // That can leave two canaries of a template that is no longer wanted. Neither waits for the other.
+        // That can leave two pools on a template that is no longer wanted. Neither waits for the other,
+        // but with no quorum the canary goes first: the other may have only a newcomer, which could prove nothing.
         let is_in_the_way = |other: &PoolState| match &other.canary {
-            Some(template) => pool.canary.is_none() || *template == other.target,
+            Some(template) if *template == other.target => true,
+            Some(template) => {
+                pool.canary.is_none() && !(pool.template == *template && self.serves())
+            }
             None => false,
         };
         self.find(|broker| {

@@ -1,4 +1,4 @@
-# East's pod is made from the template that its pool has just left, and the pool must be able to go back to that.
+# East's pool has the hanging image, and no template to go back to. West-0 hangs on that image too, and must be mended.
 engine: etcd
 pools: [1, 1, 0]
 authors: 1
