@@ -54,6 +54,7 @@ pub fn finish_step(survey: &Survey<'_>) -> Option<Changes> {
             };
         }
         // It may have been given an empty directory before it began to leave, and then still gives way.
+        // It gets another, since one that left as a newcomer has its data in the present one.
         (Action::Reinstate { id, .. }, Some(broker))
             if broker.id.as_ref() == Some(id)
                 && broker.phase == Phase::Leaving
