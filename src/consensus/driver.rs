@@ -4,7 +4,7 @@
 //! that it owns, and come back as inputs.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
@@ -29,6 +29,7 @@ const QUEUE_LENGTH: usize = 64;
 pub struct Driver {
     config: Config,
     owner: OwnerToken,
+    failure: Arc<OnceLock<Error>>,
     calls: mpsc::Receiver<Call>,
     inputs: mpsc::Receiver<Input>,
     publisher: Publisher,
@@ -44,6 +45,7 @@ impl Driver {
             calls: call_sender,
             status: status.subscribe(),
             owner,
+            failure: Arc::default(),
         };
         let inbox = Inbox {
             inputs: input_sender,
@@ -58,6 +60,7 @@ impl Driver {
         let driver = Self {
             config,
             owner,
+            failure: handle.failure.clone(),
             calls,
             inputs,
             publisher,
@@ -90,7 +93,8 @@ impl Driver {
         let mut callers = Callers::default();
         let mut input = Input::Wake;
         loop {
-            for output in core.step(origin.elapsed(), input)? {
+            let outputs = core.step(origin.elapsed(), input);
+            for output in outputs.map_err(|error| self.failure.get_or_init(|| error).clone())? {
                 match output {
                     Output::Send(to, message) => {
                         let (kind, bytes) = (message.kind(), message.encode());

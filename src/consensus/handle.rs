@@ -2,6 +2,8 @@
 //!
 //! Both exist before the driver runs. Until it does, and after it ends, they answer at once.
 
+use std::sync::{Arc, OnceLock};
+
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot, watch};
 
@@ -9,8 +11,8 @@ use super::core::{Input, Request};
 use super::message::Message;
 use super::metrics::Refusal;
 use super::{
-    Inspection, MessageKind, Metrics, NodeStatus, OwnerToken, ProposeError, RequestError, Role,
-    StoredHead, Term, store,
+    Error, Inspection, MessageKind, Metrics, NodeStatus, OwnerToken, ProposeError, RequestError,
+    Role, StoredHead, Term, store,
 };
 use crate::names::{Epoch, MemberName, Revision};
 
@@ -19,6 +21,7 @@ pub struct Handle {
     pub(super) calls: mpsc::Sender<Call>,
     pub(super) status: watch::Receiver<NodeStatus>,
     pub(super) owner: OwnerToken,
+    pub(super) failure: Arc<OnceLock<Error>>,
 }
 
 pub(super) enum Call {
@@ -32,6 +35,11 @@ pub(super) enum Call {
 impl Handle {
     pub fn status(&self) -> watch::Receiver<NodeStatus> {
         self.status.clone()
+    }
+
+    /// Why the driver has ended. This is known before anything that depends on it can notice.
+    pub fn failure(&self) -> Option<Error> {
+        self.failure.get().cloned()
     }
 
     pub async fn inspect(&self) -> Inspection {

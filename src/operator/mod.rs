@@ -143,7 +143,11 @@ pub async fn run(
         Err(error) = async {
             let floor = tasks.supervise(standby::wait(&mut lease, &active.client, &active.scope, &waiting_for)).await?;
             active.run(floor, &mut lease, &mut tasks).await
-        } => Err(error),
+        } => Err(match consensus.failure() {
+            // The controllers end with consensus, and on another thread they can be the first to say so.
+            Some(cause) => anyhow::Error::new(cause).context("consensus ended"),
+            None => error,
+        }),
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     };

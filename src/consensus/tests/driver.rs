@@ -132,6 +132,8 @@ async fn a_replica_that_finds_another_owner_ends() {
     until("the second leads", || second.status().caught_up).await;
     assert!(second.handle.owns(head().as_ref()) && !first.handle.owns(head().as_ref()));
     assert_eq!(first.task.await.unwrap(), Err(Error::Superseded));
+    assert_eq!(first.handle.failure(), Some(Error::Superseded));
+    assert_eq!(second.handle.failure(), None);
 }
 
 #[tokio::test(start_paused = true)]
