@@ -197,6 +197,12 @@ impl Sketch {
             // Its pool has taken the new template, and its pod has too.
             "canary" => self.pool.take_target(),
             "new" => self.pod.template = Some("new".into()),
+            // Its pool has taken a template that the spec no longer asks for, and is the canary for that.
+            "unwanted" => self.pool.template = "unwanted".into(),
+            "tries-unwanted" => {
+                self.alter("unwanted");
+                self.pool.canary = Some("unwanted".into());
+            }
             _ => panic!("no such word: {word}"),
         }
     }

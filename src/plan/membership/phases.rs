@@ -156,7 +156,7 @@ fn note_identity(
         None if broker.votes() => {
             next.id = Some(at_its_address.next()?.clone());
             if broker.phase == Phase::CalledOff {
-                next.phase = Phase::Leaving;
+                next.move_to(Phase::Leaving);
             }
         }
         None => {}

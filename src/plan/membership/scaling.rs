@@ -109,9 +109,10 @@ impl<'a> Survey<'a> {
         if !target.is_seen() {
             return Err(Blocker::Unseen(target.member()));
         }
-        // A member that missed a restore returns with its old broker running.
+        // A member that missed a restore returns with its old broker running. Its StatefulSet stops that,
+        // unless it has a later broker to keep. Then the pod is restarted once it has its permit.
         let is_old = target.is_foreign() || target.answer().is_some_and(|it| it.replica.is_some());
-        if is_old && !target.has_pod() {
+        if is_old && target.ordinal >= self.fleet.replicas(target.pool_name()) {
             return Err(Blocker::StillRuns(target.name));
         }
         // Such an engine takes no new member while one that it counts is down.

@@ -287,6 +287,14 @@ impl Broker {
         };
     }
 
+    /// A replacement is over when its joining is, whether it then votes or leaves. But a voter that was given
+    /// an empty directory still has that if it begins to leave and is reinstated, and so still gives way.
+    pub fn move_to(&mut self, phase: Phase) {
+        let has_joined = matches!(self.phase, Phase::Voter | Phase::Lost | Phase::Leaving);
+        self.replacing &= has_joined && self.is_to_be_replaced();
+        self.phase = phase;
+    }
+
     pub fn permit(&self) -> Option<Permit> {
         match self.phase {
             Phase::Founding => Some(Permit::Found),

@@ -212,6 +212,16 @@ mod tests {
                 "ok canary+new+hung ok",
                 "pool b has yet to show that the new template works",
             ),
+            ("tries-unwanted tries-unwanted ok", "yes"),
+            ("unwanted tries-unwanted ok", "yes"),
+            (
+                "ok tries-unwanted ok",
+                "pool b has yet to show that the new template works",
+            ),
+            (
+                "unwanted+down tries-unwanted+down down",
+                "pool b has yet to show that the new template works",
+            ),
         ] {
             let found = ask(EngineKind::Etcd, scene, |survey, a| {
                 answer(survey.may_take_target(a.pool))

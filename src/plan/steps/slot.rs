@@ -53,21 +53,10 @@ pub fn finish_step(survey: &Survey<'_>) -> Option<Changes> {
                 stale_pod: pod.cloned(),
             };
         }
-        // It may have been given an empty directory before it began to leave, and then still gives way.
-        // It gets another, since one that left as a newcomer has its data in the present one.
-        (Action::Reinstate { id, .. }, Some(broker))
-            if broker.id.as_ref() == Some(id)
-                && broker.phase == Phase::Leaving
-                && broker.replacing
-                && broker.is_to_be_replaced() =>
-        {
-            (broker.phase, broker.incarnation) = (Phase::Voter, read);
-        }
         (Action::Promote { id, .. } | Action::Reinstate { id, .. }, Some(broker))
             if broker.id.as_ref() == Some(id) && broker.phase != Phase::Lost =>
         {
-            broker.phase = Phase::Voter;
-            broker.replacing = false;
+            broker.move_to(Phase::Voter);
         }
         _ => {}
     }
@@ -267,7 +256,7 @@ fn note_what_it_may_do(survey: &Survey<'_>, action: &Action, fleet: &mut Fleet) 
             broker.absence = Some(Absence::Maintenance)
         }
         (Action::Remove { id, .. }, Some(broker)) if broker.id.as_ref() == Some(id) => {
-            broker.phase = Phase::Leaving
+            broker.move_to(Phase::Leaving)
         }
         (Action::Authorize { .. }, _) if let Some(clients) = &mut fleet.clients => {
             clients.given = None

@@ -6,6 +6,7 @@ use super::engine::{CRASHING, HANGING, Node, majority};
 use super::member::Link;
 use super::models::UNKNOWN_PROPERTY;
 use super::operate::{MENDED, PROGRESS_DEADLINE, clients, pools_of, store};
+use super::promises::has_left_its_directory;
 use super::script::{Change, Event, Member, Script};
 use super::world::{MEMBERS, World};
 use crate::api::{ClusterCommand, ConditionType, RawSpec, Reason, Rotate};
@@ -409,10 +410,7 @@ impl Play {
                 let fleet = record
                     .fleet()
                     .filter(|_| world.ledger.to_replace.contains(&node.broker));
-                let gives_way = |it: &Fleet| {
-                    it.retired.contains_key(id)
-                        || it.brokers.get(&node.broker).is_some_and(|it| it.replacing)
-                };
+                let gives_way = |it| has_left_its_directory(it, id);
                 // So is one that only the group which a person did not choose had added.
                 let is_unknown = |it: &Fleet| !it.brokers.contains_key(&node.broker);
                 (engine.model().gives_way_first() && fleet.is_some_and(gives_way))

@@ -9,7 +9,7 @@ use super::world::World;
 use crate::api::{Action, ConditionType, DeletionPolicy, Digest, NodePoolSpec, Source, Spec};
 use crate::names::{BrokerId, MemberName};
 use crate::plan::record::Broker;
-use crate::plan::{Engine, Origin, Record, Situation, without_non_readers};
+use crate::plan::{Engine, Fleet, Origin, Record, Situation, without_non_readers};
 
 /// What the checks remember.
 #[derive(Default)]
@@ -197,14 +197,7 @@ impl World {
     fn check_spread(&self) {
         let stored = self.records.get(&self.key);
         let fleet = stored.as_ref().and_then(|it| it.record().unwrap().fleet());
-        // No pod will run such an identity again, whatever its image.
-        let is_given_up = |id| {
-            let has_left_its_directory =
-                |it: &Broker| it.id.as_ref() == Some(id) && it.replacing && !it.is_joining();
-            fleet.is_some_and(|fleet| {
-                fleet.retired.contains_key(id) || fleet.brokers.values().any(has_left_its_directory)
-            })
-        };
+        let is_given_up = |id| fleet.is_some_and(|fleet| has_left_its_directory(fleet, id));
         let mut broken_pools = BTreeMap::new();
         for (name, pod) in self.members.iter().flat_map(|member| &member.pods) {
             let is_harmless = || {
@@ -456,4 +449,10 @@ fn check_unseen(record: &Record, now: &Situation<'_>) {
             "a step waits for {member}, which is unseen"
         );
     }
+}
+
+/// No pod will run such an identity again, whatever its image.
+pub fn has_left_its_directory(fleet: &Fleet, id: &BrokerId) -> bool {
+    let has_another = |it: &Broker| it.id.as_ref() == Some(id) && it.replacing && !it.is_joining();
+    fleet.retired.contains_key(id) || fleet.brokers.values().any(has_another)
 }

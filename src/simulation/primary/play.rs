@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use super::broker::{Postgres, whole};
-use super::member::Seat;
+use super::member::{Member, Seat};
 use super::script::{Event, MEMBERS, Script, Whom};
 use super::world::World;
 use crate::api::{ClusterCommand, ConditionType, Numbering, Point, RawSpec, Way};
@@ -128,7 +128,17 @@ impl Play {
                 let mut orders = seat.volume.values().filter_map(|it| it.order.as_ref());
                 orders.any(|it| matches!(&it.duty, Duty::Follow { primary, .. } if primary == name))
             };
-            if self.world.seats.values().any(follows_it) {
+            // Or one that its own operator, which has not heard of the loss, would tell to write alone.
+            let knows_it_alone = |member: &Member| {
+                let known = member.known.as_ref().and_then(|(_, it)| it.replication());
+                known.is_some_and(|it| {
+                    it.is_primary(name)
+                        && it.transition.is_none()
+                        && it.sets.last().is_some_and(|set| set.needed == 0)
+                })
+            };
+            let own = (self.world.seats.get(name)).map(|seat| &self.world.members[seat.member]);
+            if self.world.seats.values().any(follows_it) || own.is_some_and(knows_it_alone) {
                 continue;
             }
             if let Some(seat) = self
