@@ -59,7 +59,7 @@ pub use self::process::{Output, Process, Run};
 pub use self::prometheus::Prometheus;
 pub use self::s3::S3;
 pub use self::targets::{Targets, timed};
-pub use self::wait::{PATIENCE, consistently, eventually};
+pub use self::wait::{PATIENCE, consistently, eventually, while_watched};
 pub use crate::tests;
 
 /// What a test, and nearly everything in the lab, returns.

@@ -34,6 +34,21 @@ pub async fn eventually<T>(
     Err(last.context(format!("waited {deadline:?} for {what}")))
 }
 
+/// Repeats what asks a backup for a time, if the agent was not watching at that time.
+///
+/// An agent that was starved for a second rightly refuses the times within it. Any other error is final.
+pub async fn while_watched<T>(mut ask: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let answer = eventually(
+        "a time that the agent vouches for",
+        PATIENCE,
+        async || match ask().await {
+            Err(error) if format!("{error:#}").contains("no agent was watching") => Err(error),
+            answer => Ok(answer),
+        },
+    );
+    answer.await?
+}
+
 /// Repeats `check` for the whole of `period`, and fails as soon as it does.
 pub async fn consistently(
     what: &str,

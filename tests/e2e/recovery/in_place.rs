@@ -61,8 +61,7 @@ async fn deleted_objects_come_back_under_an_api_server_whose_watchers_resynchron
     let (keys, revision) = client.dump("app/").await?;
     archived(&orders, west, revision).await?;
 
-    // An agent that was starved for a second rightly refuses the times within it.
-    let restore = eventually("a time that the agent vouches for", PATIENCE, async || {
+    let restore = lab::while_watched(async || {
         let restore = format!("restore orders --time {}", jiff::Timestamp::now());
         says(&orders, west, &restore, 1, "pass --yes").await?;
         Ok(restore)

@@ -116,18 +116,22 @@ async fn a_store_that_refuses_writes_costs_the_broker_no_watch_and_past_a_bound_
     agent.says("every change is archived").await?;
     let watches = etcd.metric(WATCHES).await?;
 
-    gateway.set(Mood::ReadOnly);
-    let revision = etcd.put("order", "shipped", 0).await?;
-    agent.says("the store denies that").await?;
-    let moment = Timestamp::now();
-    etcd.put("order", "lost", 0).await?;
-    gateway.set(Mood::Fine);
-    agent.says("every change is archived").await?;
-    assert_eq!(etcd.metric(WATCHES).await?, watches);
-    assert_eq!(
-        agent.find(json!({"Time": moment})).await?["revision"],
-        revision
-    );
+    lab::while_watched(async || {
+        gateway.set(Mood::ReadOnly);
+        let revision = etcd.put("order", "shipped", 0).await?;
+        agent.says("the store denies that").await?;
+        let moment = Timestamp::now();
+        etcd.put("order", "lost", 0).await?;
+        gateway.set(Mood::Fine);
+        agent.says("every change is archived").await?;
+        assert_eq!(etcd.metric(WATCHES).await?, watches);
+        assert_eq!(
+            agent.find(json!({"Time": moment})).await?["revision"],
+            revision
+        );
+        Ok(())
+    })
+    .await?;
 
     gateway.set(Mood::ReadOnly);
     let (value, lists) = (noise(1 << 20), gateway.count(&["GET", "changes"]));

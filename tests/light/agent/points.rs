@@ -89,7 +89,7 @@ async fn every_point_comes_back(scene: &Scene) -> Result {
     })
     .await?;
     scene.archived().await?;
-    let moment = eventually("a time that the agent vouches for", PATIENCE, async || {
+    let moment = lab::while_watched(async || {
         let goal = json!({"Time": Timestamp::now()});
         agent.find(goal.clone()).await.map(|_| goal)
     });
