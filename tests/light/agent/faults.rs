@@ -116,7 +116,7 @@ async fn a_store_that_refuses_writes_costs_the_broker_no_watch_and_past_a_bound_
     agent.says("every change is archived").await?;
     let watches = etcd.metric(WATCHES).await?;
 
-    lab::while_watched(async || {
+    let revision = lab::while_watched(async || {
         gateway.set(Mood::ReadOnly);
         let revision = etcd.put("order", "shipped", 0).await?;
         agent.says("the store denies that").await?;
@@ -129,7 +129,7 @@ async fn a_store_that_refuses_writes_costs_the_broker_no_watch_and_past_a_bound_
             agent.find(json!({"Time": moment})).await?["revision"],
             revision
         );
-        Ok(())
+        Ok(revision)
     })
     .await?;
 
