@@ -200,8 +200,9 @@ impl Play {
                 }
             }
             // The last release may lack the engine, and a member that cannot read its record stays unseen.
+            // Nor can it merge two groups, so the changelog says to roll no member back during `member recover`.
             Event::Downgrade(_)
-                if self.outsiders.is_empty()
+                if !world.ledger.has_recovered_the_group
                     && crate::format::is_readable(&world.engine.kind, Format::RELEASED) =>
             {
                 world.run_version(index, Format::RELEASED)
