@@ -6,6 +6,7 @@
 mod agent;
 mod availability;
 mod client;
+mod durable;
 
 mod login;
 pub mod manager;

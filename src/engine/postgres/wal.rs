@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::durable;
 use super::records::{PAGE, Reader, Record};
 use crate::plan::record::Position;
 
@@ -231,16 +232,9 @@ impl Wal {
         self.put(&history_name(timeline), history)
     }
 
-    /// A crash leaves the whole file or none.
-    fn put(&self, name: &str, mut contents: impl Read) -> io::Result<()> {
-        // PostgreSQL clears such a file away after a crash.
-        let unfinished = self.0.join("xlogtemp.manager");
-        let mut file = io::BufWriter::with_capacity(256 << 10, fs::File::create(&unfinished)?);
-        io::copy(&mut contents, &mut file)?;
-        file.flush()?;
-        file.get_ref().sync_all()?;
-        fs::rename(unfinished, self.0.join(name))?;
-        fs::File::open(&self.0)?.sync_all()
+    fn put(&self, name: &str, contents: impl Read) -> io::Result<()> {
+        // PostgreSQL clears a file with such a name away after a crash.
+        durable::write(&self.0, "xlogtemp.manager", name, contents)
     }
 
     /// Rule 2. A promotion takes the first timeline that has no history file, so each that is to be passed over

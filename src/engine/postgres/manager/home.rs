@@ -1,7 +1,7 @@
 //! A broker's folder on its volume: the data directory, and beside it what the manager must remember.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::decide::Data;
+use crate::engine::postgres::durable;
 use crate::engine::postgres::order::Order;
 use crate::engine::postgres::protocol::BrokerFile;
 use crate::engine::postgres::wal::Wal;
@@ -85,12 +86,8 @@ impl Home {
     }
 
     fn write(&self, name: &str, value: &impl Serialize) -> io::Result<()> {
-        let unfinished = self.0.join(name).with_extension("new");
-        let mut file = File::create(&unfinished)?;
-        file.write_all(&serde_json::to_vec(value)?)?;
-        file.sync_all()?;
-        fs::rename(unfinished, self.0.join(name))?;
-        File::open(&self.0)?.sync_all()
+        let json = serde_json::to_vec(value)?;
+        durable::write(&self.0, &format!("{name}.new"), name, &json[..])
     }
 }
 
