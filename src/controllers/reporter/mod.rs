@@ -77,8 +77,8 @@ struct Shared {
     reprieves: Reprieves,
     answering: Answering,
     verifications: Verifications,
-    lookouts: Mutex<Lookouts>,
-    hired: Notify,
+    observers: Mutex<Observers>,
+    added: Notify,
 }
 
 impl Shared {
@@ -93,9 +93,9 @@ impl Shared {
 }
 
 #[derive(Default)]
-struct Lookouts {
-    /// Any send wakes the key's lookout.
-    posts: HashMap<ClusterKey, watch::Sender<Option<Projected>>>,
+struct Observers {
+    /// Any send wakes the key's observer.
+    inboxes: HashMap<ClusterKey, watch::Sender<Option<Projected>>>,
     unstarted: Vec<(ClusterKey, watch::Receiver<Option<Projected>>)>,
     unreported: BTreeSet<ClusterKey>,
 }
@@ -117,8 +117,8 @@ impl Reporter {
             reprieves: Reprieves::default(),
             answering: Answering::default(),
             verifications: Verifications::default(),
-            lookouts: Mutex::default(),
-            hired: Notify::new(),
+            observers: Mutex::default(),
+            added: Notify::new(),
         }))
     }
 
@@ -147,37 +147,37 @@ impl Reporter {
     }
 
     fn tell(&self, key: &ClusterKey, edit: impl FnOnce(&mut Option<Projected>) -> bool) {
-        let Lookouts {
-            posts,
+        let Observers {
+            inboxes,
             unstarted,
             unreported,
-        } = &mut *self.0.lookouts.lock();
-        let post = posts.entry(key.clone()).or_insert_with(|| {
-            let (post, news) = watch::channel(None);
+        } = &mut *self.0.observers.lock();
+        let inbox = inboxes.entry(key.clone()).or_insert_with(|| {
+            let (inbox, news) = watch::channel(None);
             unstarted.push((key.clone(), news));
             unreported.insert(key.clone());
-            self.0.hired.notify_one();
-            post
+            self.0.added.notify_one();
+            inbox
         });
-        post.send_if_modified(edit);
+        inbox.send_if_modified(edit);
     }
 
     pub fn has_looked_at_everything(&self) -> bool {
-        let (state, lookouts) = (self.0.records.state(), self.0.lookouts.lock());
-        lookouts.unreported.is_empty()
+        let (state, observers) = (self.0.records.state(), self.0.observers.lock());
+        observers.unreported.is_empty()
             && state
                 .records
                 .keys()
-                .all(|key| lookouts.posts.contains_key(key))
+                .all(|key| observers.inboxes.contains_key(key))
     }
 
-    /// Runs a lookout for each StretchCluster, and ends only if one of them panics.
+    /// Runs an observer for each StretchCluster, and ends only if one of them panics.
     pub async fn run(&self) -> anyhow::Error {
         let mut tasks = JoinSet::new();
         loop {
-            for (key, news) in std::mem::take(&mut self.0.lookouts.lock().unstarted) {
+            for (key, news) in std::mem::take(&mut self.0.observers.lock().unstarted) {
                 tasks.spawn(
-                    Lookout {
+                    Observer {
                         shared: self.0.clone(),
                         key,
                         news,
@@ -189,14 +189,14 @@ impl Reporter {
                 );
             }
             tokio::select! {
-                () = self.0.hired.notified() => {}
+                () = self.0.added.notified() => {}
                 Some(Err(error)) = tasks.join_next() => return anyhow!("the reporter failed: {error}"),
             }
         }
     }
 }
 
-struct Lookout {
+struct Observer {
     shared: Arc<Shared>,
     key: ClusterKey,
     news: watch::Receiver<Option<Projected>>,
@@ -212,7 +212,7 @@ struct Round {
     answers: Answers,
 }
 
-impl Lookout {
+impl Observer {
     async fn run(mut self) {
         self.shared.cache.until_current().await;
         if self.stored().is_some() {
@@ -249,7 +249,7 @@ impl Lookout {
                 last_news = Instant::now();
             }
             if last.replace(round).is_none() {
-                self.shared.lookouts.lock().unreported.remove(&self.key);
+                self.shared.observers.lock().unreported.remove(&self.key);
             }
             if self.retire() {
                 return;
@@ -369,12 +369,12 @@ impl Lookout {
         self.shared.outbox.put(&self.key, Some(report))
     }
 
-    /// Ends the post if there is neither a record nor a copy. A wake that comes later opens another.
+    /// Ends the observer if there is neither a record nor a copy. A wake that comes later starts another.
     fn retire(&self) -> bool {
-        let mut lookouts = self.shared.lookouts.lock();
+        let mut observers = self.shared.observers.lock();
         let is_over = self.stored().is_none() && self.shared.cache.copy(&self.key).is_none();
         if is_over {
-            lookouts.posts.remove(&self.key);
+            observers.inboxes.remove(&self.key);
             self.shared.outbox.put(&self.key, None);
             self.shared.reprieves.forget(&self.key);
             self.shared.answering.forget(&self.key);

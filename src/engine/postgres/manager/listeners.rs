@@ -26,7 +26,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::home::Home;
 use super::status::Status;
-use super::{accounts, feed, metrics, trial};
+use super::{accounts, dry_run, feed, metrics};
 use crate::api::{Client, Settings};
 use crate::backup::agent::volume::bytes_in;
 use crate::credentials::credential::CLIENT_FACING;
@@ -44,7 +44,7 @@ const MOST_CONNECTIONS: usize = 32;
 const TIME_FOR_A_HANDSHAKE: Duration = Duration::from_secs(5);
 const TIME_WITHOUT_NEWS: Duration = Duration::from_secs(30);
 
-pub struct Desk {
+pub struct ApiState {
     pub file: Arc<BrokerFile>,
     pub version: Version,
     pub orders: watch::Sender<Option<Order>>,
@@ -55,12 +55,12 @@ pub struct Desk {
     pub trying_settings: Mutex<()>,
 }
 
-type Shared = State<Arc<Desk>>;
+type Shared = State<Arc<ApiState>>;
 
-pub async fn serve(desk: Arc<Desk>) -> anyhow::Result<[AbortOnDropHandle<()>; 2]> {
+pub async fn serve(api: Arc<ApiState>) -> anyhow::Result<[AbortOnDropHandle<()>; 2]> {
     let (orders, probes) = (
-        bind(&desk.file, MANAGER_PORT).await?,
-        bind(&desk.file, WORKLOAD.metrics_port).await?,
+        bind(&api.file, MANAGER_PORT).await?,
+        bind(&api.file, WORKLOAD.metrics_port).await?,
     );
     let for_operators = Router::new()
         .route(protocol::PROBE, post(probe))
@@ -71,17 +71,17 @@ pub async fn serve(desk: Arc<Desk>) -> anyhow::Result<[AbortOnDropHandle<()>; 2]
         .route(protocol::LOG, post(log))
         .route(protocol::WAL, post(wal))
         .route(protocol::BASE_BACKUP, post(base_backup))
-        .with_state(desk.clone());
+        .with_state(api.clone());
     let for_anyone = Router::new()
         .route("/ready", get(ready))
         .route("/metrics", get(gauges))
-        .with_state(desk.clone());
+        .with_state(api.clone());
 
     let admitted = Arc::new(parking_lot::Mutex::new(Newest::new(MOST_CONNECTIONS)));
     let operators = accept(orders, move |socket| {
-        let (desk, routes, admitted) = (desk.clone(), for_operators.clone(), admitted.clone());
+        let (api, routes, admitted) = (api.clone(), for_operators.clone(), admitted.clone());
         async move {
-            if let Ok(Ok(stream)) = timeout(TIME_FOR_A_HANDSHAKE, admit(&desk.file, socket)).await {
+            if let Ok(Ok(stream)) = timeout(TIME_FOR_A_HANDSHAKE, admit(&api.file, socket)).await {
                 admitted
                     .lock()
                     .add(tokio::spawn(talk(stream, routes)).abort_handle());
@@ -162,7 +162,7 @@ impl IntoResponse for Failure {
     }
 }
 
-impl Desk {
+impl ApiState {
     fn version(&self) -> String {
         format!("{}.{}", self.version.major, self.version.minor)
     }
@@ -185,22 +185,22 @@ impl Desk {
     }
 }
 
-async fn probe(State(desk): Shared, Json(order): Json<Option<Order>>) -> Json<BrokerView> {
+async fn probe(State(api): Shared, Json(order): Json<Option<Order>>) -> Json<BrokerView> {
     let refusal = match order {
-        Some(order) => desk.take(order).await,
+        Some(order) => api.take(order).await,
         None => None,
     };
-    let mut report = desk.status.borrow().report.clone();
-    let is_as_ordered = desk.orders.borrow().as_ref().is_some_and(|it| {
+    let mut report = api.status.borrow().report.clone();
+    let is_as_ordered = api.orders.borrow().as_ref().is_some_and(|it| {
         it.serial == report.replica.serial && !matches!(it.duty, Duty::Fence { .. })
     });
     if refusal.is_some() {
         report.replica.fault = refusal;
     }
-    let id = protocol::broker_id(&desk.file.name, &desk.file.directory);
+    let id = protocol::broker_id(&api.file.name, &api.file.directory);
     Json(BrokerView {
         cluster_id: report.system,
-        version: desk.version(),
+        version: api.version(),
         leader: matches!(report.replica.state, ReplicaState::Primary(_)).then(|| id.clone()),
         healthy: report.is_healthy,
         settled: report.is_healthy && is_as_ordered,
@@ -211,36 +211,36 @@ async fn probe(State(desk): Shared, Json(order): Json<Option<Order>>) -> Json<Br
     })
 }
 
-async fn changes(State(desk): Shared, Json(known): Json<Option<u64>>) -> Json<u64> {
+async fn changes(State(api): Shared, Json(known): Json<Option<u64>>) -> Json<u64> {
     let _ = timeout(
         TIME_WITHOUT_NEWS,
-        desk.status.clone().wait_for(|it| Some(it.changes) != known),
+        api.status.clone().wait_for(|it| Some(it.changes) != known),
     )
     .await;
-    Json(desk.status.borrow().changes)
+    Json(api.status.borrow().changes)
 }
 
 async fn try_settings(
-    State(desk): Shared,
+    State(api): Shared,
     Json(settings): Json<Settings>,
 ) -> Result<Json<Option<String>>, Failure> {
-    let _turn = desk.trying_settings.lock().await;
+    let _turn = api.trying_settings.lock().await;
     Ok(Json(
-        trial::objection(&desk.file, desk.version.major, settings).await?,
+        dry_run::objection(&api.file, api.version.major, settings).await?,
     ))
 }
 
 /// Returns once the sessions of old passwords have ended here.
 async fn authorize(
-    State(desk): Shared,
+    State(api): Shared,
     Json(logins): Json<Vec<Login>>,
 ) -> Result<Json<()>, Failure> {
-    let _turn = desk.doing_a_step.lock().await;
-    if !desk.status.borrow().report.is_healthy {
+    let _turn = api.doing_a_step.lock().await;
+    if !api.status.borrow().report.is_healthy {
         return Err(anyhow::anyhow!("it cannot commit").into());
     }
-    let authorized = accounts::authorize(&desk.file.scratch, &logins).await;
-    desk.status
+    let authorized = accounts::authorize(&api.file.scratch, &logins).await;
+    api.status
         .borrow()
         .needs_room
         .store(authorized.as_ref().is_err_and(is_full), Relaxed);
@@ -251,55 +251,48 @@ async fn authorize(
             .map(|it| (it.role, Login::mark(&it.key, it.is_admin)))
             .collect(),
     );
-    desk.status
-        .clone()
-        .wait_for(|it| it.logins == marks)
-        .await?;
+    api.status.clone().wait_for(|it| it.logins == marks).await?;
     Ok(Json(()))
 }
 
-async fn logins(State(desk): Shared) -> Result<Json<BTreeMap<String, String>>, Failure> {
-    let logins = desk.status.borrow().logins.clone();
+async fn logins(State(api): Shared) -> Result<Json<BTreeMap<String, String>>, Failure> {
+    let logins = api.status.borrow().logins.clone();
     Ok(Json(logins.context("it has not looked yet")?))
 }
 
-async fn log(State(desk): Shared, Json(archive): Json<String>) -> Result<Json<LogStatus>, Failure> {
-    let reach = feed::reach(&desk.status.borrow(), &archive)?;
-    let order = desk.orders.borrow().clone();
+async fn log(State(api): Shared, Json(archive): Json<String>) -> Result<Json<LogStatus>, Failure> {
+    let reach = feed::reach(&api.status.borrow(), &archive)?;
+    let order = api.orders.borrow().clone();
     Ok(Json(feed::log_status(
-        &desk.file,
+        &api.file,
         order.as_ref(),
         reach,
-        desk.version(),
+        api.version(),
     )?))
 }
 
-async fn wal(State(desk): Shared, Json(asked): Json<WalRequest>) -> Result<Response, Failure> {
-    let reach = feed::reach(&desk.status.borrow(), &asked.archive)?;
-    let bytes =
-        tokio::task::spawn_blocking(move || feed::wal(&desk.file, &reach, &asked)).await??;
+async fn wal(State(api): Shared, Json(asked): Json<WalRequest>) -> Result<Response, Failure> {
+    let reach = feed::reach(&api.status.borrow(), &asked.archive)?;
+    let bytes = tokio::task::spawn_blocking(move || feed::wal(&api.file, &reach, &asked)).await??;
     Ok(bytes.ok_or(StatusCode::GONE).into_response())
 }
 
-async fn base_backup(
-    State(desk): Shared,
-    Json(archive): Json<String>,
-) -> Result<Response, Failure> {
-    feed::reach(&desk.status.borrow(), &archive)?;
-    let data = Home::of(&desk.file).data_directory();
+async fn base_backup(State(api): Shared, Json(archive): Json<String>) -> Result<Response, Failure> {
+    feed::reach(&api.status.borrow(), &archive)?;
+    let data = Home::of(&api.file).data_directory();
     let bytes = tokio::task::spawn_blocking(move || bytes_in(&data)).await?;
-    let tar = Body::from_stream(feed::base_backup(&desk.file).await?);
+    let tar = Body::from_stream(feed::base_backup(&api.file).await?);
     Ok(([(protocol::DATA_BYTES, bytes)], tar).into_response())
 }
 
-async fn ready(State(desk): Shared) -> StatusCode {
-    match desk.status.borrow().is_ready() {
+async fn ready(State(api): Shared) -> StatusCode {
+    match api.status.borrow().is_ready() {
         true => StatusCode::OK,
         false => StatusCode::SERVICE_UNAVAILABLE,
     }
 }
 
-async fn gauges(State(desk): Shared) -> Result<String, Failure> {
-    let status = desk.status.borrow().clone();
-    Ok(metrics::page(&status, &desk.file.volume)?)
+async fn gauges(State(api): Shared) -> Result<String, Failure> {
+    let status = api.status.borrow().clone();
+    Ok(metrics::page(&status, &api.file.volume)?)
 }

@@ -8,19 +8,19 @@ mod broker;
 mod conf;
 mod copy;
 pub mod decide;
+mod dry_run;
 mod feed;
 mod first_segment;
 pub mod home;
 mod import;
 mod listeners;
+mod maintenance;
 mod metrics;
 mod outside;
 mod preflight;
 mod primary;
 mod standby;
 mod status;
-mod trial;
-mod upkeep;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -37,12 +37,12 @@ pub use self::copy::new_copy;
 use self::decide::{Data, Server, Task};
 use self::home::Home;
 use self::import::Importing;
-use self::listeners::Desk;
+use self::listeners::ApiState;
+use self::maintenance::Maintenance;
 use self::outside::Unusable;
 use self::primary::Leading;
 use self::standby::Following;
 use self::status::Status;
-use self::upkeep::Upkeep;
 use super::order::{Duty, Order};
 use super::protocol::BrokerFile;
 use crate::backoff::backoff;
@@ -79,12 +79,12 @@ pub async fn run(file: PathBuf, stop: CancellationToken) -> anyhow::Result<()> {
         following: Following::new(),
         importing: Importing::default(),
         leading: Leading::default(),
-        upkeep: Upkeep::default(),
+        maintenance: Maintenance::default(),
         restarted_for: None,
         failures: 0,
         last_task: Task::Wait,
     };
-    let desk = Desk {
+    let api = ApiState {
         file,
         version,
         orders,
@@ -93,7 +93,7 @@ pub async fn run(file: PathBuf, stop: CancellationToken) -> anyhow::Result<()> {
         doing_a_step: ().into(),
         trying_settings: ().into(),
     };
-    let _listeners = listeners::serve(desk.into()).await?;
+    let _listeners = listeners::serve(api.into()).await?;
 
     let ended = stop.run_until_cancelled(manager.obey(held)).await;
     manager.broker.note_working(false);
@@ -106,7 +106,7 @@ struct Manager {
     following: Following,
     importing: Importing,
     leading: Leading,
-    upkeep: Upkeep,
+    maintenance: Maintenance,
     /// The timeline whose primary it could not follow, and for which it has had a restart already.
     restarted_for: Option<u32>,
     failures: u32,
@@ -177,7 +177,7 @@ impl Manager {
         match task {
             Task::Wait if broker.server == Server::Stopped => {}
             Task::Wait => {
-                broker.upkeep(order, &mut self.upkeep).await?;
+                broker.maintain(order, &mut self.maintenance).await?;
                 self.failures = 0;
             }
             Task::Initialize => broker.initialize(order).await?,
@@ -187,7 +187,7 @@ impl Manager {
                 if self.failures > 0 && task == Task::StartPrimary && !order.peers.is_empty() {
                     sleep(TIME_FOR_A_FAILOVER).await;
                 }
-                (self.leading, self.importing, self.upkeep) = Default::default();
+                (self.leading, self.importing, self.maintenance) = Default::default();
                 broker.conf.settings.clone_from(&order.settings);
                 (broker.conf.upstream, broker.conf.outside, broker.conf.set) = (None, None, None);
                 broker.report(|it| (it.needs_restart, it.replica.settings) = (false, None));
@@ -214,7 +214,7 @@ impl Manager {
             }
             Task::Promote { from } => {
                 self.leading = Leading::default();
-                broker.upkeep(order, &mut self.upkeep).await?;
+                broker.maintain(order, &mut self.maintenance).await?;
                 broker.promote(order, from).await?;
             }
             Task::Follow => {
@@ -224,7 +224,7 @@ impl Manager {
                 if broker.status.borrow().report.is_healthy {
                     self.restarted_for = None;
                 }
-                broker.upkeep(order, &mut self.upkeep).await?;
+                broker.maintain(order, &mut self.maintenance).await?;
                 self.failures = 0;
             }
             Task::FollowOutside => {
@@ -242,12 +242,12 @@ impl Manager {
                 if broker.status.borrow().report.is_healthy {
                     self.restarted_for = None;
                 }
-                broker.upkeep(order, &mut self.upkeep).await?;
+                broker.maintain(order, &mut self.maintenance).await?;
                 self.failures = 0;
             }
             Task::Lead => {
                 broker.until_up().await?;
-                broker.upkeep(order, &mut self.upkeep).await?;
+                broker.maintain(order, &mut self.maintenance).await?;
                 broker.lead(order, &mut self.leading).await?;
                 self.failures = 0;
             }

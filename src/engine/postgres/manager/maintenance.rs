@@ -20,7 +20,7 @@ const ROUNDS_FOR_A_SESSION: u32 = 10;
 const LONGEST_ABSENCE: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
-pub struct Upkeep {
+pub struct Maintenance {
     last: Option<(Instant, Order)>,
     rounds: u32,
     /// Since when each slot has held something back for a standby that is away.
@@ -30,8 +30,12 @@ pub struct Upkeep {
 }
 
 impl Broker {
-    pub async fn upkeep(&mut self, order: &Order, upkeep: &mut Upkeep) -> anyhow::Result<()> {
-        if upkeep
+    pub async fn maintain(
+        &mut self,
+        order: &Order,
+        maintenance: &mut Maintenance,
+    ) -> anyhow::Result<()> {
+        if maintenance
             .last
             .as_ref()
             .is_some_and(|(at, last)| at.elapsed() < PERIOD && last == order)
@@ -39,11 +43,11 @@ impl Broker {
         {
             return Ok(());
         }
-        upkeep.rounds += 1;
-        if upkeep.rounds.is_multiple_of(ROUNDS_FOR_A_SESSION) {
+        maintenance.rounds += 1;
+        if maintenance.rounds.is_multiple_of(ROUNDS_FOR_A_SESSION) {
             self.renew_session().await;
         }
-        if let Err(error) = self.keep_slots(order, upkeep).await {
+        if let Err(error) = self.keep_slots(order, maintenance).await {
             // Its settings may be why no session works, so newer ones must not wait for a session.
             self.conf.settings.clone_from(&order.settings);
             return self.apply().and(Err(error));
@@ -51,8 +55,8 @@ impl Broker {
         self.keep_settings(order).await?;
         self.note_logical_slots().await?;
         self.make_room().await?;
-        self.end_revoked_sessions(upkeep).await?;
-        upkeep.last = Some((Instant::now(), order.clone()));
+        self.end_revoked_sessions(maintenance).await?;
+        maintenance.last = Some((Instant::now(), order.clone()));
         Ok(())
     }
 
@@ -113,7 +117,11 @@ impl Broker {
     }
 
     /// A standby has them too, holding nothing back, so that the others can connect the moment that it is promoted.
-    async fn keep_slots(&mut self, order: &Order, upkeep: &mut Upkeep) -> anyhow::Result<()> {
+    async fn keep_slots(
+        &mut self,
+        order: &Order,
+        maintenance: &mut Maintenance,
+    ) -> anyhow::Result<()> {
         let ours = format!(
             "pg_replication_slots where starts_with(slot_name, '{SLOT_PREFIX}') and slot_type = 'physical'"
         );
@@ -122,13 +130,19 @@ impl Broker {
                 "select slot_name from {ours} and not active and restart_lsn is not null"
             ))
             .await?;
-        let since = |name: &str| upkeep.idle.get(name).copied().unwrap_or_else(Instant::now);
-        upkeep.idle = idle
+        let since = |name: &str| {
+            maintenance
+                .idle
+                .get(name)
+                .copied()
+                .unwrap_or_else(Instant::now)
+        };
+        maintenance.idle = idle
             .iter()
             .map(|row| (row.text(0).to_owned(), since(row.text(0))))
             .collect();
         let abandoned = array(
-            upkeep
+            maintenance
                 .idle
                 .iter()
                 .filter(|(_, since)| since.elapsed() > LONGEST_ABSENCE)
@@ -146,7 +160,7 @@ impl Broker {
 
     /// PostgreSQL checks a password, and the right to connect, only when a session begins. Each broker does this for
     /// itself, once it has replayed the change.
-    async fn end_revoked_sessions(&mut self, upkeep: &mut Upkeep) -> anyhow::Result<()> {
+    async fn end_revoked_sessions(&mut self, maintenance: &mut Maintenance) -> anyhow::Result<()> {
         let ours = format!("starts_with(shobj_description(r.oid, 'pg_authid'), '{MARK}')");
         let rows = self.rows(&format!(
             "select rolname, concat_ws(' ', substr(shobj_description(oid, 'pg_authid'), {}), rolsuper), clock_timestamp()
@@ -155,7 +169,7 @@ impl Broker {
         )).await?;
         let is_first = self.status.borrow().logins.is_none();
         let logins = rows.iter().map(|row| {
-            let known = upkeep
+            let known = maintenance
                 .logins
                 .get(row.text(0))
                 .filter(|(mark, _)| mark == row.text(1))
@@ -168,22 +182,25 @@ impl Broker {
                 )),
             )
         });
-        upkeep.logins = logins.collect();
+        maintenance.logins = logins.collect();
 
-        let is_older = upkeep.logins.iter().filter_map(|(role, (_, changed))| {
-            Some(format!(
-                " or rolname = {} and backend_start < {}",
-                literal(role),
-                literal(changed.as_ref()?)
-            ))
-        });
+        let is_older = maintenance
+            .logins
+            .iter()
+            .filter_map(|(role, (_, changed))| {
+                Some(format!(
+                    " or rolname = {} and backend_start < {}",
+                    literal(role),
+                    literal(changed.as_ref()?)
+                ))
+            });
         self.rows(&format!(
             "select pg_terminate_backend(pid) from pg_stat_activity join pg_roles as r on r.oid = usesysid
             where {ours} and client_addr is not null and (not rolcanlogin or not has_database_privilege(usesysid, datid, 'connect'){})",
             String::from_iter(is_older)
         )).await?;
         let marks = Some(
-            upkeep
+            maintenance
                 .logins
                 .iter()
                 .map(|(role, (mark, _))| (role.clone(), mark.clone()))

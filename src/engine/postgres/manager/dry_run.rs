@@ -26,7 +26,10 @@ pub async fn objection(
         return Ok(Some(words));
     }
     let _turn = ANOTHER_TASKS_TOOLS.read().await;
-    let (folder, data) = (file.scratch.join("trial"), Home::of(file).data_directory());
+    let (folder, data) = (
+        file.scratch.join("dry-run"),
+        Home::of(file).data_directory(),
+    );
     remove(&folder)?;
     fs::DirBuilder::new()
         .recursive(true)
