@@ -143,7 +143,18 @@ impl fmt::Display for BrokerId {
 
 /// Counts the groups that have managed these clusters. Founding and recovery each raise it.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
 )]
 pub struct Epoch(pub u64);
 

@@ -19,10 +19,11 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
         .engine()
         .filter(|_| record.operation.is_none() && read.epoch < epoch)?;
     let mut fleet = engine.fleet.clone();
-    let (mut known, mut unheard) = fleet
+    let spec = record.spec_digest()?;
+    let (mut known, mut unheard, has_own_spec) = fleet
         .group_recovery
         .take()
-        .map(|it| (it.known, it.unheard))
+        .map(|it| (it.known, it.unheard, it.has_own_spec || it.spec != spec))
         .unwrap_or_default();
     known.insert(read);
     // There may have been a recovered group before this one, of whose log this member had nothing.
@@ -39,10 +40,11 @@ pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
     fleet.group_recovery = Some(Box::new(GroupRecovery {
         known,
         engine: essence(engine),
-        spec: record.spec_digest()?,
+        spec,
         unheard,
         is_overruled: false,
-        has_own_spec: false,
+        has_own_spec,
+        diverged_in: last_divergence(engine, read.epoch),
         disputed: None,
     }));
     Some(vec![
@@ -69,14 +71,15 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     keep_shut_out(&mut engine, theirs, &recovery, now.read);
     let is_news = recovery.disputed < Some(written) && !has_void_restore(theirs, ours, &recovery);
     // Calling off a restore from before the groups parted changes nothing.
-    let is_changed = |it: &Engine| {
-        essence(it) != recovery.engine
-            || it
-                .fleet
-                .pending_restore()
-                .is_some_and(|restore| recovery.is_later(restore.id))
+    let has_new_restore = |it: &Engine| {
+        (it.fleet.pending_restore()).is_some_and(|restore| recovery.is_later(restore.id))
     };
-    let (we_changed_it, they_changed_it) = (is_changed(ours), is_news && is_changed(theirs));
+    let they_changed_it =
+        is_news && (essence(theirs) != recovery.engine || has_new_restore(theirs));
+    // An adoption takes the newest keys that any member has, so ours may be theirs.
+    let we_changed_it = ![&recovery.engine, &essence(theirs)].contains(&&essence(ours))
+        || has_new_restore(ours)
+        || recovery.diverged_in > Some(written.epoch);
     let conflict = |what: &str| {
         let message = format!(
             "since `member recover`, both this group and the old one have changed {what}, so {member} is \
@@ -103,6 +106,7 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     let takes_their_engine = they_changed_it || !(we_changed_it || recovery.is_overruled);
     if is_news && takes_their_engine && theirs.fleet.is_whole() {
         recovery.engine = essence(theirs);
+        recovery.diverged_in = last_divergence(theirs, written.epoch);
         recovery
             .unheard
             .extend(theirs.fleet.pools.values().map(|pool| pool.member.clone()));
@@ -142,6 +146,13 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
         ),
     ];
     Some((changes, problem))
+}
+
+/// The last recovered group to have gone on with that engine by itself, for an engine as the group `writer` left it.
+fn last_divergence(engine: &Engine, writer: Epoch) -> Option<Epoch> {
+    let recovery = engine.fleet.group_recovery.as_ref()?;
+    let has_diverged = recovery.is_overruled || essence(engine) != recovery.engine;
+    has_diverged.then_some(writer).or(recovery.diverged_in)
 }
 
 /// Say that the old group switched to a restored engine whose seed is in east, and that east was cut off before it

@@ -16,9 +16,13 @@ pub struct GroupRecovery {
     /// What the engine and the spec were then.
     pub engine: Digest,
     pub spec: Digest,
-    /// This group has changed the spec since, even if it has then changed it back.
+    /// A recovered group has changed the spec since, even if it has then changed it back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_spec: bool,
+    /// An earlier recovered group that changed the engine. Say that it added a broker, and `member recover` is run
+    /// again. A Secret of the group before it may still be news, but lacks that broker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diverged_in: Option<Epoch>,
     /// The newest shared Secret that has been taken in but for its spec, on which a person must decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disputed: Option<Revision>,
