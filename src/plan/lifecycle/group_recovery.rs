@@ -10,7 +10,8 @@ use crate::api::{Digest, Problem, Reason};
 use crate::names::{Epoch, MemberName, Revision};
 use crate::plan::observed::{Report, Situation, Survey};
 use crate::plan::record::journal::End;
-use crate::plan::record::{Change, Changes, Engine, Fleet, GroupRecovery, Record};
+use crate::plan::record::{Broker, Change, Changes, Engine, Fleet, GroupRecovery, Record};
+use crate::plan::rules::Membership;
 
 /// Notes that the record is from before `member recover`.
 pub fn begin(record: &Record, now: &Situation<'_>) -> Option<Changes> {
@@ -104,6 +105,12 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
 
     // Whoever chooses between two specs does not mean to give up a restore, a rotation or a broker.
     let takes_their_engine = they_changed_it || !(we_changed_it || recovery.is_overruled);
+    let is_one_membership = theirs.secrets.token == ours.secrets.token
+        && (now.rules)(ours.fleet.shape.engine).membership() != Membership::Recorded;
+    let unheard = recovery.unheard.clone();
+    let is_heard = |member: &MemberName| {
+        !unheard.contains(member) && ours.fleet.pools.values().any(|it| it.member == *member)
+    };
     if is_news && takes_their_engine && theirs.fleet.is_whole() {
         recovery.engine = essence(theirs);
         recovery.diverged_in = last_divergence(theirs, written.epoch);
@@ -114,6 +121,11 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
         engine.fleet.abandoned = false;
         renew_waiting_directories(&mut engine.fleet, now.read);
         keep_shut_out(&mut engine, ours, &recovery, now.read);
+        if is_one_membership && recovery.is_overruled {
+            keep_joined(&mut engine.fleet, &ours.fleet, is_heard);
+        }
+    } else if is_news && is_one_membership && theirs.fleet.is_whole() {
+        keep_joined(&mut engine.fleet, &theirs.fleet, |it| !is_heard(it));
     }
     let their_spec = their_spec.filter(|_| problem.is_none());
     let mut copies = record.copies.clone();
@@ -168,6 +180,32 @@ fn has_void_restore(theirs: &Engine, ours: &Engine, recovery: &GroupRecovery) ->
 fn renew_waiting_directories(fleet: &mut Fleet, incarnation: Revision) {
     let waiting = fleet.brokers.values_mut().filter(|it| it.is_waiting());
     waiting.for_each(|broker| broker.incarnation = incarnation);
+}
+
+/// Takes over the brokers that only the `other` group has let in, in the members that it managed. They may vote, so
+/// they must leave the engine before their pods go. One that has left already is then found to be outside it.
+fn keep_joined(fleet: &mut Fleet, other: &Fleet, was_its: impl Fn(&MemberName) -> bool) {
+    let is_lacking = |fleet: &Fleet, name: &String, broker: &Broker| {
+        let is_given_up = (broker.id.as_ref()).is_some_and(|id| fleet.retired.contains_key(id));
+        !broker.is_waiting()
+            && !is_given_up
+            && fleet.brokers.get(name).is_none_or(Broker::is_waiting)
+    };
+    for (name, pool) in other.pools.iter().filter(|(_, it)| was_its(&it.member)) {
+        let brokers = || other.brokers.iter().filter(|(_, it)| it.pool == *name);
+        if !brokers().any(|(name, broker)| is_lacking(fleet, name, broker)) {
+            continue;
+        }
+        for (name, broker) in brokers() {
+            if is_lacking(fleet, name, broker) || !fleet.brokers.contains_key(name) {
+                fleet.brokers.insert(name.clone(), broker.clone());
+            }
+        }
+        fleet.pools.insert(name.clone(), pool.clone());
+        let templates = (other.templates.iter())
+            .filter(|(digest, _)| [&pool.template, &pool.target].contains(digest));
+        (fleet.templates).extend(templates.map(|(digest, it)| (digest.clone(), it.clone())));
+    }
 }
 
 /// Replaces each key from before the groups parted that the `other` no longer has.
