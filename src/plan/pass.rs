@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::admission::{agreement, consent, settings, versions};
 use super::backup::{assignment, jobs, restore};
 use super::credentials::{authority, clients, custody, rotation};
-use super::lifecycle::{founding, group_recovery, inquiry, pools, teardown};
+use super::lifecycle::{founding, group_merge, group_recovery, inquiry, pools, teardown};
 use super::membership::{identities, phases};
 use super::observed::{Situation, Survey};
 use super::record::{Change, Changes, Operation, Record, Summary};
@@ -69,7 +69,7 @@ pub fn decide(last: Option<&Record>, now: &Situation<'_>) -> Option<Record> {
     }
     let now = &*now.in_its_own_epoch();
     if now.has_newest_format() {
-        let (changes, divergence) = group_recovery::merge(&record, now).unwrap_or_default();
+        let (changes, divergence) = group_merge::merge(&record, now).unwrap_or_default();
         record.apply(changes);
         if divergence.is_none() {
             run(&mut record, now, group_recovery::note_heard);
