@@ -37,17 +37,21 @@ impl<'a> Survey<'a> {
         }
         // That can leave two pools on a template that is no longer wanted. Neither waits for the other,
         // but with no quorum the canary goes first: the other may have only a newcomer, which could prove nothing.
-        let is_in_the_way = |other: &PoolState| match &other.canary {
-            Some(template) if *template == other.target => true,
+        let is_in_the_way = |other: &BrokerState<'_>| match &other.pool.canary {
+            // Nor can that newcomer if the spec changes again, and its pool is the first to follow.
+            Some(template) if *template == other.pool.target => {
+                let mut brokers = self.with_pods_in(other.pool_name());
+                pool.canary.is_none()
+                    || self.serves()
+                    || !brokers.all(|it| it.may_be_taking_an_id())
+            }
             Some(template) => {
                 pool.canary.is_none() && !(pool.template == *template && self.serves())
             }
             None => false,
         };
         self.find(|broker| {
-            !std::ptr::eq(broker.pool, pool)
-                && broker.sight != Sight::Gone
-                && is_in_the_way(broker.pool)
+            !std::ptr::eq(broker.pool, pool) && broker.sight != Sight::Gone && is_in_the_way(broker)
         })
     }
 
@@ -214,6 +218,11 @@ mod tests {
             ),
             ("tries-unwanted tries-unwanted ok", "yes"),
             ("unwanted tries-unwanted ok", "yes"),
+            ("tries-unwanted+down canary+new+joining+down down", "yes"),
+            (
+                "tries-unwanted+down canary+new+down down",
+                "pool b has yet to show that the new template works",
+            ),
             (
                 "ok tries-unwanted ok",
                 "pool b has yet to show that the new template works",

@@ -50,8 +50,11 @@ impl World {
             restores.superseded.insert(old);
             return;
         };
-        // Both groups were founding it from a source, and a person chose the one that was not done yet.
-        let is_chosen = restore.purpose == Purpose::Founding && self.ledger.has_chosen_a_group;
+        // Both groups were founding it from a source, and a person chose the one that was not done yet,
+        // or took the pools of the other's members out of the spec.
+        let is_alone = (after.fleet.group_recovery.as_ref()).is_some_and(|it| it.is_overruled);
+        let is_founding = restore.purpose == Purpose::Founding;
+        let is_chosen = is_founding && (self.ledger.has_chosen_a_group || is_alone);
         assert!(
             restores.asked.contains(&restore.id) || is_chosen,
             "an engine in use is put back unasked"
@@ -59,6 +62,7 @@ impl World {
         // A person who gives a member up is told that its brokers may go on.
         assert!(
             !restore.lost.is_empty()
+                || (is_founding && is_alone)
                 || restores.superseded.contains(&old)
                 || !self.engine.could_take_writes(old),
             "a new engine starts while the old one can take writes"
