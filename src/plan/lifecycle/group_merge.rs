@@ -166,15 +166,18 @@ fn keep_joined(fleet: &mut Fleet, other: &Fleet, was_its: impl Fn(&MemberName) -
     }
 }
 
-/// Replaces each key from before the groups parted that the `other` no longer has.
+/// Replaces each key that the `other` group may have shut out.
 fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, read: Revision) {
     let Some(others) = &other.fleet.clients else {
         return;
     };
     let clients = engine.fleet.clients.get_or_insert_default();
     let is_new = |key| recovery.is_later(key);
+    // A group that went on alone may have written the engine's users, without the keys that it never knew of.
+    let may_stay =
+        |key: Revision| is_new(key) && (key.epoch == read.epoch || !recovery.is_overruled);
     for (name, key) in &mut clients.keys {
-        if others.keys.get(name) != Some(key) && !is_new(*key) {
+        if others.keys.get(name) != Some(key) && !may_stay(*key) {
             (*key, clients.is_revoking) = (read, true);
         }
     }
@@ -182,7 +185,7 @@ fn keep_shut_out(engine: &mut Engine, other: &Engine, recovery: &GroupRecovery, 
     clients.is_revoking |=
         (others.keys.iter()).any(|(name, key)| is_new(*key) && clients.keys.get(name) != Some(key));
     let has_lost_shared = others.shared_key != clients.shared_key || others.is_shared_retired;
-    if has_lost_shared && !clients.is_shared_retired && !clients.shared_key.is_some_and(is_new) {
+    if has_lost_shared && !clients.is_shared_retired && !clients.shared_key.is_some_and(may_stay) {
         (clients.shared_key, clients.is_revoking) = (Some(read), true);
     }
     // The engine has whatever either group gave it last.

@@ -309,9 +309,15 @@ impl World {
     /// whose only traces are in members that have no pool, and that it has never heard of. Nor can
     /// it know that clients were let in, if no member that is left had learnt that.
     fn note_witnesses(&mut self, last: Option<&Record>, next: &Record, now: &Situation<'_>) {
+        // A recovered group whose log ends during the founding is no better off, and asks only members with pools.
+        let is_recovered =
+            (next.fleet()).is_some_and(|it| it.group_recovery.is_some() && it.ancestry.is_none());
         if last.is_some_and(|last| last.engine().is_some()) {
             let members = self.members.iter().map(|member| member.name.clone());
-            return self.ledger.witnesses.extend(members);
+            self.ledger.witnesses.extend(members);
+            if !is_recovered {
+                return;
+            }
         }
         let holders = now.reports().filter(|(_, it)| it.holdings.shared_secret);
         let pools = (now.earlier_engine().into_iter()).flat_map(|it| it.fleet.pools.values());
@@ -325,7 +331,7 @@ impl World {
         let could_tell = |member: &Member| {
             let has_pool = fleet.pools.values().any(|pool| pool.member == member.name);
             let knows = (member.shared.as_ref()).is_some_and(|(_, it)| it.fleet.is_open());
-            knows && (has_pool || ledger.witnesses.contains(&member.name))
+            knows && (has_pool || (!is_recovered && ledger.witnesses.contains(&member.name)))
         };
         if !self.members.iter().any(could_tell) {
             ledger.open = None;
