@@ -20,6 +20,10 @@ impl<'a> Survey<'a> {
 
     /// One of that pool's brokers.
     fn canary_in_the_way_of(&self, pool: &PoolState) -> Option<&BrokerState<'a>> {
+        // A newcomer with no data loses nothing by a bad template, and the canary cannot roll until it has joined.
+        let own = || self.those(|it| std::ptr::eq(it.pool, pool));
+        let has_only_newcomers =
+            || own().any(|it| it.is_joining()) && own().all(|it| self.is_empty(it));
         // With two of three brokers broken, the first to be mended cannot be healthy before the
         // second is. So with no quorum, a pod that is ready has to do for proof.
         let has_started = || {
@@ -46,7 +50,8 @@ impl<'a> Survey<'a> {
                     || !brokers.all(|it| it.may_be_taking_an_id())
             }
             Some(template) => {
-                pool.canary.is_none() && !(pool.template == *template && self.serves())
+                let has_nothing_to_lose = pool.template == *template || has_only_newcomers();
+                pool.canary.is_none() && !(has_nothing_to_lose && self.serves())
             }
             None => false,
         };
