@@ -4,7 +4,7 @@
 //! that either has added. If both have changed the data, the CAs or the spec, a person must choose.
 
 use super::group_recovery::{essence, last_divergence, renew_waiting_directories};
-use crate::api::{Problem, Reason};
+use crate::api::{Problem, Reason, Spec};
 use crate::names::{MemberName, Revision};
 use crate::plan::observed::Situation;
 use crate::plan::record::journal::End;
@@ -19,6 +19,13 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     let ((written, theirs), member, report) = ahead.max_by_key(|((written, _), ..)| *written)?;
     let (spec, ours) = record.raw_spec().zip(record.engine())?;
     let mut recovery = ours.fleet.group_recovery.clone()?;
+    let seeding = seeding_member(theirs, ours);
+    let is_seed_heard = seeding.is_some_and(|it| !recovery.unheard.contains(it));
+    if seeding.is_some_and(|it| {
+        !is_seed_heard && !theirs.fleet.is_open() && may_follow_us(it, record, now)
+    }) {
+        return None;
+    }
     // Say that theirs is a recovered group too, whose log ended before ours. What it lacks is no change of its making.
     let earlier_fork = (theirs.fleet.group_recovery.as_ref())
         .filter(|it| recovery.known.iter().any(|known| it.has_missed(*known)));
@@ -28,7 +35,7 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
         .filter(|it| it.parse().is_ok() && ![&fork.spec, &spec.digest()].contains(&&it.digest()));
     let mut engine = ours.clone();
     keep_shut_out(&mut engine, theirs, &recovery, now.read);
-    let is_news = recovery.disputed < Some(written) && !has_void_restore(theirs, ours, &recovery);
+    let is_news = recovery.disputed < Some(written) && !is_seed_heard;
     // Calling off a restore from before the groups parted changes nothing.
     let has_new_restore = |it: &Engine| {
         (it.fleet.pending_restore()).is_some_and(|restore| recovery.is_later(restore.id))
@@ -119,13 +126,28 @@ pub fn merge(record: &Record, now: &Situation<'_>) -> Option<(Changes, Option<Pr
     Some((changes, problem))
 }
 
-/// Say that the old group switched to a restored engine whose seed is in east, and that east was cut off before it
-/// heard of that. The restored engine has then never run, and east's broker may have started again on its old data.
-fn has_void_restore(theirs: &Engine, ours: &Engine, recovery: &GroupRecovery) -> bool {
-    let restore = theirs.fleet.restore.as_ref().filter(|it| it.has_switched());
-    let member = restore.and_then(|it| ours.fleet.member_of(&it.seed));
-    theirs.secrets.token != ours.secrets.token
-        && member.is_some_and(|it| !recovery.unheard.contains(it))
+/// The member with the seed of a restored engine that only the old group has switched to.
+///
+/// Say that it is east, and that east never heard of the switch, and so follows our record. The restored engine has
+/// then never run, and east's broker may have started again on its old data. Such a restore is void.
+fn seeding_member<'a>(theirs: &Engine, ours: &'a Engine) -> Option<&'a MemberName> {
+    let restore = theirs
+        .fleet
+        .restore
+        .as_ref()
+        .filter(|it| it.has_switched())?;
+    (ours.fleet.member_of(&restore.seed)).filter(|_| theirs.secrets.token != ours.secrets.token)
+}
+
+/// Whether a member that we wait for has yet to show a newer Secret, and so may be acting on our record just now.
+fn may_follow_us(member: &MemberName, record: &Record, now: &Situation<'_>) -> bool {
+    let has_pool =
+        |spec: Spec| (spec.pools.iter()).any(|it| it.member == *member && it.replicas > 0);
+    now.members.contains_key(member)
+        && record.spec().is_some_and(has_pool)
+        && now
+            .report(member)
+            .is_none_or(|it| it.missed_by(record).is_none())
 }
 
 /// Whether both groups have been adding brokers to one engine, which keeps its own list of them.

@@ -262,6 +262,13 @@ impl Play {
         // With a survivor or a backup, there is always a way back.
         if !self.world.is_ready() && self.world.recover().is_ok() {
             self.come_to_rest();
+            let ended =
+                (self.world.record().fleet()).and_then(|it| it.last_restore.clone()?.failure);
+            if ended.is_some_and(|why| why.ends_with("run it again"))
+                && self.world.recover().is_ok()
+            {
+                self.come_to_rest();
+            }
             assert!(
                 self.world.is_ready(),
                 "not recovered:\n{}",
