@@ -31,6 +31,10 @@ impl<'a> Survey<'a> {
         if target.may_be_taking_an_id() {
             return Err(Blocker::NoId);
         }
+        // A founder that was late has a permit to join, and may be voting though it has not answered yet.
+        if matches!(target.phase, Phase::Joining { .. }) {
+            return self.require(self.others(target).all(|it| !it.votes() || it.works()));
+        }
         self.require(!target.votes() || self.rules.availability().may_stop(self, target))
     }
 

@@ -75,7 +75,9 @@ impl<'a> Survey<'a> {
     fn is_empty(&self, broker: &BrokerState<'_>) -> bool {
         match broker.phase {
             Phase::Waiting | Phase::Lost => true,
-            Phase::Leaving => broker.pod.is_some_and(|pod| pod.exit == Some(Exit::NoData)),
+            Phase::Leaving | Phase::CalledOff => {
+                broker.pod.is_some_and(|pod| pod.exit == Some(Exit::NoData))
+            }
             Phase::Joining { .. } => self.identity_of(broker).is_some_and(|known| !known.started),
             _ => false,
         }
