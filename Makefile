@@ -28,6 +28,7 @@ demo: ## Stretch an etcd over three real clusters, kill one, and undo a delete; 
 	@cargo test --locked --test demo
 
 check: lint ## Run the lint, and the tests that need no cluster
+	@$(INSTALL) older newer
 	cargo test --locked --no-fail-fast --lib --test layout --test reference --test wrapper
 
 test: tools ## Run every test that this machine can, but for the long ones with pods; ONLY=TEXT picks by name
