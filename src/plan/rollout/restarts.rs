@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::api::Action;
 use crate::plan::observed::{BrokerState, Survey};
 use crate::plan::record::Phase;
-use crate::plan::steps::{Cause, StepKind, Want, by_id};
+use crate::plan::steps::{Blocker, Cause, StepKind, Want, by_id};
 
 impl<'a> Survey<'a> {
     /// Why a broker is to be restarted, if it is.
@@ -63,11 +63,15 @@ impl<'a> Survey<'a> {
     }
 
     /// A broker takes up a new identity only by starting again. The old one has no vote. But a pod that runs and
-    /// says nothing may have started as the new one unaided, so it goes only while others show a quorum.
+    /// says nothing may have started as the new one unaided, so it goes only while others show a quorum. If
+    /// it has been seen healthy, it stays until it says which identity it has.
     pub fn restarts_of_stale_pods(&self) -> impl Iterator<Item = Want<'a>> {
         self.those(BrokerState::has_stale_pod).map(|broker| {
             let may_vote = self.decommissions() && broker.is_running() && broker.answer().is_none();
-            let permission = self.require(!may_vote || self.serves());
+            let permission = match may_vote && broker.has_worked() {
+                true => Err(Blocker::NoId),
+                false => self.require(!may_vote || self.serves()),
+            };
             Want::restart(broker, Cause::StalePod, !broker.claims_health(), permission)
         })
     }
