@@ -64,6 +64,9 @@ pub fn cause(
             .or_else(past_deadline);
     }
     (survey.and_then(data_lost))
+        // The lost broker may have been a learner, beside a voter that serves unseen. So nobody is told to give data
+        // up while an upgrade would show that.
+        .map(|lost| absence().unwrap_or(lost))
         .or_else(|| quorum_gone(facts))
         .or_else(|| survey.and_then(split))
         .or_else(absence)
