@@ -160,11 +160,24 @@ impl World {
     fn check_membership(&mut self) {
         let mut before = std::mem::take(&mut self.ledger.nodes);
         let mut deeds = Vec::new();
+        let stored = self.records.get(&self.key);
+        let fleet = stored.as_ref().and_then(|it| it.record().unwrap().fleet());
+        let is_retired = |id| fleet.is_some_and(|fleet| fleet.retired.contains_key(id));
         for (index, cluster) in self.engine.clusters.iter().enumerate() {
             for (id, node) in &cluster.nodes {
                 let (key, name) = ((index, id.clone()), &node.broker);
                 match before.remove(&key) {
-                    None if node.was_added => deeds.push(format!("add {name}")),
+                    None if node.was_added => {
+                        // A wiped broker that joins again is the late end of that fault. No earlier report shows its
+                        // second vote, so only the member's own check can hold a restart back.
+                        let has_joined_before = (cluster.nodes.iter()).any(|(other, it)| {
+                            other != id && it.broker == *name && !is_retired(other)
+                        });
+                        if has_joined_before {
+                            self.ledger.last_fault = self.ledger.last_fault.max(self.now);
+                        }
+                        deeds.push(format!("add {name}"));
+                    }
                     Some((_, true)) if !node.learner => deeds.push(format!("promote {name}")),
                     _ => {}
                 }

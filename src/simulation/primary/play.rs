@@ -123,10 +123,17 @@ impl Play {
             .filter_map(|it| it.fleet())
             .flat_map(|it| &it.brokers);
         for (name, _) in brokers.filter(|(_, it)| it.phase == Phase::Lost) {
-            // The promises leave out a primary that is rolled back before its standbys have been told of its loss.
+            // The promises leave out a primary that is rolled back before its standbys have stopped following it.
             let follows_it = |seat: &Seat| {
                 let mut orders = seat.volume.values().filter_map(|it| it.order.as_ref());
-                orders.any(|it| matches!(&it.duty, Duty::Follow { primary, .. } if primary == name))
+                let upstream = match seat.process.as_ref().map(|it| &it.postgres) {
+                    Some(Postgres::Standby(standby)) => standby.upstream.as_ref(),
+                    _ => None,
+                };
+                upstream.is_some_and(|(primary, _)| primary == name)
+                    || orders.any(
+                        |it| matches!(&it.duty, Duty::Follow { primary, .. } if primary == name),
+                    )
             };
             // Or one that its own operator, which has not heard of the loss, would tell to write alone.
             let knows_it_alone = |member: &Member| {
@@ -418,6 +425,8 @@ impl Play {
         }
 
         let world = &mut self.world;
+        // A slow link can outlast the recovery, and its standby would still be behind.
+        world.seats.values_mut().for_each(|it| it.slow_until = 0);
         let commits = world.ledger.commits;
         (0..REST).for_each(|_| world.tick());
         assert!(
