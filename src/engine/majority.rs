@@ -110,14 +110,12 @@ fn quorum(survey: &Survey<'_>) -> Quorum {
         .with_more(survey.brokers.iter().map(second_identities).sum())
 }
 
-/// A learner that is not seen to be healthy may have been promoted by a call that we gave up on.
 /// An unseen broker that is to join may have its vote already, as a late founder does. One that
 /// is seen need not be counted, since no other is stopped while it joins.
 fn may_vote(broker: &BrokerState<'_>) -> bool {
     match broker.phase {
-        Phase::Learner => !broker.is_healthy(),
         Phase::Joining { .. } => !broker.is_seen(),
-        _ => broker.votes(),
+        _ => broker.may_vote(),
     }
 }
 

@@ -35,14 +35,14 @@ impl<'a> Survey<'a> {
         if matches!(target.phase, Phase::Joining { .. }) {
             return self.require(self.others(target).all(|it| !it.votes() || it.works()));
         }
-        self.require(!target.votes() || self.rules.availability().may_stop(self, target))
+        self.require(!target.may_vote() || self.rules.availability().may_stop(self, target))
     }
 
     /// A voter that works may leave if the rest are a majority of the smaller group. Removing one
     /// that is down only makes a quorum easier to find, so any quorum will do for that, as long as
     /// some broker is left.
     pub fn may_remove(&self, target: &BrokerState<'_>) -> Permission<'a> {
-        if !target.is_running() || !target.votes() {
+        if !target.is_running() || !target.may_vote() {
             let stays = |broker: &BrokerState<'_>| {
                 broker.is_fresh() && self.is_in_charge(broker) && !broker.is_on_its_way_out()
             };
@@ -184,6 +184,8 @@ mod tests {
                 "the engine has not said which id it has",
             ),
             ("learner ok ok down", "yes"),
+            ("learner+silent ok ok ok", "yes"),
+            ("learner+silent ok ok down", "2 of 4 voters are down (a, d)"),
         ] {
             let found = ask(EngineKind::Etcd, scene, |survey, a| {
                 answer(survey.may_stop(a))
@@ -199,6 +201,11 @@ mod tests {
             ("ok ok down", "1 of 3 voters is down (c)"),
             ("ok ok ok down", "yes"),
             ("down ok ok", "yes"),
+            ("learner+silent ok ok down", "yes"),
+            (
+                "learner+silent ok ok down down",
+                "3 of 5 voters are down (a, d, e)",
+            ),
             ("down leaving", "1 of 2 voters is down (a)"),
             ("ok ok restarted", "c has yet to be healthy after its start"),
         ] {

@@ -103,6 +103,11 @@ impl<'a> BrokerState<'a> {
         self.is_healthy() && self.votes() && self.view.is_some_and(|view| !view.is_learner)
     }
 
+    /// A learner that is not seen to be healthy may have been promoted by a call that we gave up on.
+    pub fn may_vote(&self) -> bool {
+        self.votes() || (self.phase == Phase::Learner && !self.is_healthy())
+    }
+
     /// It can be counted on while another stops.
     pub fn works(&self) -> bool {
         self.is_fresh() && self.is_healthy_voter()

@@ -39,6 +39,7 @@ impl<'a> Survey<'a> {
         {
             return None;
         }
+        let has_target = |it: &BrokerState<'_>| it.has(&pool.target) && !self.is_empty(it);
         // That can leave two pools on a template that is no longer wanted. Neither waits for the other,
         // but with no quorum the canary goes first: the other may have only a newcomer, which could prove nothing.
         let is_in_the_way = |other: &BrokerState<'_>| match &other.pool.canary {
@@ -49,9 +50,11 @@ impl<'a> Survey<'a> {
                     || self.serves()
                     || !brokers.all(|it| it.may_be_taking_an_id())
             }
+            // If the spec goes back to a template that one of the two still has a pod of, that one tries it.
+            Some(_) if pool.canary.is_some() => has_target(other) && !own().any(has_target),
             Some(template) => {
                 let has_nothing_to_lose = pool.template == *template || has_only_newcomers();
-                pool.canary.is_none() && !(has_nothing_to_lose && self.serves())
+                !(has_nothing_to_lose && self.serves())
             }
             None => false,
         };
@@ -224,6 +227,11 @@ mod tests {
                 "pool b has yet to show that the new template works",
             ),
             ("tries-unwanted tries-unwanted ok", "yes"),
+            (
+                "tries-unwanted tries-unwanted+new+down ok",
+                "pool b has yet to show that the new template works",
+            ),
+            ("tries-unwanted+new+down tries-unwanted+new+down ok", "yes"),
             ("unwanted tries-unwanted ok", "yes"),
             ("tries-unwanted+down canary+new+joining+down down", "yes"),
             (
