@@ -71,7 +71,7 @@ impl<'a> Survey<'a> {
     }
 
     fn needs_mending(&self, broker: &BrokerState<'_>) -> bool {
-        self.is_broken(broker) && self.cause_to_restart(broker).is_some()
+        broker.is_seen() && self.is_broken(broker) && self.cause_to_restart(broker).is_some()
     }
 
     /// Such a broker may be unable to prove a template, and loses nothing by a bad one.
@@ -80,6 +80,10 @@ impl<'a> Survey<'a> {
             Phase::Waiting | Phase::Lost => true,
             Phase::Leaving | Phase::CalledOff => {
                 broker.pod.is_some_and(|pod| pod.exit == Some(Exit::NoData))
+            }
+            // Without a quorum it gets no id, however good its template is.
+            Phase::Joining { .. } if broker.may_be_taking_an_id() => {
+                !self.serves() && broker.is_running() && !broker.has_worked()
             }
             Phase::Joining { .. } => self.identity_of(broker).is_some_and(|known| !known.started),
             _ => false,
@@ -263,6 +267,9 @@ mod tests {
             ("canary+new+lost ok ok", true),
             ("canary+lost ok ok", false),
             ("canary+lost down ok", true),
+            ("canary+lost unseen ok", false),
+            ("canary+new+joining ok ok", false),
+            ("canary+new+joining down down", true),
             ("canary+new+lost+stale ok ok", false),
         ] {
             let found = ask(EngineKind::Etcd, scene, |survey, _| {
