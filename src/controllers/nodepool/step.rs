@@ -55,6 +55,12 @@ pub async fn advance(
 
 async fn attempt(place: &mut impl Workplace, order: &StepOrder) -> anyhow::Result<Outcome> {
     let action = &order.action;
+    // The group may have gone on since. A late step could then bring back a setting that was removed, or a key
+    // that was shut out, or change the membership just as another member restarts a broker.
+    if !action.mends() && place.ordered() != Some(order.id) {
+        let why = "this member has yet to hear whether that is still wanted".to_owned();
+        return Ok(Outcome::Waiting { why });
+    }
     // A broker that works is not stopped for a pod that would be refused.
     if let Action::Restart {
         broker,
@@ -65,17 +71,6 @@ async fn attempt(place: &mut impl Workplace, order: &StepOrder) -> anyhow::Resul
         place.try_pod(broker).await;
     }
     match (action, place.problem()) {
-        // The group may have gone on since. These would then bring back a setting that was removed, or a key that
-        // was shut out, or stop a broker that works just after the membership has changed.
-        (
-            Action::Configure { .. }
-            | Action::Authorize { .. }
-            | Action::Restart { broken: false, .. },
-            _,
-        ) if place.ordered() != Some(order.id) => {
-            let why = "this member has yet to hear whether that is still wanted".to_owned();
-            Ok(Outcome::Waiting { why })
-        }
         // These count on a pod being made, or on its files being as the NodePool says.
         (Action::Restart { .. } | Action::Add { .. } | Action::Promote { .. }, Some(problem)) => {
             let why = problem.message.clone();

@@ -7,6 +7,7 @@ use super::{EAST, NORTH, WEST};
 use crate::api::ConditionType::{Progressing, Stalled};
 use crate::api::EngineKind::{Etcd, Redpanda};
 use crate::api::{Action, Reason};
+use crate::consensus::Format;
 use crate::plan::commands::broker::RequestKind;
 
 #[test]
@@ -92,13 +93,16 @@ fn a_refused_decommission_is_called_off_for_a_broker_that_is_to_be_replaced_too(
     world.settle();
 }
 
-#[test]
-fn a_decommission_that_a_returning_member_begins_again_is_called_off_again() {
-    let is_leaving = |world: &World| {
-        let mut nodes = world.engine.clusters[0].nodes.values();
-        nodes.any(|node| node.leaving.is_some())
-    };
+fn has_a_leaver(world: &World) -> bool {
+    let mut nodes = world.engine.clusters[0].nodes.values();
+    nodes.any(|node| node.leaving.is_some())
+}
+
+/// North has just come back, and its NodePool still holds a decommission that was called off meanwhile.
+fn north_with_an_old_step(format: Format) -> World {
     let mut world = World::running(Redpanda, &[1, 1, 1]);
+    world.run_version(NORTH, format);
+    world.settle();
     world.engine.replication_factor = 3;
     world.scale(&[0, 1, 1]);
     world.until_reason(Stalled, Reason::EngineRefused);
@@ -106,13 +110,28 @@ fn a_decommission_that_a_returning_member_begins_again_is_called_off_again() {
 
     world.set_link(NORTH, Link::Isolated);
     world.scale(&[1, 1, 1]);
-    world.until("it to be called off", |world| !is_leaving(world));
+    world.until("it to be called off", |world| !has_a_leaver(world));
     world.run(30);
     world.members[NORTH]
         .lagging
         .insert(Turn::Project, world.now + 10);
     world.set_link(NORTH, Link::Up);
-    world.until("north to do its old step", is_leaving);
+    world
+}
+
+#[test]
+fn a_returning_member_does_not_begin_a_decommission_that_was_called_off() {
+    let mut world = north_with_an_old_step(Format::NEWEST);
+    for _ in 0..30 {
+        world.run(1);
+        assert!(!has_a_leaver(&world));
+    }
+}
+
+#[test]
+fn a_decommission_that_the_release_begins_again_is_called_off_again() {
+    let mut world = north_with_an_old_step(Format::RELEASED);
+    world.until("north to do its old step", has_a_leaver);
     assert!(world.settle().is_empty());
 }
 

@@ -12,6 +12,7 @@ use super::member::Pool;
 use super::models;
 use super::world::World;
 use crate::api::{Action, NodePoolSpec, Outcome, Problem, Reason};
+use crate::consensus::Format;
 use crate::controllers::internals::Reprieves;
 use crate::controllers::internals::step::{self, Workplace};
 use crate::engine::Halt;
@@ -42,9 +43,15 @@ impl World {
                 continue;
             };
             let was_done = (pool.step.as_ref()).is_some_and(|it| it.id == order.id && it.is_done());
+            // The release changes the membership without asking whether that is still wanted.
+            let acts_late = member.format < Format::NEWEST
+                && matches!(
+                    order.action,
+                    Action::Add { .. } | Action::Promote { .. } | Action::Remove { .. }
+                );
             let mut place = Place {
                 member: index,
-                ordered,
+                ordered: if acts_late { Some(order.id) } else { ordered },
                 pool,
                 pods: &member.pods,
                 reprieves: &member.reporter.reprieves,
