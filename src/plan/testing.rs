@@ -69,10 +69,12 @@ pub fn ask<T>(
         fleet.brokers.insert(name.to_owned(), sketch.broker);
         fleet.pools.insert(name.to_owned(), sketch.pool);
     }
+    let mut pods = (reports.iter().flat_map(|(_, report)| report)).flat_map(|it| it.pods.values());
+    let membership = pods.any(|pod| pod.view.is_some()).then_some(membership);
     let member = |(name, report): (MemberName, Option<Report>)| {
         let report = report.map(|report| {
             Arc::new(Report {
-                membership: Some(membership.clone()),
+                membership: membership.clone(),
                 ..report
             })
         });
@@ -181,10 +183,17 @@ impl Sketch {
             }
             "learner" => self.broker.phase = Phase::Learner,
             "leaving" => self.broker.phase = Phase::Leaving,
-            "joining" => {
+            // A learner that has yet to answer, and a founder that has yet to.
+            "added" | "late" => {
                 self.alter("hung");
+                self.broker.phase = Phase::Joining {
+                    stale_pod: None,
+                    is_learner: word == "added",
+                };
+            }
+            "joining" => {
+                self.alter("late");
                 self.broker.id = None;
-                self.broker.phase = Phase::Joining { stale_pod: None };
             }
             "restarted" => {
                 self.broker.absence = Some(Absence::Restarted {

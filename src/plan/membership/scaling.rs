@@ -124,10 +124,11 @@ impl<'a> Survey<'a> {
         unless(joining.filter(|_| !self.is_expected(target)), |broker| {
             Blocker::Joining(broker.name)
         })?;
-        // A new broker gets the new template, which a restarted one has yet to prove. A primary that only
-        // lacks a standby has proved it, and would otherwise wait for this very broker.
+        // A new broker gets the new template, which a restarted one has yet to prove. But two would wait for this
+        // very broker: a primary that only lacks a standby, and one that cannot join until the peers list this one.
         let lacks_a_standby = |broker| self.is_in_charge(broker) && !broker.is_healthy();
         let restarted = self
+            .those(|broker| !matches!(broker.phase, Phase::Joining { .. }))
             .find(|broker| broker.is_seen() && broker.is_restarted() && !broker.is_surplus())
             .filter(|broker| !lacks_a_standby(broker))
             .filter(|_| !target.replacing);

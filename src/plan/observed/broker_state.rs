@@ -165,7 +165,7 @@ impl<'a> BrokerState<'a> {
 
     fn has_pod_from_before_its_permit(&self) -> bool {
         let uid = self.pod.map(|pod| &pod.uid);
-        matches!(&self.phase, Phase::Joining { stale_pod: Some(stale) } if uid == Some(stale))
+        matches!(&self.phase, Phase::Joining { stale_pod: Some(stale), .. } if uid == Some(stale))
     }
 
     /// Its joining was called off, and a process that read its permit before that still runs.

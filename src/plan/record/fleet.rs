@@ -367,9 +367,12 @@ pub enum Phase {
     Founding,
     /// It is wanted, and the engine has not been told.
     Waiting,
-    /// It may join with an empty directory. `stale_pod` was made before it had that permit.
+    /// It may join with an empty directory.
     Joining {
+        /// It was made before the broker had that permit.
         stale_pod: Option<String>,
+        /// The engine has given it an id and no vote. A founder that is late joins as a voter.
+        is_learner: bool,
     },
     /// Its permit to join was withdrawn, and we have yet to learn whether it had used it.
     CalledOff,

@@ -289,6 +289,8 @@ enum Phase {
     Waiting,
     Joining {
         stale_pod: Option<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_learner: bool,
     },
     Learner,
     Voter,
@@ -308,7 +310,13 @@ impl Broker {
             phase: match broker.phase {
                 fleet::Phase::Founding => Phase::Founding,
                 fleet::Phase::Waiting => Phase::Waiting,
-                fleet::Phase::Joining { stale_pod } => Phase::Joining { stale_pod },
+                fleet::Phase::Joining {
+                    stale_pod,
+                    is_learner,
+                } => Phase::Joining {
+                    stale_pod,
+                    is_learner,
+                },
                 fleet::Phase::Learner => Phase::Learner,
                 fleet::Phase::Voter => Phase::Voter,
                 fleet::Phase::Lost => Phase::Lost,
@@ -328,7 +336,13 @@ impl Broker {
             phase: match self.phase {
                 Phase::Founding => fleet::Phase::Founding,
                 Phase::Waiting => fleet::Phase::Waiting,
-                Phase::Joining { stale_pod } => fleet::Phase::Joining { stale_pod },
+                Phase::Joining {
+                    stale_pod,
+                    is_learner,
+                } => fleet::Phase::Joining {
+                    stale_pod,
+                    is_learner,
+                },
                 Phase::Learner => fleet::Phase::Learner,
                 Phase::Voter => fleet::Phase::Voter,
                 Phase::Lost => fleet::Phase::Lost,

@@ -81,11 +81,15 @@ impl<'a> Survey<'a> {
             Phase::Leaving | Phase::CalledOff => {
                 broker.pod.is_some_and(|pod| pod.exit == Some(Exit::NoData))
             }
-            // Without a quorum it gets no id, however good its template is.
-            Phase::Joining { .. } if broker.may_be_taking_an_id() => {
-                !self.serves() && broker.is_running() && !broker.has_worked()
-            }
-            Phase::Joining { .. } => self.identity_of(broker).is_some_and(|known| !known.started),
+            Phase::Joining { is_learner, .. } => match self.identity_of(broker) {
+                Some(known) => !known.started,
+                // Without a quorum it cannot join, however good its template is. A learner then exits,
+                // and one that takes its own id keeps running. A late founder may have data.
+                None => {
+                    let awaits_an_id = broker.id.is_none() && broker.is_running();
+                    !self.serves() && !broker.has_worked() && (is_learner || awaits_an_id)
+                }
+            },
             _ => false,
         }
     }
@@ -270,6 +274,9 @@ mod tests {
             ("canary+lost unseen ok", false),
             ("canary+new+joining ok ok", false),
             ("canary+new+joining down down", true),
+            ("canary+new+joining+down down down", false),
+            ("canary+new+added+down down down", true),
+            ("canary+new+late+down down down", false),
             ("canary+new+lost+stale ok ok", false),
         ] {
             let found = ask(EngineKind::Etcd, scene, |survey, _| {

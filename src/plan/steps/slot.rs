@@ -51,6 +51,7 @@ pub fn finish_step(survey: &Survey<'_>) -> Option<Changes> {
             broker.id.clone_from(new_id);
             broker.phase = Phase::Joining {
                 stale_pod: pod.cloned(),
+                is_learner: new_id.is_some(),
             };
         }
         (Action::Promote { id, .. } | Action::Reinstate { id, .. }, Some(broker))
@@ -236,7 +237,10 @@ fn note_what_it_may_do(survey: &Survey<'_>, action: &Action, fleet: &mut Fleet) 
             .values_mut()
             .filter(|broker| broker.phase == Phase::Founding)
         {
-            late.phase = Phase::Joining { stale_pod: None };
+            late.phase = Phase::Joining {
+                stale_pod: None,
+                is_learner: false,
+            };
         }
     }
     match (
