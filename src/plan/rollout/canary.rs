@@ -86,7 +86,7 @@ impl<'a> Survey<'a> {
                 // Without a quorum it cannot join, however good its template is. A learner then exits,
                 // and one that takes its own id keeps running. A late founder may have data.
                 None => {
-                    let awaits_an_id = broker.id.is_none() && broker.is_running();
+                    let awaits_an_id = broker.may_be_taking_an_id() && broker.is_running();
                     !self.serves() && !broker.has_worked() && (is_learner || awaits_an_id)
                 }
             },
