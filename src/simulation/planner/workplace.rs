@@ -43,11 +43,14 @@ impl World {
                 continue;
             };
             let was_done = (pool.step.as_ref()).is_some_and(|it| it.id == order.id && it.is_done());
-            // The release changes the membership without asking whether that is still wanted.
+            // The release asks only before `Configure` and `Authorize` whether a step is still wanted. Its late
+            // restart of a broker that works is left out: that is a fault of its own, which its upgrade mends.
             let acts_late = member.format < Format::NEWEST
-                && matches!(
+                && !matches!(
                     order.action,
-                    Action::Add { .. } | Action::Promote { .. } | Action::Remove { .. }
+                    Action::Configure { .. }
+                        | Action::Authorize { .. }
+                        | Action::Restart { broken: false, .. }
                 );
             let mut place = Place {
                 member: index,
