@@ -152,8 +152,9 @@ const STAGES: &[(When, Stage)] = &[
     (When::Running, group_recovery::replace_doubtful_keys),
     (When::Running, clients::follow_spec),
     (When::Always, pools::follow_spec),
-    (When::Running, canary::release),
+    // A canary that makes way for another pool first gives its template back, if it can.
     (When::Running, canary::revert_if_idle),
+    (When::Running, canary::release),
     // Decide what needs no step.
     (When::Active, identities::call_off_joins),
     (When::Active, identities::give_up),
