@@ -210,7 +210,12 @@ impl World {
     fn check_spread(&self) {
         let stored = self.records.get(&self.key);
         let fleet = stored.as_ref().and_then(|it| it.record().unwrap().fleet());
-        let is_given_up = |id| fleet.is_some_and(|fleet| has_left_its_directory(fleet, id));
+        let is_given_up = |id| match fleet {
+            Some(fleet) => has_left_its_directory(fleet, id),
+            // A group that has lost its raft state will adopt what the members have kept.
+            None => (self.members.iter().flat_map(|member| &member.shared))
+                .any(|(_, engine)| has_left_its_directory(&engine.fleet, id)),
+        };
         let mut broken_pools = BTreeMap::new();
         for (name, pod) in self.members.iter().flat_map(|member| &member.pods) {
             let is_harmless = || {
