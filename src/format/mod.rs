@@ -70,7 +70,7 @@ pub const ADDITIONS: &[Addition] = &[
     added(3, "Grant.database", Until::Wait),
     added(3, "Holdings.earlierSpec", Until::Omit),
     added(3, "NodePoolSpec.jobs", Until::Omit),
-    added(3, "Phase.Joining.isLearner", Until::Omit),
+    added(3, "Phase.Joining.isFounder", Until::Omit),
     added(3, "PodReport.isNodeLeaving", Until::Omit),
     added(3, "Point.numbering", Until::Wait),
     added(3, "PoolBroker.isStandby", Until::Wait),

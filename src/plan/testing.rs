@@ -188,11 +188,11 @@ impl Sketch {
                 self.alter("hung");
                 self.broker.phase = Phase::Joining {
                     stale_pod: None,
-                    is_learner: word == "added",
+                    is_founder: word == "late",
                 };
             }
             "joining" => {
-                self.alter("late");
+                self.alter("added");
                 self.broker.id = None;
             }
             "restarted" => {

@@ -371,8 +371,8 @@ pub enum Phase {
     Joining {
         /// It was made before the broker had that permit.
         stale_pod: Option<String>,
-        /// The engine has given it an id and no vote. A founder that is late joins as a voter.
-        is_learner: bool,
+        /// It was late for the founding. It has a vote already, and may have data.
+        is_founder: bool,
     },
     /// Its permit to join was withdrawn, and we have yet to learn whether it had used it.
     CalledOff,

@@ -290,7 +290,7 @@ enum Phase {
     Joining {
         stale_pod: Option<String>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-        is_learner: bool,
+        is_founder: bool,
     },
     Learner,
     Voter,
@@ -312,10 +312,10 @@ impl Broker {
                 fleet::Phase::Waiting => Phase::Waiting,
                 fleet::Phase::Joining {
                     stale_pod,
-                    is_learner,
+                    is_founder,
                 } => Phase::Joining {
                     stale_pod,
-                    is_learner,
+                    is_founder,
                 },
                 fleet::Phase::Learner => Phase::Learner,
                 fleet::Phase::Voter => Phase::Voter,
@@ -338,10 +338,10 @@ impl Broker {
                 Phase::Waiting => fleet::Phase::Waiting,
                 Phase::Joining {
                     stale_pod,
-                    is_learner,
+                    is_founder,
                 } => fleet::Phase::Joining {
                     stale_pod,
-                    is_learner,
+                    is_founder,
                 },
                 Phase::Learner => fleet::Phase::Learner,
                 Phase::Voter => fleet::Phase::Voter,

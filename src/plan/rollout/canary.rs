@@ -81,11 +81,12 @@ impl<'a> Survey<'a> {
             Phase::Leaving | Phase::CalledOff => {
                 broker.pod.is_some_and(|pod| pod.exit == Some(Exit::NoData))
             }
-            Phase::Joining { is_learner, .. } => match self.identity_of(broker) {
+            Phase::Joining { is_founder, .. } => match self.identity_of(broker) {
                 Some(known) => !known.started,
                 // Without a quorum it cannot join, however good its template is. A learner then exits,
                 // and one that takes its own id keeps running. A late founder may have data.
                 None => {
+                    let is_learner = !is_founder && broker.id.is_some();
                     let awaits_an_id = broker.may_be_taking_an_id() && broker.is_running();
                     !self.serves() && !broker.has_worked() && (is_learner || awaits_an_id)
                 }

@@ -51,7 +51,7 @@ pub fn finish_step(survey: &Survey<'_>) -> Option<Changes> {
             broker.id.clone_from(new_id);
             broker.phase = Phase::Joining {
                 stale_pod: pod.cloned(),
-                is_learner: new_id.is_some(),
+                is_founder: false,
             };
         }
         (Action::Promote { id, .. } | Action::Reinstate { id, .. }, Some(broker))
@@ -239,7 +239,7 @@ fn note_what_it_may_do(survey: &Survey<'_>, action: &Action, fleet: &mut Fleet) 
         {
             late.phase = Phase::Joining {
                 stale_pod: None,
-                is_learner: false,
+                is_founder: true,
             };
         }
     }
