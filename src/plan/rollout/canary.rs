@@ -50,13 +50,13 @@ impl<'a> Survey<'a> {
                     || self.serves()
                     || !brokers.all(|it| it.may_be_taking_an_id())
             }
-            // If the spec goes back to a template that one of the two still has a pod of, that one tries it.
-            Some(_) if pool.canary.is_some() => has_target(other) && !own().any(has_target),
-            Some(template) => {
+            // If the spec goes back to a template that a pool still has a pod of, that pool tries it.
+            _ if own().any(has_target) => false,
+            Some(template) if pool.canary.is_none() => {
                 let has_nothing_to_lose = pool.template == *template || has_only_newcomers();
                 !(has_nothing_to_lose && self.serves())
             }
-            None => false,
+            _ => has_target(other) && !other.pool.has_moved(),
         };
         self.find(|broker| {
             !std::ptr::eq(broker.pool, pool) && broker.sight != Sight::Gone && is_in_the_way(broker)
@@ -241,6 +241,11 @@ mod tests {
                 "pool b has yet to show that the new template works",
             ),
             ("tries-unwanted+new+down tries-unwanted+new+down ok", "yes"),
+            (
+                "down new+down ok",
+                "pool b has yet to show that the new template works",
+            ),
+            ("new+down tries-unwanted+down ok", "yes"),
             ("unwanted tries-unwanted ok", "yes"),
             ("tries-unwanted+down canary+new+joining+down down", "yes"),
             (
